@@ -4,7 +4,7 @@
 
 The researcher's library has notes on honey bees, tides and sourdough. The small local model can
 do the members' work but cannot plan it, so the editor follows a fixed plan. To let a capable
-model lead, add --model, such as --model openai:gpt-5.
+model lead, add --model, such as --model openai:gpt-6-sol.
 """
 
 from typing import Literal

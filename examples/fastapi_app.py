@@ -4,7 +4,7 @@
     curl -X POST 'http://127.0.0.1:8000/orders/7/complaints?text=It+came+broken'
 
 Then open http://127.0.0.1:8000/agents/#token=change-me to approve the refund. The model is
-scripted, so that this runs without a key: put "openai:gpt-5" in its place.
+scripted, so that this runs without a key: put "openai:gpt-6-sol" in its place.
 """
 
 from fastapi import FastAPI

@@ -25,7 +25,7 @@ files = MCPServer.stdio(
 
 tidier = Agent(
     "tidier",
-    model="openai:gpt-5-mini",
+    model="openai:gpt-6-luna",
     instructions=(
         f"You tidy the folder {folder}. List it, create a few sub-folders by kind of file, and "
         "move each loose file into one, under the same name. Leave hidden files and existing "

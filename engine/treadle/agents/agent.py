@@ -10,7 +10,6 @@ import attrs
 from treadle.agents.checks import Check
 from treadle.agents.context import RunContext
 from treadle.agents.sources import ToolSource
-from treadle.execution.classes import frozen
 from treadle.execution.requests import ModelSettings
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ T = TypeVar("T")
 OrFunction: TypeAlias = T | Callable[[RunContext[Any]], T | Awaitable[T]]
 
 
-@frozen(eq=False, repr=False, kw_only=True, weakref_slot=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True, weakref_slot=True)
 class Agent:
     """An agent's definition. It holds no state, and is checked when an engine is built.
 
@@ -30,7 +29,7 @@ class Agent:
 
     Args:
         name: How the log and other agents know it.
-        model: A model, or a string such as `"openai:gpt-5"`. By default the engine's.
+        model: A model, or a string such as `"openai:gpt-6-sol"`. By default the engine's.
         instructions: The system prompt.
         description: What the agents that can call on it are told.
         tools: Functions, `@tool`s and tool sources.

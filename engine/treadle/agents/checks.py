@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from treadle.execution.classes import frozen
+import attrs
+
 from treadle.execution.events import CheckAction, CheckStage
 from treadle.execution.values import Json
 
 
-@frozen
+@attrs.frozen
 class Verdict:
     """What a check returns. `None` and `True` also pass, and `False` halts."""
 
@@ -34,7 +35,7 @@ class Verdict:
         return cls("halt", reason)
 
 
-@frozen
+@attrs.frozen
 class ToolResult:
     """What an `after_tool` check is given. `value` is the result, or the error's text."""
 
@@ -44,7 +45,7 @@ class ToolResult:
     is_error: bool
 
 
-@frozen
+@attrs.frozen
 class Check:
     """A function of `(value)` or `(ctx, value)`, sync or async, and the stage where it runs."""
 

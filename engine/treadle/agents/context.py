@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import attrs
 
-from treadle.execution.classes import define, frozen
 from treadle.execution.values import Json, copied
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ else:
     Deps = TypeVar("Deps")
 
 
-@define(slots=False)
+@attrs.define(slots=False)
 class RunContext(Generic[Deps]):
     """Given to an agent's `model`, `instructions` and `tools` functions, and to checks."""
 
@@ -38,7 +37,7 @@ class RunContext(Generic[Deps]):
         return {} if self._context is None else copied(self._context)
 
 
-@define(slots=False)
+@attrs.define(slots=False)
 class ToolContext(RunContext[Deps]):
     """Given to a tool, and to its `approval` function, that has a parameter of this type.
 
@@ -60,7 +59,7 @@ class ToolContext(RunContext[Deps]):
         self._artifacts.append((name, data, media_type))
 
 
-@frozen
+@attrs.frozen
 class Question:
     """Return this from a tool to ask the user. The answer becomes the call's result."""
 

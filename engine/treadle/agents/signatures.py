@@ -8,6 +8,7 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Optional, Union, get_args, get_origin
 
+import attrs
 import msgspec
 
 from treadle.agents import callables
@@ -15,7 +16,6 @@ from treadle.agents.introspection import is_pydantic_field
 from treadle.agents.json_schema import Checker, Schema, hoist, locate
 from treadle.agents.schemas import ArgumentError, Shape, clean
 from treadle.errors import DefinitionError
-from treadle.execution.classes import frozen
 from treadle.execution.values import Json, clean_text, normalise
 
 Bound = tuple[dict[str, Any], dict[str, Json]]
@@ -47,7 +47,7 @@ class Signature:
         raise NotImplementedError
 
 
-@frozen
+@attrs.frozen
 class _Field:
     annotation: Any
     shape: Shape

@@ -11,13 +11,12 @@ import attrs
 
 from treadle.execution import calls
 from treadle.execution import events as ev
-from treadle.execution.classes import frozen
 from treadle.execution.events import BoardStatus, BoardTask
 from treadle.execution.messages import Message
 from treadle.execution.state import Call, InvalidEvent, State, ThreadState
 
 
-@frozen
+@attrs.frozen
 class Board:
     """A leader's task board. `iteration` counts the leader's turns over it."""
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 
 from treadle.execution import events as ev
-from treadle.execution.messages import new_message
+from treadle.execution.messages import Message
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
 from treadle.execution.status import NEEDS_A_RESUME
 from treadle.execution.values import Json, to_text
@@ -108,7 +108,7 @@ def settle(state: State, call: Call, result: Json, is_error: bool) -> None:
             text = to_text(each.result)
             if each.edited:
                 text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
-            thread.messages.append(new_message("tool", text, (), each.request.id, each.is_error))
+            thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
             if not each.since:
                 state.calls[each.id] = None
         thread.calls = []

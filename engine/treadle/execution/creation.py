@@ -15,7 +15,7 @@ from treadle.errors import TaskCreationError, UnreadableLogError
 from treadle.execution import codec
 from treadle.execution import events as ev
 from treadle.execution.limits import Limits
-from treadle.execution.messages import Attachment, Message, new_message
+from treadle.execution.messages import Attachment, Message
 from treadle.execution.values import MAX_ID_LENGTH, Json, UnstorableError, normalise
 
 Input: TypeAlias = str | Attachment | Sequence[str | Attachment]
@@ -60,7 +60,7 @@ def _messages(messages: Sequence[Message | Mapping[str, Json]], what: str) -> tu
 
 def _input(value: Input) -> Message:
     if type(value) is str and value.strip():
-        return new_message("user", _plain(value, "input"))
+        return Message("user", _plain(value, "input"))
     parts = list(value) if isinstance(value, list | tuple) else [value]
     texts = [part for part in parts if isinstance(part, str)]
     attachments = tuple(part for part in parts if isinstance(part, Attachment))
@@ -106,7 +106,7 @@ def first_event(
     follows_session = isinstance(history, str) and history == "session"
     if follows_session and session_id is None:
         raise TaskCreationError('history="session" needs a session_id.')
-    return ev.new_execution_created(
+    return ev.ExecutionCreated(
         1,
         time.time(),
         ev.MAIN_THREAD_ID,

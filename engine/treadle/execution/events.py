@@ -11,7 +11,6 @@ from typing import ClassVar, Literal
 import attrs
 
 from treadle.errors import FailureKind
-from treadle.execution.classes import builder, frozen
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.requests import Purpose
@@ -27,7 +26,7 @@ CheckAction = Literal["pass", "replace", "send_back", "halt"]
 BoardStatus = Literal["pending", "blocked", "in_progress", "completed", "failed"]
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Event:
     """Something that happened. `seq` counts from 1, and `time` is in seconds since 1970."""
 
@@ -61,7 +60,7 @@ class Event:
 # The execution as a whole. These are on the main thread.
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionCreated(Event):
     """The first event. `key` tells this execution from any other that had its id."""
 
@@ -79,14 +78,14 @@ class ExecutionCreated(Event):
     route: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionResumed(Event):
     """A driver took the execution. Only the names in its secure context are recorded."""
 
     secure_keys: tuple[str, ...] = ()
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionHalted(Event):
     """The driver stopped because nothing can run. `limits` names those that hold work back."""
 
@@ -96,12 +95,12 @@ class ExecutionHalted(Event):
     limits: tuple[str, ...] = ()
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionSuspended(Event):
     """The driver left before the end: it crashed, was cancelled, or was told to stop."""
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionForked(Event):
     """All before this was copied from `parent_id`. `renamed` gives waiting calls new ids.
 
@@ -113,14 +112,14 @@ class ExecutionForked(Event):
     renamed: dict[str, str] = attrs.Factory(dict)
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class HistoryAdded(Event):
     """The earlier inputs and answers of the session were put before the input."""
 
     messages: tuple[Message, ...]
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class HaltRequested(Event):
     """Somebody asked that no more work be started."""
 
@@ -128,17 +127,17 @@ class HaltRequested(Event):
     detail: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ResumeRequested(Event):
     """Somebody lifted the halt, so that a server or worker takes the execution up."""
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ExecutionCancelled(Event):
     """Somebody ended the execution for good."""
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class LimitsChanged(Event):
     """Somebody changed the limits named."""
 
@@ -148,14 +147,14 @@ class LimitsChanged(Event):
 # Threads
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class FollowUpAdded(Event):
     """The user went on after the final answer."""
 
     text: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class AgentAssigned(Event):
     """The thread got its first agent or, with `call_id`, was handed over to another."""
 
@@ -163,7 +162,7 @@ class AgentAssigned(Event):
     call_id: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ThreadOpened(Event):
     """A call of the parent thread opened this one, for `task_id` if it works on a board."""
 
@@ -174,28 +173,28 @@ class ThreadOpened(Event):
     task_id: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class AnswerReturned(Event):
     """The answer did not fit the agent's output type, and went back to the model."""
 
     text: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ThreadCompleted(Event):
     """The thread's last reply stands as its answer. `output` is its validated JSON form."""
 
     output: Json = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ThreadFailed(Event):
     """A sub-thread ended without an answer."""
 
     error: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ThreadCancelled(Event):
     """Somebody ended this sub-thread and those below it."""
 
@@ -203,7 +202,7 @@ class ThreadCancelled(Event):
 # Generations
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class GenerationStarted(Event):
     """A model call is about to be made. The request is recorded only as digests.
 
@@ -220,7 +219,7 @@ class GenerationStarted(Event):
     covers: int = 0
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class AttemptFailed(Event):
     """One attempt failed, and another follows after `delay` seconds."""
 
@@ -229,7 +228,7 @@ class AttemptFailed(Event):
     delay: float = 0.0
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class GenerationCompleted(Event):
     """A model replied. `held` means that an answer check has yet to see `text`."""
 
@@ -243,7 +242,7 @@ class GenerationCompleted(Event):
     held: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class GenerationFailed(Event):
     """The model call failed, and no attempts are left."""
 
@@ -251,7 +250,7 @@ class GenerationFailed(Event):
     kind: FailureKind = "other"
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class GenerationLost(Event):
     """The model call was cut off, so its usage is unknown."""
 
@@ -259,7 +258,7 @@ class GenerationLost(Event):
 # Tool calls
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ApprovalRequested(Event):
     """A call waits for approval. If it is asked again, `replaces` is its former id."""
 
@@ -272,7 +271,7 @@ class ApprovalRequested(Event):
     detail: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallApproved(Event):
     """Somebody approved a call, with other `arguments` if those are given."""
 
@@ -281,7 +280,7 @@ class CallApproved(Event):
     arguments: dict[str, Json] | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallRejected(Event):
     """Somebody rejected a call. With `withdraw`, that stands even against an unused approval."""
 
@@ -291,14 +290,14 @@ class CallRejected(Event):
     withdraw: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ApprovalExpired(Event):
     """Nobody decided before the deadline."""
 
     call_id: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallStarted(Event):
     """A tool is about to run. `arguments` is given if validation changed them.
 
@@ -312,7 +311,7 @@ class CallStarted(Event):
     alone: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallCompleted(Event):
     """A tool returned. `held` means that a check has yet to see the result."""
 
@@ -321,7 +320,7 @@ class CallCompleted(Event):
     held: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallFailed(Event):
     """A tool raised, or the call was refused before it ran. The model is given `error`."""
 
@@ -330,7 +329,7 @@ class CallFailed(Event):
     held: bool = False
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallDoubted(Event):
     """A started call has no known outcome. With `retry` it runs again by itself.
 
@@ -343,7 +342,7 @@ class CallDoubted(Event):
     new_id: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class CallResolved(Event):
     """Somebody settled a call in doubt. `value` is the result or the error."""
 
@@ -353,7 +352,7 @@ class CallResolved(Event):
     by: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class QuestionAsked(Event):
     """A tool put a question to the user."""
 
@@ -361,7 +360,7 @@ class QuestionAsked(Event):
     question: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class QuestionAnswered(Event):
     """The user answered. The answer is the call's result."""
 
@@ -370,7 +369,7 @@ class QuestionAnswered(Event):
     by: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ArtifactAdded(Event):
     """A tool attached a file. `data` is base64 if it is `binary`."""
 
@@ -381,7 +380,7 @@ class ArtifactAdded(Event):
     binary: bool = False
 
 
-@frozen
+@attrs.frozen
 class CheckVerdict:
     """What one check said."""
 
@@ -390,7 +389,7 @@ class CheckVerdict:
     reason: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class ChecksDecided(Event):
     """The checks of one stage ran. `action` is their joint outcome, and `value` a replacement."""
 
@@ -404,7 +403,7 @@ class ChecksDecided(Event):
 # The task board. These are on the leader's thread.
 
 
-@frozen
+@attrs.frozen
 class BoardTask:
     """A task on a board."""
 
@@ -418,7 +417,7 @@ class BoardTask:
     notes: tuple[str, ...] = ()
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TaskCreated(Event):
     """The leader put a task on the board."""
 
@@ -431,7 +430,7 @@ class TaskCreated(Event):
     call_id: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TaskUpdated(Event):
     """A task changed: by the leader's call `call_id`, or else by itself."""
 
@@ -444,7 +443,7 @@ class TaskUpdated(Event):
     call_id: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TaskNoted(Event):
     """The leader added a note to a task."""
 
@@ -453,7 +452,7 @@ class TaskNoted(Event):
     call_id: str
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TasksScheduled(Event):
     """The leader asked for these tasks to be run."""
 
@@ -461,7 +460,7 @@ class TasksScheduled(Event):
     task_ids: tuple[str, ...]
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TaskIterationStarted(Event):
     """The leader begins a turn over the board, and is shown `prompt` if there is one."""
 
@@ -470,7 +469,7 @@ class TaskIterationStarted(Event):
     prompt: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class TaskStateUpdated(Event):
     """The tasks since the user last spoke, without descriptions and notes, long results cut."""
 
@@ -480,21 +479,12 @@ class TaskStateUpdated(Event):
     call_id: str | None = None
 
 
-@frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class UnknownEvent(Event):
     """An event of a later version that is marked as safe to skip. It is kept as it came."""
 
     data: dict[str, Json]
 
-
-new_execution_created = builder(ExecutionCreated)
-new_execution_resumed = builder(ExecutionResumed)
-new_thread_opened = builder(ThreadOpened)
-new_thread_completed = builder(ThreadCompleted)
-new_generation_started = builder(GenerationStarted)
-new_generation_completed = builder(GenerationCompleted)
-new_call_started = builder(CallStarted)
-new_call_completed = builder(CallCompleted)
 
 # What people decide. Anybody may append these, and each is checked again when it is saved.
 DECISIONS = frozenset(

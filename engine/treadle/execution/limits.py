@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 
 from treadle.errors import TaskCreationError
-from treadle.execution.classes import frozen
 
 
 def _check(limits: object, field: attrs.Attribute[Any], value: object) -> None:
@@ -26,7 +25,7 @@ def _limit(default: int | None) -> Any:
     return attrs.field(default=default, validator=_check)
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Limits:
     """Bounds on the whole thread tree. N allows exactly N, and `None` is unlimited.
 

@@ -6,14 +6,13 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.classes import builder, frozen
 from treadle.execution.values import Json
 
 Role = Literal["user", "assistant", "tool"]
 StopReason = Literal["end", "length", "refusal"]
 
 
-@frozen
+@attrs.frozen
 class Attachment:
     """An image or document in a task's input: base64 `data`, or a `url` that is never fetched.
 
@@ -26,7 +25,7 @@ class Attachment:
     name: str | None = None
 
 
-@frozen
+@attrs.frozen
 class ProviderBlock:
     """A part of a reply that only its provider can read, such as signed reasoning.
 
@@ -37,7 +36,7 @@ class ProviderBlock:
     data: Json
 
 
-@frozen
+@attrs.frozen
 class ToolRequest:
     """A model's request to call a tool.
 
@@ -52,7 +51,7 @@ class ToolRequest:
     provider_id: str | None = None
 
 
-@frozen
+@attrs.frozen
 class Message:
     """One message of a thread.
 
@@ -68,7 +67,3 @@ class Message:
     id: str | None = None
     attachments: tuple[Attachment, ...] = ()
     blocks: tuple[ProviderBlock, ...] = ()
-
-
-new_message = builder(Message)
-new_tool_request = builder(ToolRequest)

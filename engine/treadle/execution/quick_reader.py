@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import msgspec
 
 from treadle.execution import events as ev
-from treadle.execution.messages import new_tool_request
-from treadle.execution.usage import new_usage
+from treadle.execution.messages import ToolRequest
+from treadle.execution.usage import Usage
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Number = Annotated[float, msgspec.Meta(ge=0, lt=1e19)]
@@ -59,7 +59,7 @@ class GenerationStarted(_Line):
     messages: str
 
     def event(self) -> ev.Event:
-        return ev.new_generation_started(
+        return ev.GenerationStarted(
             self.seq, self.time, self.thread_id, self.parent_thread_id,
             self.agent_id, self.model, self.instructions, self.messages,
         )  # fmt: skip
@@ -73,11 +73,16 @@ class GenerationCompleted(_Line):
 
     def event(self) -> ev.Event:
         u = self.usage
-        usage = new_usage(u.input, u.output, u.cached, u.cache_write, u.reasoning, 0, 0, 0, u.cost)
-        calls = [
-            new_tool_request(c.name, c.arguments, c.id, c.provider_id) for c in self.tool_calls
-        ]
-        return ev.new_generation_completed(
+        usage = Usage(
+            u.input,
+            u.output,
+            cached=u.cached,
+            cache_write=u.cache_write,
+            reasoning=u.reasoning,
+            cost=u.cost,
+        )
+        calls = [ToolRequest(c.name, c.arguments, c.id, c.provider_id) for c in self.tool_calls]
+        return ev.GenerationCompleted(
             self.seq, self.time, self.thread_id, self.parent_thread_id,
             self.model, usage, self.text, tuple(calls),
         )  # fmt: skip
@@ -87,7 +92,7 @@ class CallStarted(_Line):
     call_id: str
 
     def event(self) -> ev.Event:
-        return ev.new_call_started(
+        return ev.CallStarted(
             self.seq, self.time, self.thread_id, self.parent_thread_id, self.call_id
         )
 
@@ -97,7 +102,7 @@ class CallCompleted(_Line):
     result: str | _Flat | None = None
 
     def event(self) -> ev.Event:
-        return ev.new_call_completed(
+        return ev.CallCompleted(
             self.seq, self.time, self.thread_id, self.parent_thread_id, self.call_id, self.result
         )
 

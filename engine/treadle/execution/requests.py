@@ -7,7 +7,6 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.classes import define, frozen
 from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -15,7 +14,7 @@ from treadle.execution.values import Json
 Purpose = Literal["turn", "summary", "routing"]
 
 
-@frozen
+@attrs.frozen
 class ToolSpec:
     """A tool as the model sees it. `parameters` is a JSON Schema of an object."""
 
@@ -24,7 +23,7 @@ class ToolSpec:
     parameters: dict[str, Json]
 
 
-@frozen(kw_only=True)
+@attrs.frozen(kw_only=True)
 class ModelSettings:
     """How an agent's model generates. `None` leaves a setting to the provider.
 
@@ -48,7 +47,7 @@ def _ignore(text: str) -> None:
     pass
 
 
-@define
+@attrs.define
 class Request:
     """One call of a model.
 
@@ -70,7 +69,7 @@ class Request:
     on_text: Callable[[str], None] = _ignore
 
 
-@define
+@attrs.define
 class Reply:
     """A model's reply. `usage=None` means that the server reported none.
 

@@ -11,7 +11,6 @@ import attrs
 from treadle.execution import events as ev
 from treadle.execution import fold
 from treadle.execution.board import Board
-from treadle.execution.classes import frozen
 from treadle.execution.messages import Message
 from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.status import FINAL, HaltReason, Status
@@ -23,7 +22,7 @@ CallKind = Literal["approval", "doubt", "question"]
 _REFUSALS = ((HaltReason.CHECK_FAILED, "input"), (HaltReason.ERROR, "invalid_request"))
 
 
-@frozen
+@attrs.frozen
 class Stats:
     """Replies received and sub-threads opened."""
 
@@ -31,7 +30,7 @@ class Stats:
     delegations: int
 
 
-@frozen
+@attrs.frozen
 class EventsWithStatistics:
     """An execution's events, counts and tokens at one moment."""
 
@@ -40,7 +39,7 @@ class EventsWithStatistics:
     tokens: dict[str, Usage]
 
 
-@frozen
+@attrs.frozen
 class Thread:
     """A thread at one moment. `tokens` is its own usage, by model."""
 
@@ -57,7 +56,7 @@ class Thread:
     events: Sequence[ev.Event] = attrs.field(repr=False)
 
 
-@frozen
+@attrs.frozen
 class OpenCall:
     """A call that waits on a person: for approval, to be resolved, or for an answer.
 
@@ -80,7 +79,7 @@ class OpenCall:
     schema: dict[str, Json] | None = attrs.field(default=None, repr=False)
 
 
-@frozen
+@attrs.frozen
 class Artifact:
     """A file that a tool attached."""
 
@@ -91,7 +90,7 @@ class Artifact:
     thread_id: str
 
 
-@frozen
+@attrs.frozen
 class ExecutionSummary:
     """An execution's status row, which lists are made of.
 

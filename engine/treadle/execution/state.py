@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from treadle.execution.classes import define
 from treadle.execution.events import (
     MAIN_THREAD_ID,
     ArtifactAdded,
@@ -40,7 +39,7 @@ class InvalidEvent(Exception):
     """An event cannot follow the state. It is raised before anything has changed."""
 
 
-@define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Call:
     """One tool call. `request` keeps the id that the model knows, if the call gets a new one."""
 
@@ -69,7 +68,7 @@ class Call:
     is_error: bool = False
 
 
-@define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class ThreadState:
     """One thread. `calls` are those of its last reply, until every one has a result."""
 

@@ -13,7 +13,7 @@ import attrs
 
 from treadle.execution import board, calls
 from treadle.execution import events as ev
-from treadle.execution.messages import Message, new_message
+from treadle.execution.messages import Message
 from treadle.execution.state import Call, Ending, InvalidEvent, State, ThreadState, subtree
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Tally, Usage
@@ -83,7 +83,7 @@ def thread_opened(state: State, event: ev.ThreadOpened) -> ThreadState:
     else:
         call = calls.find(state, parent, event.call_id, "delegated")
         board.task_taken(parent, event.task_id, event.thread_id)
-    message = new_message("user", event.input)
+    message = Message("user", event.input)
     if event.sees_request:
         request = state.main.messages[state.main.input_index]
         text = f"{event.input}\n\nThe user's request:\n{request.text}"
@@ -231,7 +231,7 @@ def generation_completed(state: State, thread: ThreadState, event: ev.Generation
 def _take_turn(state: State, thread: ThreadState, event: ev.GenerationCompleted) -> None:
     message_id, requests = f"m{event.seq}", event.tool_calls
     thread.messages.append(
-        new_message("assistant", event.text, requests, None, False, message_id, (), event.blocks)
+        Message("assistant", event.text, requests, None, False, message_id, (), event.blocks)
     )
     thread.turns[thread.agent_id] = thread.turns.get(thread.agent_id, 0) + 1
     thread.stop_reason = event.stop_reason

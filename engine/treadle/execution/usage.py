@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from treadle.execution.classes import builder, frozen
 
-
-@frozen(init=False)
+@attrs.frozen(init=False)
 class Usage:
     """Tokens of one reply, or a total.
 
@@ -32,8 +30,8 @@ class Usage:
     cost: float | None = None
     estimated_cost: float = 0.0
 
-    def __new__(
-        cls,
+    def __init__(
+        self,
         input: int | None = 0,
         output: int | None = 0,
         *,
@@ -45,8 +43,8 @@ class Usage:
         estimated_output: int = 0,
         cost: float | None = None,
         estimated_cost: float = 0.0,
-    ) -> Usage:
-        return new_usage(
+    ) -> None:
+        self.__attrs_init__(
             input or 0,
             output or 0,
             cached or 0,
@@ -69,9 +67,6 @@ class Usage:
 
     def __add__(self, other: Usage) -> Usage:
         return total_of((self, other))
-
-
-new_usage: Callable[..., Usage] = builder(Usage)
 
 
 def is_plain(usage: Usage) -> bool:

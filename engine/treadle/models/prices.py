@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 import attrs
 
-from treadle.execution.classes import frozen
 from treadle.execution.usage import Usage
 from treadle.models.fields import amount
 
 _optional_amount = attrs.validators.optional(amount)
 
 
-@frozen
+@attrs.frozen
 class Price:
     """US dollars per million tokens. `cached` and `cache_write` default to the `input` price."""
 

@@ -1,4 +1,4 @@
-"""Turns a model string, such as `openai:gpt-5`, into a model."""
+"""Turns a model string, such as `openai:gpt-6-sol`, into a model."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _factory(prefix: str, model: str) -> Any:
         known = ", ".join([*_BUILT_IN, *sorted(entries.names)])
         raise DefinitionError(
             f"The model {model!r} has no known prefix. Write it as 'PREFIX:NAME', such as "
-            f"'openai:gpt-5'. The prefixes are: {known}. For a server that is compatible with "
+            f"'openai:gpt-6-sol'. The prefixes are: {known}. For a server that is compatible with "
             "OpenAI's API, use 'openai:NAME' and set OPENAI_BASE_URL."
         )
     try:
@@ -68,6 +68,7 @@ def _checked(model: object, subject: str) -> Model:
     if not (isinstance(name, str) and name and callable(getattr(model, "generate", None))):
         raise DefinitionError(
             f"{subject} is of type {type(model).__name__}, which is no model. Give a string such "
-            "as 'openai:gpt-5', or an object with a non-empty `name` and `async generate(request)`."
+            "as 'openai:gpt-6-sol', or an object with a non-empty `name` and "
+            "`async generate(request)`."
         )
     return model  # type: ignore[return-value]

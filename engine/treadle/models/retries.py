@@ -7,13 +7,12 @@ import random
 import attrs
 
 from treadle.errors import ModelError
-from treadle.execution.classes import frozen
 from treadle.models.fields import amount, count
 
 _random = random.SystemRandom()  # leaves the user's seed alone, and differs in forked workers
 
 
-@frozen
+@attrs.frozen
 class Retry:
     """How often, and after how many seconds, a transient failure is tried again.
 

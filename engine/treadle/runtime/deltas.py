@@ -7,10 +7,9 @@ from typing import ClassVar
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.classes import frozen
 
 
-@frozen
+@attrs.frozen
 class TextDelta:
     """The next piece of a reply's text."""
 
@@ -21,7 +20,7 @@ class TextDelta:
     text: str
 
 
-@frozen
+@attrs.frozen
 class TextReset:
     """The attempt failed: discard the text streamed for this thread's current reply."""
 

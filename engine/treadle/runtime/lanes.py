@@ -9,7 +9,6 @@ import attrs
 from treadle.agents.builtins import handover_to_agent
 from treadle.agents.team import Checks, Member
 from treadle.agents.toolbox import AnyTool, offer_agents
-from treadle.execution.classes import define
 from treadle.execution.messages import Message
 from treadle.execution.requests import ModelSettings, Request
 from treadle.execution.state import ThreadState
@@ -25,7 +24,7 @@ _SUMMARISE = (
 _ROUTE = "Choose the agent that suits the user's request best, and hand the request over to it."
 
 
-@define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Cleared:
     """A call that has passed review: its tool, its Python values, and the same as JSON."""
 

@@ -18,7 +18,6 @@ from treadle.execution.messages import (
     ProviderBlock,
     StopReason,
     ToolRequest,
-    new_tool_request,
 )
 from treadle.execution.requests import Reply, Request
 from treadle.execution.status import Halt, HaltReason
@@ -136,7 +135,7 @@ class ModelJob(Job):
             raise ModelError(f"The reply {error}.") from None
         usage = self._usage(planner, reply.usage or _UNKNOWN, text, calls)
         thread = self._lane.thread
-        return ev.new_generation_completed(
+        return ev.GenerationCompleted(
             len(planner.state.events) + 1,
             time.time(),
             thread.id,
@@ -202,7 +201,7 @@ def _calls(planner: Planner, requests: Sequence[ToolRequest]) -> tuple[ToolReque
     for request in requests:
         provider_id = None if request.id is None else normalise(str(request.id))
         name, arguments = normalise(str(request.name)), _parsed(request.arguments)
-        calls.append(new_tool_request(name, arguments, planner.mint(), provider_id))
+        calls.append(ToolRequest(name, arguments, planner.mint(), provider_id))
     return tuple(calls)
 
 

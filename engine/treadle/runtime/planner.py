@@ -192,9 +192,7 @@ class Planner:
         state = self.state
         sees_request = bool(self.rig.team.members[agent_id].agent.sees_request)
         where = len(state.events) + 1, time.time(), f"sub-{len(state.threads)}", call.thread.id
-        fold.apply(
-            state, ev.new_thread_opened(*where, agent_id, call.id, input, sees_request, task_id)
-        )
+        fold.apply(state, ev.ThreadOpened(*where, agent_id, call.id, input, sees_request, task_id))
 
     def may_delegate(self, thread: ThreadState) -> bool:
         most = self.state.limits.max_delegations
@@ -227,7 +225,7 @@ class Planner:
         merge.record_losses(state)
         if state.final or (state.requested and state.requested_at > self.lifts_before):
             return
-        self.record(state.main, ev.new_execution_resumed, tuple(sorted(self.rig.secure_context)))
+        self.record(state.main, ev.ExecutionResumed, tuple(sorted(self.rig.secure_context)))
         if self.history is not None and sessions.awaits_history(state):
             self.record(state.main, ev.HistoryAdded, self.history)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import attrs
+
 from treadle.agents.team import Member
 from treadle.errors import DefinitionError, TaskExecutionError
-from treadle.execution.classes import frozen
 from treadle.execution.state import Call, State, ThreadState
 from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.model_pool import no_price
@@ -12,7 +13,7 @@ from treadle.runtime.review import schema_change
 from treadle.runtime.rig import Rig, connected
 
 
-@frozen
+@attrs.frozen
 class Obstacle:
     """A difference between an unfinished execution and today's engine.
 
@@ -105,7 +106,7 @@ async def require_ready(rig: Rig) -> None:
 
 
 def _no_model(member: Member) -> str:
-    return f"Agent {member.name!r} has no model. Give it one, such as model='openai:gpt-5'."
+    return f"Agent {member.name!r} has no model. Give it one, such as model='openai:gpt-6-sol'."
 
 
 async def all_obstacles(rig: Rig) -> list[Obstacle]:

@@ -14,7 +14,6 @@ from treadle.agents.context import RunContext, ToolContext
 from treadle.agents.team import Checks, Member, Team, is_function
 from treadle.agents.toolbox import AnyTool, Toolbox, digest
 from treadle.errors import DefinitionError, describe
-from treadle.execution.classes import define
 from treadle.execution.snapshots import idempotency_key
 from treadle.execution.state import Call, ThreadState
 from treadle.execution.task_execution import TaskExecution
@@ -44,7 +43,7 @@ class Setup:
         return count_text(self.instructions) + count_tools(self.toolbox.specs)
 
 
-@define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Rig:
     execution: TaskExecution
     team: Team

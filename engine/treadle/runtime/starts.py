@@ -81,7 +81,7 @@ def _start_tool(planner: Planner, lane: Lane, call: Call) -> None:
     changed = None if shown == call.arguments else shown
     repeatable = tool.idempotent and call.attempts + 1 < MAX_ATTEMPTS
     state = planner.state
-    event = ev.new_call_started(
+    event = ev.CallStarted(
         len(state.events) + 1,
         time.time(),
         thread.id,

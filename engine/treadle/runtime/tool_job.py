@@ -92,7 +92,7 @@ class ToolJob(Job):
             value = planner.rig.words(f"The tool ran, result unusable: {problem}.")
         state = planner.state
         thread = state.threads[self.thread_id]
-        event = ev.new_call_completed(
+        event = ev.CallCompleted(
             len(state.events) + 1,
             time.time(),
             thread.id,

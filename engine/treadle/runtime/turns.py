@@ -93,7 +93,7 @@ def _start(
     tools = setup.toolbox.digests
     known = state.tool_digests.get(agent_id)
     name = setup.model.name
-    started = ev.new_generation_started(
+    started = ev.GenerationStarted(
         len(state.events) + 1,
         time.time(),
         thread.id,
@@ -175,7 +175,7 @@ def _conclude(planner: Planner, lane: Lane, answer: str) -> None:
         boards.finish(planner, thread)
     if planner.speak and "answer" in lane.checks and answer:
         planner.unspoken += (TextDelta(thread.id, member.name, answer),)
-    planner.record(thread, ev.new_thread_completed, output)
+    planner.record(thread, ev.ThreadCompleted, output)
     del planner.lanes[thread.id]
 
 

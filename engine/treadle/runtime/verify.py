@@ -19,7 +19,6 @@ from treadle.agents.toolbox import Toolbox
 from treadle.errors import TaskExecutionError
 from treadle.execution import events as ev
 from treadle.execution import fold
-from treadle.execution.classes import frozen
 from treadle.execution.requests import Reply, Request
 from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.task_execution import TaskExecution
@@ -38,7 +37,7 @@ DivergenceKind = Literal[
 _ROSTERS = {"ask_agent": "delegates", "handover_to_agent": "transfers"}
 
 
-@frozen
+@attrs.frozen
 class Divergence:
     """Today's agents would not have led to `event`, which is number `seq` of the log."""
 
@@ -52,7 +51,7 @@ class Divergence:
         return f"Event {self.seq} ({self.event.type}) of thread {self.thread_id}: {self.detail}"
 
 
-@frozen
+@attrs.frozen
 class VerifyReport:
     """What `Engine.verify` found. It is true if it is `ok`."""
 

@@ -7,13 +7,14 @@ import os
 from collections.abc import Sequence
 from typing import TypeVar, get_args
 
+import attrs
+
 from treadle.errors import (
     TaskBusyError,
     TaskConflictError,
     UnreadableLogError,
 )
 from treadle.execution import codec, snapshots
-from treadle.execution.classes import define
 from treadle.execution.snapshots import CallKind, ExecutionSummary, OpenCall
 from treadle.execution.state import State
 
@@ -27,7 +28,7 @@ class HeadMovedError(TaskConflictError):
     """The log is not where the batch's writer last saw it."""
 
 
-@define
+@attrs.define
 class Batch:
     """Events to append after event `after`, as lines of JSON. `after=0` creates the execution.
 

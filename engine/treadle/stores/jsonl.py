@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
+import attrs
 import msgspec
 
 from treadle.errors import UnreadableLogError
 from treadle.execution import codec, fold
-from treadle.execution.classes import frozen
 from treadle.execution.state import State
 from treadle.execution.task_execution import TaskExecution
 from treadle.execution.values import MAX_LINE_BYTES
@@ -27,7 +27,7 @@ codecs.register_error(_MARK, lambda error: (_NOT_TEXT, getattr(error, "end", 0))
 _PADDING = " \t\n\ufeff\x00"  # a crash can leave the end of a file as NULs
 
 
-@frozen
+@attrs.frozen
 class LogFile:
     """What a file held. `torn_line` is the number of a last line that was cut off and left out."""
 

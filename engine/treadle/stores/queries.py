@@ -6,11 +6,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, overload
 
+import attrs
+
 from treadle.errors import (
     TaskCreationError,
     TaskExecutionError,
 )
-from treadle.execution.classes import frozen
 from treadle.execution.creation import checked_id
 from treadle.execution.status import HaltReason, Status
 from treadle.execution.values import UnstorableError, normalise
@@ -42,7 +43,7 @@ class ListFilters(ScanFilters, CallFilters, total=False):
     pass
 
 
-@frozen
+@attrs.frozen
 class Query:
     """A checked filter. Rows have a number that only grows, and `after` is the last one seen.
 
@@ -60,7 +61,7 @@ class Query:
     first_of_session: bool = False
 
 
-@frozen(eq=False)
+@attrs.frozen(eq=False)
 class Page(Sequence[T], Generic[T]):
     """One page of a list. Pass `next_cursor` as `cursor` for the next; `None` ends the list."""
 

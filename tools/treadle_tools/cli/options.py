@@ -31,7 +31,9 @@ StoreOption = Annotated[
 ]
 ModelOption = Annotated[
     str | None,
-    Parameter(env_var="TREADLE_MODEL", help="Replaces every agent's model: openai:gpt-5, local."),
+    Parameter(
+        env_var="TREADLE_MODEL", help="Replaces every agent's model: openai:gpt-6-sol, local."
+    ),
 ]
 JsonOption = Annotated[bool, Parameter(help="Print one JSON document.")]
 ByOption = Annotated[
