@@ -59,6 +59,23 @@ def folder(tmp_path, monkeypatch):
     Path("sums.csv").write_text("N;Twice\n1;2\n2;4\n3;7\n")
 
 
+def test_a_folder_of_tables_with_no_header_is_run_with_columns(capsys):
+    Path("set").mkdir()
+    Path("set/a.csv").write_text('1,"[2, 3]"\n')
+    Path("set/b.csv").write_text("2,4\n3\n")
+    Path("set/c.txt").write_text("4,8\n")
+    flags = ["--columns", "n,twice", "--score", "numeric", "--any-of", "--skip-bad", "--json"]
+    assert main([*BATCH[:2], "set", *BATCH[3:], *flags, "--out", "out.jsonl"]) == 0
+    out, error = capsys.readouterr()
+    summary = json.loads(out)
+    assert (summary["name"], summary["scored"], summary["accuracy"]) == ("set", 2, 1)
+    assert [(row["file"], row["line"]) for row in summary["bad_rows"]] == [("b.csv", 2)]
+    assert "Warning: set: These are not named as task files" in error
+    assert "'c.txt'" in summary["warnings"][0]
+    rows = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert [row["file"] for row in rows] == ["a.csv", "b.csv"]
+
+
 def test_the_summary_has_accuracy_halts_tokens_and_skipped_lines(capsys):
     Path("sums.csv").write_text("N;Twice\n1;2\n3;7\n500;1000\n4;8;\x1b[2J\n;5\n")
     assert main(BATCH) == 1

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from treadle_tools.batch import BadRowsError, BatchError, Task, TaskLoader
+from treadle_tools.batch import BadRowsError, BatchError, BatchWarning, Task, TaskLoader
 
 ROWS = [
     {"task_id": 0, "question": "What is 2, plus 2?", "ground_truth": "4"},
@@ -87,7 +87,8 @@ def test_a_table_of_one_column_keeps_its_commas_and_quotes(load):
 
 
 def test_a_title_is_passed_over_when_no_column_has_a_known_name(load):
-    loader = load("a.csv", "Reviews\n\ntext;label\nGood, very;pos\nBad, sadly;neg\n")
+    with pytest.warns(BatchWarning, match="Line 3 was taken as the header"):
+        loader = load("a.csv", "Reviews\n\ntext;label\nGood, very;pos\nBad, sadly;neg\n")
     assert [task.get_task_context() for task in loader] == [
         {"text": "Good, very", "label": "pos"},
         {"text": "Bad, sadly", "label": "neg"},

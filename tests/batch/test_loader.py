@@ -9,7 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import attrs
 import pytest
 
-from treadle_tools.batch import BadRowsError, BatchError, Task, TaskLoader, TaskStatus
+from treadle_tools.batch import (
+    BadRowsError,
+    BatchError,
+    StorageTaskResult,
+    Task,
+    TaskLoader,
+    TaskStatus,
+)
 
 
 @pytest.fixture
@@ -53,6 +60,18 @@ def test_each_result_is_collected_once_whatever_its_id_type_or_agent(numbered):
     loader.reset_all()
     loader.next().set_result("again")
     assert [each["result"] for each in loader.get_task_results()] == ["again"]
+
+
+def test_a_result_has_attributes_and_is_still_a_dict(numbered):
+    loader = numbered(1)
+    loader.next().set_result("done")
+    (result,) = loader.get_task_results()
+    assert isinstance(result, StorageTaskResult) and isinstance(result, dict)
+    assert (result.id, result.context, result.result) == (0, {"q": "q0"}, "done")
+    result.result = "mended"
+    assert json.loads(json.dumps(result, default=str))["result"] == "mended"
+    assert pickle.loads(pickle.dumps(result)).created_at == copy.deepcopy(result)["created_at"]
+    assert not hasattr(result, "score")
 
 
 def test_the_shuffle_comes_before_the_cut(numbered):

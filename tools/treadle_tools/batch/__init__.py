@@ -1,11 +1,11 @@
 """Runs a file of tasks with known answers: load, resume, score."""
 
 from treadle_tools.batch.api import run_batch, run_batch_sync
-from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError
+from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, BatchWarning
 from treadle_tools.batch.loader import TaskLoader
 from treadle_tools.batch.results import BatchInterrupted, BatchReport, Progress, RowResult
-from treadle_tools.batch.scoring import contains, exact, numeric
-from treadle_tools.batch.task import Task, TaskStatus
+from treadle_tools.batch.scoring import any_of, choice, contains, exact, numeric
+from treadle_tools.batch.task import StorageTaskResult, Task, TaskStatus
 
 __all__ = [
     "BadRow",
@@ -13,11 +13,15 @@ __all__ = [
     "BatchError",
     "BatchInterrupted",
     "BatchReport",
+    "BatchWarning",
     "Progress",
     "RowResult",
+    "StorageTaskResult",
     "Task",
     "TaskLoader",
     "TaskStatus",
+    "any_of",
+    "choice",
     "contains",
     "exact",
     "numeric",

@@ -30,15 +30,16 @@ async def run_batch(
 
     Args:
         engine: It must have a store.
-        tasks: A task file, or a `TaskLoader`, whose tasks are then given their results.
+        tasks: A task file or folder, or a `TaskLoader`, whose tasks are then given their results.
         stop: Set it to pause the rows, wait for tools in flight, and get the report so far.
         input: The prompt: a field, a template such as `"Translate {text}"`, or a function of
             the row's context. By default `input`, `prompt`, `question`, or the only field.
+            A field or a function may give a list of chat messages.
         truth: The field with the answer. By default `ground_truth`.
         context: Fields that tools and instructions get in `ctx.context`.
         name: Starts with one name share their rows and their budget. By default the file's.
         agent: The agent that takes the rows. By default the engine's first.
-        score: `"exact"`, `"contains"`, `"numeric"`, or a function of `(answer, truth)`.
+        score: `"exact"`, `"contains"`, `"numeric"`, `"choice"`, or a function of `(answer, truth)`.
         concurrency: How many rows run at once. By default 8.
         limits: For each row. They replace those of rows that are unfinished.
         budget_tokens: No model call starts once the batch has used this many tokens.

@@ -16,8 +16,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import attrs
 import msgspec
 
-from treadle_tools.batch.errors import BatchError, brief
+from treadle_tools.batch.errors import BatchError, brief, listed
 from treadle_tools.batch.names import ID_NAMES, PROMPT_NAMES, TRUTH_NAME, as_text, key_of, tidy
+from treadle_tools.batch.paths import lifted, steps_of
 from treadle_tools.batch.table_rows import UNNAMED
 from treadle_tools.batch.task import OWN_FIELDS, Task, fields_of
 
@@ -64,19 +65,24 @@ class Builder(Generic[T]):
         self._truth_name = truth_field or TRUTH_NAME
         self._asked_for = [name for name in (id_field, truth_field, *expected) if name]
         self.names = {*self._asked_for, *ID_NAMES, TRUTH_NAME, *PROMPT_NAMES, *self._fields}
+        self.names.update(steps_of(name)[0] for name in self._asked_for)
+        self._paths = [name for name in (id_field, truth_field) if name and steps_of(name)[1:]]
+        self._expected = set(self._asked_for) - {id_field, truth_field}
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._seen_names: dict[str, str] = {}
         self._repeats: Counter[str] = Counter()
 
     def build(self, row: dict[str, Any]) -> T:
         """Raises `RowError`."""
+        for path in self._paths:
+            row = lifted(row, path)
         layout = self._layouts.get(tuple(row)) or self._lay_out(tuple(row))
         values = {}
         for field, source in layout.typed:
             if field.required or row[source] != "":
                 values[field.name] = _typed(row[source], field.type, source)
         truth = row[layout.truth] if layout.truth else None
-        if truth is None or truth == "":
+        if truth is None or truth == "" or (type(truth) is float and math.isnan(truth)):
             truth = None
         elif self._truth_type is not Any:
             truth = _typed(truth, self._truth_type, self._truth_name)
@@ -87,15 +93,17 @@ class Builder(Generic[T]):
         except (TypeError, ValueError) as error:
             raise RowError(f"{self._kind.__name__} refuses it: {error}") from None
         task._extra = {name: row[source] for name, source in layout.extra}
-        task._has_own_id = own_id is not None
+        task._own_id = None if own_id is None else str(task.task_id)
         return task
 
     def require_names(self) -> None:
         """Raises if no row had a field that was asked for: that is no fault of any one row."""
         required = [field.name for field in self._fields.values() if field.required]
         for name in (*self._asked_for, *required):
-            if self._seen_names and key_of(name) not in self._seen_names:
-                found = ", ".join(map(brief, list(self._seen_names.values())[:30]))
+            # The rest of a path into an expected field is looked for row by row, when it is used.
+            spellings = (name, steps_of(name)[0]) if name in self._expected else (name,)
+            if self._seen_names and not self._seen_names.keys() & map(key_of, spellings):
+                found = listed(self._seen_names.values())
                 raise BatchError(f"No row has the field {name!r}. The fields are {found}.")
 
     def _lay_out(self, names: tuple[str, ...]) -> _Layout:

@@ -15,15 +15,24 @@ class BatchError(TreadleError, ValueError):
     """A batch, or its file, cannot be used as it was given."""
 
 
+class BatchWarning(UserWarning):
+    """Something was read in a way that may not be meant, such as a row taken as the header."""
+
+
 @attrs.frozen(order=True)
 class BadRow:
-    """A row that gives no task. `line` is where it begins; 0 if it came from no file."""
+    """A row that gives no task. `line` is where it begins; 0 if it came from no file.
 
+    `file` is its file's name within a folder or an archive, and otherwise empty.
+    """
+
+    file: str = attrs.field(default="", kw_only=True)
     line: int
     reason: str
 
     def __str__(self) -> str:
-        return f"line {self.line}: {self.reason}" if self.line else self.reason
+        where = f"{self.file}, " if self.file else ""
+        return f"{where}line {self.line}: {self.reason}" if self.line else self.reason
 
 
 class BadRowsError(BatchError):
@@ -41,6 +50,12 @@ class BadRowsError(BatchError):
         head = f"{self.source} has {count} bad row{'s' * (count > 1)}:"
         advice = "Mend the file, or go on without them: --skip-bad (skip_bad=True)."
         return "\n".join([head, *lines, advice])
+
+
+def listed(values: Iterable[object]) -> str:
+    """The first 30 values, for a message."""
+    shown = [brief(value) for value in values]
+    return ", ".join(shown[:30]) + (f" and {len(shown) - 30:,} more" if len(shown) > 30 else "")
 
 
 def brief(value: object) -> str:

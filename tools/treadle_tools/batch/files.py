@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Collection, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import PurePath
 
 from treadle_tools.batch.errors import BatchError
-from treadle_tools.batch.json_rows import Rows, json_rows
+from treadle_tools.batch.json_rows import json_rows
+from treadle_tools.batch.parquet_rows import parquet_rows
+from treadle_tools.batch.reading import Reading, Rows
+from treadle_tools.batch.sheet_rows import sheet_rows
+from treadle_tools.batch.sources import decompressed, plain_name
 from treadle_tools.batch.table_rows import table_rows
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
@@ -19,11 +23,10 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_NOT_TEXT = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1": "a Parquet file",
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook that is old or has a password. Save it as .xlsx",
+    b"(?s).{257}ustar *\0": "a tar archive. Unpack it, and name the folder",
+    b"version https://git-lfs": "a pointer to a file in Git LFS. Run: git lfs pull",
 }
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
@@ -31,21 +34,25 @@ _FENCE = re.compile(r"\s*```\w*\n")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
-def read_rows(path: Path, encoding: str | None, names: Collection[str]) -> Rows:
-    """Each row with its line, or what is wrong with it. `names` help to find a table's header."""
-    text, suffix = _unfenced(_read_text(path, encoding)), path.suffix.lower()
+def read_rows(name: PurePath, data: bytes, reading: Reading) -> Rows:
+    """Each row with its line, or what is wrong with it."""
+    data, suffix = decompressed(data), plain_name(name).suffix.lower()
+    if data.startswith(b"PAR1"):
+        return parquet_rows(data)
+    if data.startswith(b"PK\x03\x04"):
+        return sheet_rows(data, reading)
+    for magic, kind in _UNREADABLE.items():
+        if re.match(magic, data):
+            raise BatchError(f"It is {kind}.")
+    text = _unfenced(_decoded(data, reading.encoding))
     if suffix in _JSON_SUFFIXES or _JSON_START.match(text):
-        return json_rows(text, names)
+        return json_rows(text, reading.names)
     if suffix not in _TABLE_SUFFIXES and text.lstrip()[:1] in ("[", "{"):
-        return json_rows(text, names)
-    return table_rows(text, names, "\t" if suffix in (".tsv", ".tab") else ",")
+        return json_rows(text, reading.names)
+    return table_rows(text, reading, "\t" if suffix in (".tsv", ".tab") else ",")
 
 
-def _read_text(path: Path, encoding: str | None) -> str:
-    data = path.read_bytes()
-    for magic, kind in _NOT_TEXT.items():
-        if data.startswith(magic):
-            raise BatchError(f"It is {kind}. Save it as CSV, TSV, JSON or JSON Lines.")
+def _decoded(data: bytes, encoding: str | None) -> str:
     encoding = next(_marked(data), None) or encoding or _unmarked(data)
     try:
         text = data.decode(encoding)

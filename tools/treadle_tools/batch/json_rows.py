@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Generator, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Collection, Generator
+from typing import Any
 
 from treadle_tools.batch.errors import BatchError, brief
 from treadle_tools.batch.names import key_of
-
-# A line number, with the row that begins there or with what is wrong with it.
-Rows: TypeAlias = Iterator[tuple[int, dict[str, Any] | str]]
+from treadle_tools.batch.reading import Rows
 
 _GAP = re.compile(r"(?:[\s,]++|(?://|#).*+)*+")  # between rows, comments too
 _WRAPPERS = ("tasks", "data", "rows", "items", "records", "examples", "cases")

@@ -6,26 +6,31 @@ import heapq
 import os
 import random
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeVar, overload
+from typing import Generic, Literal, Self, TypeVar, overload
 
-from treadle_tools.batch.building import Builder, RowError
-from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, brief
-from treadle_tools.batch.files import read_rows
-from treadle_tools.batch.task import Task, TaskStatus
+from treadle_tools.batch.building import Builder
+from treadle_tools.batch.errors import BadRowsError, BatchError, BatchWarning
+from treadle_tools.batch.gathering import Gathered
+from treadle_tools.batch.task import StorageTaskResult, Task, TaskStatus
 
 T = TypeVar("T", bound=Task)
 
 
 class TaskLoader(Generic[T]):
-    """Reads a JSON, JSON Lines, CSV or TSV file. Any number of threads may use one loader.
+    """Reads a task file, or a folder of them. Any number of threads may use one loader.
+
+    If something was left out that may have been a task, such as a line that was taken as the
+    header, a `BatchWarning` says so, and `warnings` keeps its text.
 
     Args:
         task_type: `Task`, or a subclass with typed fields.
-        file_path: The file. One that cannot be opened raises `OSError`.
+        file_path: JSON, JSON Lines, CSV, TSV, Parquet or xlsx, compressed or not; or a folder or
+            zip archive of such files. One that cannot be opened raises `OSError`.
         shuffle: Hand the tasks out in a random order, which `seed` makes repeatable.
         max_tasks: Keep this many, after any shuffle.
         id_field: The field that names a row; by default `task_id`, or else `id`.
@@ -33,6 +38,8 @@ class TaskLoader(Generic[T]):
         expected: Other fields that the file must have.
         skip_bad: List bad rows in `bad_rows`, instead of raising `BadRowsError`.
         encoding: For a file that is neither UTF-8 nor UTF-16.
+        columns: The names of the columns, for a table with no header.
+        sheet: The sheet of a workbook that has the tasks.
     """
 
     def __init__(
@@ -48,24 +55,28 @@ class TaskLoader(Generic[T]):
         expected: Iterable[str] = (),
         skip_bad: bool = False,
         encoding: str | None = None,
+        columns: str | Iterable[str] = (),
+        sheet: str | None = None,
     ) -> None:
         if max_tasks is not None and (type(max_tasks) is not int or max_tasks < 0):
             raise BatchError(f"max_tasks must be a whole number of 0 or more, not {max_tasks!r}.")
         self.task_type, self.file_path, self.truth_field = task_type, file_path, truth_field
         builder = Builder(task_type, id_field, truth_field, expected)
         try:
-            by_id, self.bad_rows = _load(Path(file_path), encoding, builder)
+            found = Gathered(Path(file_path), builder, encoding, _names(columns), sheet)
         except BatchError as error:
             raise BatchError(f"{os.fspath(file_path)} cannot be loaded. {error}") from None
+        self.bad_rows, self.warnings = found.bad_rows, tuple(found.warnings)
+        for text in self.warnings:
+            warnings.warn(f"{os.fspath(file_path)}: {text}", BatchWarning, stacklevel=2)
         if self.bad_rows and not skip_bad:
             raise BadRowsError(os.fspath(file_path), self.bad_rows)
 
-        tasks = list(by_id.values())
+        tasks = found.tasks
         if shuffle:
             random.Random(seed).shuffle(tasks)
         self.tasks = tuple(tasks[:max_tasks])
-        cut = len(self.tasks) < len(tasks)
-        self._by_id = {str(task.task_id): task for task in self.tasks} if cut else by_id
+        self._by_id = {str(task.task_id): task for task in self.tasks}
         self._lock = threading.RLock()
         self._counts = Counter({TaskStatus.PENDING: len(self.tasks)})
         self._reached = 0  # a pending task before this place is in `_returned`
@@ -132,7 +143,7 @@ class TaskLoader(Generic[T]):
             for task in self.tasks:
                 task.reset()
 
-    def get_task_results(self) -> list[dict[str, Any]]:
+    def get_task_results(self) -> list[StorageTaskResult]:
         """The tasks completed since the last call. `created_at` is when each was, in UTC."""
         with self._lock:
             results = [_result(self.tasks[at], when) for at, when in self._uncollected.items()]
@@ -168,32 +179,17 @@ class TaskLoader(Generic[T]):
                 heapq.heappush(self._returned, task._place)
 
 
-def _load(
-    path: Path, encoding: str | None, builder: Builder[T]
-) -> tuple[dict[str, T], list[BadRow]]:
-    by_id: dict[str, T] = {}
-    bad_rows = []
-    for line, row in read_rows(path, encoding, builder.names):
-        try:
-            if isinstance(row, str):
-                raise RowError(row)
-            task = builder.build(row)
-            first = by_id.setdefault(str(task.task_id), task)
-            if first is not task:
-                raise RowError(f"its id {brief(task.task_id)} is also on line {first._line}")
-            task._line, task._number = line, len(by_id)
-        except RowError as error:
-            bad_rows.append(BadRow(line, str(error)))
-    builder.require_names()
-    return by_id, bad_rows
+def _names(columns: str | Iterable[str]) -> tuple[str, ...]:
+    names = columns.split(",") if isinstance(columns, str) else columns
+    return tuple(name.strip() for name in names)
 
 
-def _result(task: Task, completed_at: datetime) -> dict[str, Any]:
-    return {
-        "id": task.task_id,
-        "agent_id": task.assigned_agent_id,
-        "context": task.get_task_context(),
-        "ground_truth": task.ground_truth,
-        "result": task.result,
-        "created_at": completed_at,
-    }
+def _result(task: Task, completed_at: datetime) -> StorageTaskResult:
+    return StorageTaskResult(
+        id=task.task_id,
+        agent_id=task.assigned_agent_id,
+        context=task.get_task_context(),
+        ground_truth=task.ground_truth,
+        result=task.result,
+        created_at=completed_at,
+    )

@@ -6,6 +6,7 @@ import functools
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 ID_NAMES = ("task_id", "id")
@@ -41,6 +42,14 @@ class Fields(dict[str, Any]):
             return self[name]
         except KeyError:
             return default
+
+
+def structure_of(value: object) -> Any:
+    """The object or array that a value is, or that a table's cell spells out. Else `None`."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict | list) else None
 
 
 def as_text(value: object) -> str:

@@ -32,6 +32,8 @@ def check_destination(path: Path, source: Path) -> None:
         raise BatchError(f"{path} is a folder. Name a file for the results.")
     if path.exists() and source.exists() and path.samefile(source):
         raise BatchError(f"{path} is the task file. Name another for the results.")
+    if path.resolve().is_relative_to(source.resolve()):
+        raise BatchError(f"{path} would be read as tasks next time. Put it outside {source}.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
@@ -74,6 +76,7 @@ def _records(rows: Iterable[RowResult]) -> Iterator[dict[str, Any]]:
             "output_tokens": usage.output,
             "cost": usage.cost,
             "execution_id": row.execution_id,
+            **({"file": row.file} if row.file else {}),
         }
 
 

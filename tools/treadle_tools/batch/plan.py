@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,15 +13,17 @@ from typing import Any, TypeAlias, TypedDict
 
 import attrs
 
-from treadle import Limits, TaskCreationError, TaskExecution
+from treadle import Limits, Message, TaskCreationError, TaskExecution
 from treadle_tools.batch.building import digest_of
-from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, brief
+from treadle_tools.batch.chats import chat_in
+from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, BatchWarning, brief
 from treadle_tools.batch.loader import TaskLoader
 from treadle_tools.batch.names import TRUTH_NAME, as_text, key_of
 from treadle_tools.batch.output import check_destination
-from treadle_tools.batch.prompts import Prompt, fields_in, prompt_of, value_of
+from treadle_tools.batch.prompts import AsWritten, Prompt, fields_in, prompt_of, value_of
 from treadle_tools.batch.results import Progress
-from treadle_tools.batch.scoring import Scorer, check_truth, exact, scorer_of
+from treadle_tools.batch.scoring import Scorer, check_notation, check_truth, exact, scorer_of
+from treadle_tools.batch.sources import plain_name
 from treadle_tools.batch.task import Task
 
 Tasks: TypeAlias = str | os.PathLike[str] | TaskLoader[Any]
@@ -90,6 +93,7 @@ class Row:
     execution_id: str
     input: str
     context: dict[str, Any] | None
+    history: tuple[Message, ...]
 
 
 @attrs.frozen
@@ -100,25 +104,28 @@ class Plan:
     name: str
     rows: dict[str, Row]
     bad_rows: tuple[BadRow, ...]
+    warnings: tuple[str, ...]
 
 
 def make_plan(tasks: Tasks, settings: Settings) -> Plan:
     """Blocks while the file is read."""
     loader = _loader(tasks, settings)
     source = os.fspath(loader.file_path)
-    name = _checked_name(Path(source).stem if settings.name is None else settings.name)
+    name = _checked_name(_name_of(Path(source)) if settings.name is None else settings.name)
     if settings.out is not None:
         check_destination(Path(settings.out), Path(source))
     rows, bad_rows = {}, list(loader.bad_rows)
-    prompt = prompt_of(settings.input, loader.tasks) if loader.tasks else str
+    doubts: list[str] = []
+    prompt = prompt_of(settings.input, loader.tasks, doubts.append) if loader.tasks else str
+    for doubt in doubts:
+        warnings.warn(doubt, BatchWarning, stacklevel=1)
     repeats: Counter[str] = Counter()
     for task in loader.tasks:
         try:
-            text, context = _input_of(task, prompt, settings)
-            id = _execution_id(name, task, json.dumps([text, context], sort_keys=True), repeats)
-            rows[id] = Row(task, id, text, context)
+            row = _row(name, task, _written(task, prompt), settings, repeats)
+            rows[row.execution_id] = row
         except (BatchError, TaskCreationError) as error:
-            bad_rows.append(BadRow(task._line, str(error)))
+            bad_rows.append(BadRow(task._line, str(error), file=task._file))
     # By default, a caller's own loader has already said what is to be done with its bad rows.
     accepted = len(loader.bad_rows) if loader is tasks and settings.skip_bad is None else 0
     if len(bad_rows) > accepted and not settings.skip_bad:
@@ -126,7 +133,8 @@ def make_plan(tasks: Tasks, settings: Settings) -> Plan:
     if not rows:
         first = f" The first bad row is on {min(bad_rows)}." if bad_rows else ""
         raise BatchError(f"{source} has no tasks.{first}")
-    return Plan(settings, name, rows, tuple(sorted(bad_rows)))
+    check_notation(settings.score, [row.task.ground_truth for row in rows.values()])
+    return Plan(settings, name, rows, tuple(sorted(bad_rows)), (*loader.warnings, *doubts))
 
 
 def fields_used(input: str | Prompt | None, context: Iterable[str], truth: str | None) -> list[str]:
@@ -150,6 +158,10 @@ def _loader(tasks: Tasks, settings: Settings) -> TaskLoader[Any]:
     return TaskLoader(Task, tasks, truth_field=settings.truth, expected=used, skip_bad=True)
 
 
+def _name_of(source: Path) -> str:
+    return source.resolve().name if source.is_dir() else plain_name(source).stem
+
+
 def _checked_name(name: object) -> str:
     if isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME:
         return name
@@ -159,23 +171,34 @@ def _checked_name(name: object) -> str:
     )
 
 
-def _input_of(task: Task, prompt: Prompt, settings: Settings) -> tuple[str, dict[str, Any] | None]:
-    """The row's prompt and context."""
-    fields = task.get_task_context()
+def _written(task: Task, prompt: Prompt) -> str:
+    """The row's prompt as text, in which a chat is JSON."""
     try:
-        text = prompt(fields)
+        given = prompt(task.get_task_context())
     except BatchError:
         raise
     except Exception as error:  # noqa: BLE001 - the user's function, failing on one row
         raise BatchError(f"the input function raised {error!r}") from None
-    if not isinstance(text, str) or not text.strip():
-        raise BatchError(f"its prompt must be some text, not {brief(text)}")
-    context = {field: value_of(fields, field) for field in settings.context} or None
+    if isinstance(given, list) and chat_in(given):
+        return as_text(given)
+    if not isinstance(given, str) or not given.strip():
+        raise BatchError(f"its prompt must be some text, not {brief(given)}")
+    return given
+
+
+def _row(name: str, task: Task, written: str, settings: Settings, repeats: Counter[str]) -> Row:
+    chat = None if isinstance(written, AsWritten) else chat_in(written)
+    text, history = (chat[-1].text, tuple(chat[:-1])) if chat else (str(written), ())
+    context = {
+        field: value_of(task.get_task_context(), field) for field in settings.context
+    } or None
     # This refuses now what the store would refuse in the night, and makes the context plain JSON.
-    context = TaskExecution.from_task(text, context=context).context or None
+    context = TaskExecution.from_task(text, context=context, history=history).context or None
     if has_truth(task):
         check_truth(settings.score, task.ground_truth)
-    return text, context
+    # Stores hold ids that were made in this way. Any other would pay for their rows again.
+    id = _execution_id(name, task, json.dumps([written, context], sort_keys=True), repeats)
+    return Row(task, id, text, context, history)
 
 
 def _execution_id(name: str, task: Task, input: str, repeats: Counter[str]) -> str:
@@ -184,13 +207,13 @@ def _execution_id(name: str, task: Task, input: str, repeats: Counter[str]) -> s
     An id made from content changes with a new column, or when --truth is first given. Nobody
     wants to pay again for that, so such a row is known by its input, and by how often it has come.
     """
-    if not task._has_own_id:
-        digest = digest_of(name, input)
-        repeats[digest] += 1
-        return f"{name}-{digest}" + (f"-{repeats[digest]}" if repeats[digest] > 1 else "")
-    task_id = str(task.task_id)
-    shown = "".join(c if c.isalnum() or c in "._" else "-" for c in task_id[:60])
-    return f"{name}-{shown}-{digest_of(name, task_id, input)[:12]}"
+    if task._own_id is None:
+        id = f"{name}-{digest_of(name, input)}"
+    else:
+        shown = "".join(c if c.isalnum() or c in "._" else "-" for c in task._own_id[:60])
+        id = f"{name}-{shown}-{digest_of(name, task._own_id, input)[:12]}"
+    repeats[id] += 1
+    return id if repeats[id] == 1 else f"{id}-{repeats[id]}"
 
 
 def has_truth(task: Task) -> bool:

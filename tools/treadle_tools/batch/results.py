@@ -19,7 +19,7 @@ class RowResult:
     `not_started`, `unfinished`, `busy` (another process drives it) or `refused` (the engine
     cannot load or resume it). `detail` says more; a completed row has one only if its answer was
     cut off or refused. `score` is `None` for a row with no answer or no truth. `reused` means
-    that this start did not drive it.
+    that this start did not drive it. `file` is its file's name within a folder or an archive.
     """
 
     id: Any
@@ -33,6 +33,7 @@ class RowResult:
     detail: str | None = None
     tokens: dict[str, Usage] = attrs.Factory(dict)
     reused: bool = False
+    file: str | None = None
 
     @property
     def usage(self) -> Usage:
@@ -57,11 +58,15 @@ class Progress:
 
 @attrs.frozen(kw_only=True)
 class BatchReport:
-    """`rows` are in the file's order. `bad_rows` are those that were skipped."""
+    """`rows` are in the file's order. `bad_rows` are those that were skipped.
+
+    `warnings` has the text of each `BatchWarning`.
+    """
 
     name: str
     rows: tuple[RowResult, ...] = attrs.field(repr=False)
     bad_rows: tuple[BadRow, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def completed(self) -> int:

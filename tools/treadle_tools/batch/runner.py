@@ -106,7 +106,10 @@ class Runner:
             known.get(row.execution_id) or _result(row, "not_started", detail=reason)
             for row in rows
         ]
-        return BatchReport(name=self._plan.name, rows=tuple(results), bad_rows=self._plan.bad_rows)
+        plan = self._plan
+        return BatchReport(
+            name=plan.name, rows=tuple(results), bad_rows=plan.bad_rows, warnings=plan.warnings
+        )
 
     async def _guarded(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
         try:
@@ -198,6 +201,7 @@ class Runner:
             id=row.execution_id,
             limits=self._limits,
             context=row.context,
+            history=row.history,
             metadata={"batch": self._plan.name, "row": str(row.task.task_id)},
         )
 
@@ -236,6 +240,7 @@ class Runner:
         return _result(
             row,
             outcome,
+            input=execution.input,  # what the model was asked, whichever release asked it
             result=_answer(execution) if done else None,
             detail=None if done and not execution.halt_cause else detail,
             tokens=execution.tokens,
@@ -292,11 +297,12 @@ def _answer(execution: TaskExecution) -> str | None:
     return execution.result if end.output is None else as_text(end.output)
 
 
-def _result(row: Row, outcome: str, **fields: Any) -> RowResult:
+def _result(row: Row, outcome: str, input: str = "", **fields: Any) -> RowResult:
     return RowResult(
+        input=input or row.input,
         id=row.task.task_id,
         execution_id=row.execution_id,
-        input=row.input,
+        file=row.task._file or None,
         ground_truth=row.task.ground_truth,
         outcome=outcome,
         **fields,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from enum import StrEnum
 from types import MappingProxyType, MemberDescriptorType
 from typing import Any, ClassVar
@@ -56,9 +57,10 @@ class Task(_DataclassFields, _AttrsFields):
     # Defaults, which a loader replaces on each task: a subclass's __init__ does not call ours.
     _status = TaskStatus.PENDING
     _extra: Mapping[str, Any] = MappingProxyType({})
-    _has_own_id = True  # or else one made from its content
+    _own_id: str | None = None  # as its row has it, if it has one
+    _file = ""  # its name within a folder or an archive
     _line = 0
-    _number = 0  # its place in the file
+    _number = 0  # its place among all that were read
     _place = 0  # its place in the loader
     _mover: Callable[[Task, TaskStatus], None] | None = None
     _UNCOPIED: ClassVar = ("_mover", "_place")
@@ -110,6 +112,26 @@ class Task(_DataclassFields, _AttrsFields):
     def assign_to_agent(self, agent_id: Any) -> None:
         """Note who works on it."""
         self.assigned_agent_id = agent_id
+
+
+class StorageTaskResult(dict[str, Any]):
+    """A completed task. It is a dict, whose keys are attributes too."""
+
+    id: Any
+    agent_id: Any
+    context: dict[str, Any]
+    ground_truth: Any
+    result: Any
+    created_at: datetime
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"StorageTaskResult has no attribute {name!r}.") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
 
 
 def fields_of(kind: type[Task]) -> tuple[Any, ...]:

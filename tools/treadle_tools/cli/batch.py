@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import sys
-from contextlib import redirect_stdout
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from treadle import Limits
-from treadle_tools.batch import BatchInterrupted, Task, TaskLoader, numeric, run_batch_sync
+from treadle_tools.batch import (
+    BatchInterrupted,
+    BatchWarning,
+    Task,
+    TaskLoader,
+    run_batch_sync,
+    scoring,
+)
 from treadle_tools.batch.plan import fields_used
 from treadle_tools.batch.scoring import NAMED, Scorer
 from treadle_tools.cli.apps import import_source, open_engine
@@ -43,6 +52,8 @@ def batch(
     context: Annotated[list[str] | None, Parameter(metavar="FIELD")] = None,
     score: str | None = None,
     tolerance: float | None = None,
+    first_choice: Count = None,
+    any_of: bool = False,
     out: Annotated[str | None, Parameter(metavar="FILE")] = None,
     name: str | None = None,
     concurrency: Annotated[int, Parameter(metavar="N")] = 8,
@@ -54,6 +65,8 @@ def batch(
     shuffle: bool = False,
     seed: Annotated[int, Parameter(metavar="N")] = 0,
     encoding: str | None = None,
+    columns: Annotated[str | None, Parameter(metavar="NAMES")] = None,
+    sheet: str | None = None,
     agent: str | None = None,
     model: ModelOption = None,
     store: StoreOption = None,
@@ -63,13 +76,15 @@ def batch(
     """Run a file of tasks. The same command again goes on where it stopped.
 
     Args:
-        file: JSON, JSON Lines, CSV or TSV.
+        file: JSON, JSON Lines, CSV, TSV, Parquet or xlsx, compressed or not, or a folder of them.
         input: The prompt: a field, or a template such as "Translate {text}".
         truth: The field with the answer, which no model sees. By default ground_truth.
         id: The field that names a row. By default task_id or id, else the row's content.
         context: A field that tools get in ctx.context. May be repeated.
-        score: exact (the default), contains, numeric, or file.py:function of (answer, truth).
+        score: exact (the default), contains, numeric, choice, or file.py:function.
         tolerance: How far a number may be from the truth. Implies --score numeric.
+        first_choice: The truth that stands for choice A, 0 or 1. Implies --score choice.
+        any_of: A truth that is a list has several right answers.
         out: Write the results to this .jsonl, .csv or .tsv file.
         name: Starts with one name share their rows and their budget. By default the file's.
         concurrency: How many rows run at once. By default 8.
@@ -81,10 +96,12 @@ def batch(
         shuffle: Take the rows in a random order, the same for each --seed.
         seed: For --shuffle. By default 0.
         encoding: The file's, if it is neither UTF-8 nor UTF-16.
+        columns: For a table with no header, such as question,A,B,C,D,answer.
+        sheet: The sheet of a workbook that has the tasks.
         agent: The agent that takes the rows. By default the app's first.
     """
     row_limits, fields = Limits(**limits.changes()), context or []
-    with open_engine(app, store, model) as engine:
+    with open_engine(app, store, model) as engine, _own_warnings():
         loader = TaskLoader(
             Task,
             Path(file).expanduser(),
@@ -96,11 +113,14 @@ def batch(
             expected=fields_used(input, fields, truth),
             skip_bad=True,  # the batch reports them, together with those that have no prompt
             encoding=encoding,
+            columns=columns or (),
+            sheet=sheet,
         )
+        scorer = _scorer(score, tolerance, first_choice)
         options: dict[str, Any] = {
             "input": input,
             "context": fields,
-            "score": _scorer(score, tolerance),
+            "score": scoring.any_of(scorer) if any_of else scorer,
             "out": out and Path(out).expanduser(),
             "name": name,
             "agent": agent,
@@ -125,16 +145,36 @@ def batch(
     return status
 
 
+@contextmanager
+def _own_warnings() -> Iterator[None]:
+    """Prints a batch's warnings as the command's own, without a line of our source."""
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if category is BatchWarning:
+            warn(f"Warning: {message}")
+        else:
+            show_other(message, category, *where, **more)
+
+    with warnings.catch_warnings(action="always", category=BatchWarning):
+        warnings.showwarning = show
+        yield
+
+
 def _interrupt(*_: object) -> None:
     warn("\nStopping when the tools in flight have ended. Ctrl-C again leaves them in doubt.")
     raise KeyboardInterrupt
 
 
-def _scorer(score: str | None, tolerance: float | None) -> Scorer:
+def _scorer(score: str | None, tolerance: float | None, first_choice: int | None) -> Scorer:
+    if first_choice is not None:
+        if score not in (None, "choice") or tolerance is not None:
+            raise UsageError("--first-choice goes only with --score choice.")
+        return scoring.choice(first=first_choice)
     if tolerance is not None:
         if score not in (None, "numeric"):
             raise UsageError("--tolerance goes only with --score numeric.")
-        return numeric(tolerance)
+        return scoring.numeric(tolerance)
     if named := NAMED.get(score or "exact"):
         return named
     source, _, name = str(score).rpartition(":")

@@ -94,7 +94,10 @@ def as_json(report: BatchReport) -> dict[str, Any]:
         "cut_off_or_refused": len(_cut_off(report)),
         "halts": report.halts,
         "tokens": {model: attrs.asdict(usage) for model, usage in report.tokens.items()},
-        "bad_rows": [attrs.asdict(row) for row in report.bad_rows],
+        "bad_rows": [
+            attrs.asdict(row, filter=lambda _, value: value != "") for row in report.bad_rows
+        ],
+        **({"warnings": report.warnings} if report.warnings else {}),
     }
 
 
