@@ -2,7 +2,7 @@ import sqlite3
 
 import pytest
 
-from treadle import StoreError, TaskExecution, open_store
+from treadle import StoreError, TaskExecution, UnreadableLogError, open_store
 from treadle.stores import Batch
 
 
@@ -50,5 +50,5 @@ def test_a_line_that_is_not_text_is_reported():
     with open_store(":memory:") as store:
         store.save(TaskExecution.from_task("Hello", id="a"))
         store._writer.execute("UPDATE treadle_events SET line = CAST(x'ff' AS TEXT)")
-        with pytest.raises(StoreError, match="UTF-8"):
+        with pytest.raises(UnreadableLogError, match=r"event 1 of execution 'a'.*utf-8"):
             store.load("a")

@@ -1,7 +1,6 @@
 """Databases that an earlier release made must go on working."""
 
 import re
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from tests.postgres import app
 from tests.postgres.conftest import reaches, working
 from tests.postgres.server import query
 from treadle import StoreError, open_store
-from treadle.stores.postgres.database import SCHEMA_VERSION
+from treadle.stores.postgres.schema import STEPS
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -20,11 +19,9 @@ def statements(text):
     return re.sub(r"--.*", "", text).split()
 
 
-def test_the_tables_change_only_with_their_version():
-    """If this fails: raise SCHEMA_VERSION, migrate, and add the new version's file."""
-    package = files("treadle.stores.postgres")
-    today = "".join((package / name).read_text() for name in ("schema.sql", "queue.sql"))
-    assert statements(today) == statements((GOLDEN / f"tables-{SCHEMA_VERSION}.sql").read_text())
+def test_the_first_step_is_as_it_was_released():
+    """If this fails: undo the edit, and make the change in a new step."""
+    assert statements(STEPS[1].change) == statements((GOLDEN / "tables-1.sql").read_text())
 
 
 @pytest.mark.anyio
@@ -41,6 +38,6 @@ async def test_a_version_1_database_goes_on(postgres):
             assert (await reaches(store, "next", "completed")).result == "pay | Done: paid | hello"
     assert app.notes() == ["paid halted"]
 
-    query(url, "UPDATE treadle_version SET version = 2")
-    with pytest.raises(StoreError, match="has version 2, and this Treadle reads version 1"):
+    query(url, "UPDATE treadle_version SET version = 99")
+    with pytest.raises(StoreError, match="has version 99, and this Treadle reads version"):
         open_store(url)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from treadle.stores.base import Store
     from treadle.stores.postgres.store import PostgresStore
     from treadle.stores.queries import Query, labels_of
+    from treadle.stores.repair import RepairReport
     from treadle.stores.sqlite import SQLiteStore
 else:
     on_first_use(
@@ -17,8 +18,18 @@ else:
             "base": ["Store"],
             "postgres.store": ["PostgresStore"],
             "queries": ["Query", "labels_of"],
+            "repair": ["RepairReport"],
             "sqlite": ["SQLiteStore"],
         },
     )
 
-__all__ = ["Batch", "HeadMovedError", "PostgresStore", "Query", "SQLiteStore", "Store", "labels_of"]
+__all__ = [
+    "Batch",
+    "HeadMovedError",
+    "PostgresStore",
+    "Query",
+    "RepairReport",
+    "SQLiteStore",
+    "Store",
+    "labels_of",
+]

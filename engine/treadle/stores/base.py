@@ -20,6 +20,7 @@ from treadle.errors import (
     TaskConflictError,
     TaskExecutionError,
     TaskNotFoundError,
+    UnreadableLogError,
 )
 from treadle.execution import codec, fold, merge
 from treadle.execution import events as ev
@@ -39,8 +40,10 @@ from treadle.stores.queries import (
     is_id,
     page_of,
 )
+from treadle.stores.repair import RepairReport, readable_events, rows_from_log
 
 _READS_TO_DRAW_LEVEL = 8
+_TRIES_TO_REBUILD = 5
 
 
 class Store(ABC):
@@ -107,7 +110,7 @@ class Store(ABC):
         return lambda: None
 
     def health(self) -> dict[str, Any]:
-        """Raises `StoreError` if the store does not answer. With a queue, has `queue_depth`."""
+        """Raises `StoreError` if the store cannot be used. With a queue, has `queue_depth`."""
         self.heads([])
         return {"store": "ok"}
 
@@ -227,6 +230,68 @@ class Store(ABC):
     def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:
         """`open_calls`, for those that wait for approval."""
         return self.open_calls(kind="approval", **filters)
+
+    def salvage(self, id: str) -> TaskExecution:
+        """A copy of the execution, in no store, as far as its log can be read.
+
+        It knows nothing of the calls after the damage, so resuming it may run them again.
+        """
+        if not (lines := self.read(id) if is_id(id) else []):
+            raise self._not_found(id)
+        return TaskExecution.from_events(readable_events(lines, id))
+
+    def repair(self, *ids: str, dry_run: bool = False) -> RepairReport:
+        """Rebuild the status rows, open calls and labels that differ from their logs.
+
+        With no ids it checks every execution. It changes no log, and is safe while others drive.
+        """
+        for id in ids:
+            if not (is_id(id) and self.heads([id])):
+                raise self._not_found(id)
+        checked, rebuilt, unreadable = 0, [], {}
+        for id in dict.fromkeys(ids) or self._every_id():
+            try:
+                if self._rebuild(id, dry_run):
+                    rebuilt.append(id)
+            except TaskNotFoundError:
+                continue  # it has just been deleted
+            except UnreadableLogError as error:
+                unreadable[id] = str(error)
+            checked += 1
+        return RepairReport(checked, rebuilt, unreadable)
+
+    def _rebuild(self, id: str, dry_run: bool) -> bool:
+        """Whether its rows were wrong. They only seem so if the log has moved meanwhile."""
+        for _ in range(_TRIES_TO_REBUILD):
+            batch = rows_from_log(self, id)
+            assert batch.summary
+            if self._has_rows(batch, batch.summary):
+                return False
+            if dry_run and not self.read(id, batch.after):
+                return True
+            if not dry_run and self._replace_rows(batch, batch.summary):
+                return True
+        return False  # its driver is busy, and writes the status row anew when it ends
+
+    # The next three do what the abstract methods allow. A store that knows its tables does more.
+
+    def _every_id(self) -> Iterator[str]:
+        return (row.id for row in self.scan(oldest_first=True))
+
+    def _has_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        try:
+            return self.find(batch.id) == summary
+        except UnreadableLogError:
+            return False
+
+    def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        """False if the log has moved."""
+        (refusal,) = self.append([batch])
+        if refusal and not (
+            isinstance(refusal, HeadMovedError) and self.read(batch.id, batch.after)
+        ):
+            raise refusal
+        return refusal is None
 
     def _not_found(self, id: object) -> TaskNotFoundError:
         message = f"There is no execution {repr(id)[:300]} in {self.location}."

@@ -68,10 +68,10 @@ def row_to_text(row: ExecutionSummary | OpenCall) -> str:
     return _encode_row(codec.to_json(row))
 
 
-def row_from_text(text: str, kind: type[T]) -> T:
+def row_from_text(text: str | bytes, kind: type[T]) -> T:
     try:
         return codec.from_json(json.loads(text), kind)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UnreadableLogError(f"A status row is damaged: {error}.") from None
 
 

@@ -48,7 +48,10 @@ def open_store(path_or_url: str | os.PathLike[str], *, create: bool = True) -> S
 
         return PostgresStore(location)
     if not (create or os.path.exists(location)):
-        raise StoreError(f"There is no store at {location}. Check the path.")
+        raise StoreError(
+            f"There is no store at {location}. Check the path, which the command line takes "
+            "from --store or TREADLE_STORE."
+        )
     from treadle.stores.sqlite import SQLiteStore
 
     return SQLiteStore(location)

@@ -1,17 +1,24 @@
 """Tells whether the owner of an execution in a SQLite file is alive, at once and with no lease.
 
 Each store that owns anything holds an exclusive lock on a file of its own, which the operating
-system drops when the process dies. The lock is SQLite's: it works on every platform, between
-threads too, and a child that a tool forks does not inherit it.
+system drops when the process dies. The lock must also outlast a tool that reads that file: see
+sqlite_locks.py.
 """
 
 from __future__ import annotations
 
+import io
 import os
 import sqlite3
+import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+
+from treadle.stores import sqlite_locks
+
+if sys.platform != "win32":
+    import fcntl
 
 _SWEEP_AFTER = 60  # seconds; a younger file may be one that is about to be locked
 
@@ -20,7 +27,7 @@ class Presence:
     def __init__(self, folder: Path | None) -> None:
         """`folder` is `None` for a database that no other process can open."""
         self._folder = folder
-        self._lock: sqlite3.Connection | None = None
+        self._lock: io.FileIO | sqlite3.Connection | None = None
         self.token: str | None = None
 
     def acquire(self) -> str:
@@ -30,9 +37,7 @@ class Presence:
             if self._folder:
                 self._folder.mkdir(exist_ok=True)
                 self._sweep(self._folder)
-                lock = sqlite3.connect(self._folder / token, check_same_thread=False)
-                lock.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-                self._lock = lock
+                self._lock = _locked(self._folder / token)
             self.token = token
         return self.token
 
@@ -43,6 +48,12 @@ class Presence:
                 (self._folder / self.token).unlink()
         self._lock = self.token = None
 
+    def disown(self) -> None:
+        """In a forked child, which would else keep its parent's token alive."""
+        if self._lock:
+            self._lock.close()
+        self._lock = self.token = None
+
     def is_alive(self, token: str) -> bool:
         """Whether another store still holds its lock. In doubt, it does."""
         if self._folder is None or not (path := self._folder / token).exists():
@@ -50,7 +61,10 @@ class Presence:
         try:
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
                 probe.execute("PRAGMA schema_version")
-        except sqlite3.Error:
+            if sys.platform != "win32":
+                with path.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (sqlite3.Error, OSError):
             return path.exists()
         return False
 
@@ -61,3 +75,17 @@ class Presence:
                     path.name
                 ):
                     path.unlink()
+
+
+def _locked(path: Path) -> io.FileIO | sqlite3.Connection:
+    if sys.platform == "win32":
+        db = sqlite3.connect(path, check_same_thread=False)
+        db.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
+        return db
+    file = io.FileIO(path, "w")
+    # No other close drops a flock, on any Unix. But Treadle 0.1 probes only with SQLite, which on
+    # Linux sees only the second lock. Where it fails, that is because it conflicts with the first.
+    fcntl.flock(file, fcntl.LOCK_EX)
+    lasting = sqlite_locks.has_lasting_locks(file.fileno())
+    sqlite_locks.try_lock(file.fileno(), fcntl.F_WRLCK, sqlite_locks.WHOLE_FILE, lasting=lasting)
+    return file

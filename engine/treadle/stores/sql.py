@@ -1,8 +1,159 @@
-"""The filter that the SQL stores share. Their tables have the same names and columns."""
+"""What the SQL stores share. Their tables have the same names and columns.
+
+The rows beside a log are derived from it, so a damaged one stops nobody. A read works it out from
+the log again and names it in a warning. If the log is damaged too, lists leave the row out.
+"""
 
 from __future__ import annotations
 
-from treadle.stores.queries import Query
+import logging
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import attrs
+
+from treadle.errors import TaskNotFoundError, UnreadableLogError
+from treadle.execution.snapshots import ExecutionSummary, OpenCall
+from treadle.stores.base import Store
+from treadle.stores.batches import Batch, row_from_text, row_to_text
+from treadle.stores.queries import MAX_PAGE, Query, labels_of
+from treadle.stores.repair import rows_from_log
+
+T = TypeVar("T")
+
+log = logging.getLogger("treadle.store")
+
+
+class SQLStore(Store):
+    """Reads and checks the derived rows. The class variables are the SQL dialect."""
+
+    _MARK: ClassVar[str]
+    _BYTES: ClassVar[str]  # reads a text column so that the driver cannot fail to decode it
+    _JOIN: ClassVar[str]
+
+    def __init__(self) -> None:
+        self._warned_of: set[str] = set()
+
+    @abstractmethod
+    def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
+        """The statement's rows."""
+
+    def find(self, id: str) -> ExecutionSummary | None:
+        summary = self._BYTES.format("summary")
+        sql = f"SELECT {summary} FROM treadle_executions WHERE id = {self._MARK}"
+        rows = self._select(sql, (id,))
+        return self._summary(id, rows[0][0]) if rows else None
+
+    def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
+        sql = f"SELECT n, id, {self._BYTES.format('summary')} FROM treadle_executions e"
+        return self._readable(sql, (), query, "e.n", self._summary)
+
+    def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
+        sql = (
+            f"SELECT c.n, e.id, c.id, {self._BYTES.format('c.call')} FROM treadle_calls c"
+            f" {self._JOIN} e.n = c.execution"
+            f" AND c.kind IN ({', '.join([self._MARK] * len(kinds))})"
+        )
+        return self._readable(sql, kinds, query, "c.n", self._call)
+
+    def _readable(
+        self,
+        sql: str,
+        values: Sequence[object],
+        query: Query,
+        number: str,
+        decode: Callable[..., T | None],
+    ) -> list[tuple[int, T]]:
+        """Reads on past rows that are left out, because a short page would end the list."""
+        found: list[tuple[int, T]] = []
+        while True:
+            where, filters = conditions(query, number, self._MARK)
+            rows = self._select(f"{sql} {where}", [*values, *filters])
+            left_out = 0
+            for n, *columns in rows:
+                try:
+                    row = decode(*columns)
+                except UnreadableLogError:
+                    row = None
+                if row is None:
+                    left_out += 1
+                else:
+                    found.append((n, row))
+            if not left_out or len(rows) < query.limit:
+                return found
+            query = attrs.evolve(query, after=rows[-1][0], limit=left_out)
+
+    def _summary(self, id: str, text: bytes) -> ExecutionSummary | None:
+        try:
+            return row_from_text(text, ExecutionSummary)
+        except UnreadableLogError:
+            rows = self._stand_in(id)
+            return rows.summary if rows else None
+
+    def _call(self, id: str, call_id: str, text: bytes) -> OpenCall | None:
+        try:
+            return row_from_text(text, OpenCall)
+        except UnreadableLogError:
+            rows = self._stand_in(id)
+            return next((call for call in rows.calls if call.id == call_id), None) if rows else None
+
+    def _stand_in(self, id: str) -> Batch | None:
+        try:
+            rows = rows_from_log(self, id)
+        except TaskNotFoundError:
+            return None  # it has just been deleted
+        except UnreadableLogError as error:
+            self._warn(id, f"So is its log, so lists leave it out. {error}")
+            raise
+        self._warn(id, "Its log is read instead. Run `treadle repair`.")
+        return rows
+
+    def _warn(self, id: str, outcome: str) -> None:
+        if id not in self._warned_of:
+            self._warned_of.add(id)
+            log.warning("A row of execution %r in %s is damaged. %s", id, self.location, outcome)
+
+    def _every_id(self) -> Iterator[str]:
+        sql = f"SELECT n, id FROM treadle_executions WHERE n > {self._MARK} ORDER BY n LIMIT "
+        last = 0
+        while rows := self._select(f"{sql}{MAX_PAGE}", (last,)):
+            yield from (id for _, id in rows)
+            last = rows[-1][0]
+
+    def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
+        """What the execution's row should hold."""
+        return status_columns(summary)
+
+    def _has_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        columns, mark = self._columns(batch, summary), self._MARK
+        given = {name: value for name, value in columns.items() if value is not None}
+        tests = [f"{name} = {mark}" if name in given else f"{name} IS NULL" for name in columns]
+        found = self._select(
+            f"SELECT n FROM treadle_executions WHERE id = {mark} AND {' AND '.join(tests)}",
+            [batch.id, *given.values()],
+        )
+        if not found:
+            return False
+        texts = ", ".join(map(self._BYTES.format, ("id", "kind", "call")))
+        calls = self._select(f"SELECT {texts} FROM treadle_calls WHERE execution = {mark}", *found)
+        labels = self._select(f"SELECT label FROM treadle_labels WHERE execution = {mark}", *found)
+        return {label for (label,) in labels} == set(labels_of(summary.metadata)) and set(
+            calls
+        ) == {
+            (call.id.encode(), call.kind.encode(), row_to_text(call).encode())
+            for call in batch.calls
+        }
+
+
+def status_columns(summary: ExecutionSummary) -> dict[str, object]:
+    return {
+        "status": summary.status.value,
+        "halt_reason": summary.halt_reason and summary.halt_reason.value,
+        "session_id": summary.session_id,
+        "deadline": summary.deadline,
+        "summary": row_to_text(summary),
+    }
 
 
 def conditions(query: Query, number: str, mark: str) -> tuple[str, list[object]]:

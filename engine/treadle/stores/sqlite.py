@@ -7,18 +7,21 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+import attrs
+
 from treadle.errors import StoreError, TaskExecutionError
-from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.stores import sqlite_file
+from treadle.execution.snapshots import ExecutionSummary
+from treadle.stores import forks, sqlite_file, sqlite_schema
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, busy, head_moved, row_from_text, row_to_text, stale
+from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
 from treadle.stores.presence import Presence
-from treadle.stores.queries import Query, labels_of
-from treadle.stores.sql import conditions
+from treadle.stores.queries import labels_of
+from treadle.stores.sql import SQLStore, status_columns
+from treadle.stores.sqlite_locks import Locks, locks_for
 
 T = TypeVar("T")
 
@@ -29,38 +32,52 @@ _HEAD = (
     f" WHERE {_EVENTS_OF.format(n='e.n', after=0)} ORDER BY position DESC LIMIT 1)"
 )
 _READ = (
-    "SELECT line FROM treadle_executions e CROSS JOIN treadle_events"
+    "SELECT CAST(line AS BLOB) AS line FROM treadle_executions e CROSS JOIN treadle_events"
     f" WHERE e.id = ? AND {_EVENTS_OF.format(n='e.n', after='?')} ORDER BY position"
 )
 _READ_AS_ONE = f"SELECT count(*), CAST(group_concat(line, char(10)) AS BLOB) FROM ({_READ})"
 _ROW = f"SELECT n, owner, epoch, {_HEAD} FROM treadle_executions e WHERE id = ?"
-_ADVICE = {
-    sqlite3.SQLITE_BUSY: "Another program holds a write lock on it: end that, and try again.",
-    sqlite3.SQLITE_FULL: "Free some space, and resume.",
-    sqlite3.SQLITE_NOTADB: "Name a Treadle store, or a file that does not exist yet.",
-    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
-}
 
 
-class SQLiteStore(Store):
+class SQLiteStore(SQLStore, Store):
     """Logs in a SQLite file on a local disk, with every commit flushed.
 
     A write waits up to `timeout` seconds for the lock. `":memory:"` keeps nothing.
     """
 
+    _MARK, _BYTES = "?", "CAST({} AS BLOB)"
+    _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
+
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
+        super().__init__()
         self._path = None if os.fspath(path) == ":memory:" else Path(path).expanduser().resolve()
         self._location = str(self._path or f":memory:{os.urandom(4).hex()}")
         self._presence = Presence(Path(f"{self._path}-owners") if self._path else None)
         self._owned: set[int] = set()  # epochs; the rows alone could name one whose release failed
-        self._leaked = False
+        self._leaked = self._is_inherited = self._write_has_failed = False
         self._write_lock = threading.Lock()
         self._read_lock = threading.Lock() if self._path else self._write_lock
+        self._locks = Locks()
+        self._connections: list[sqlite3.Connection] = []
+        if self._path:
+            forks.register(self)
         try:
-            self._writer = sqlite_file.connect(self._path, timeout)
-            self._reader = sqlite_file.connect(self._path, timeout) if self._path else self._writer
-        except (sqlite3.Error, OSError) as error:
-            raise self._failure("open", error) from error
+            with self._write_lock:
+                self._open(timeout)
+        except BaseException as error:
+            self._let_go()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise sqlite_file.failure("open", self._location, error) from error
+            raise
+
+    def _open(self, timeout: float) -> None:
+        for _ in range(2 if self._path else 1):
+            self._connections.append(sqlite_file.connect(self._path, timeout))
+        self._writer, self._reader = self._connections[0], self._connections[-1]
+        self._locks = locks_for(self._path, timeout)
+        if sqlite_schema.missing_steps(self._writer, self._location):
+            with self._locks.transaction(self._writer):
+                sqlite_schema.migrate(self._writer, self._location, self._presence.is_alive)
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._location!r})"
@@ -70,11 +87,43 @@ class SQLiteStore(Store):
         return self._location
 
     def close(self) -> None:
-        with self._write_lock:
-            self._presence.drop()
-            self._writer.close()
-        with self._read_lock:
-            self._reader.close()
+        with self._write_lock, self._read_lock if self._path else nullcontext():
+            self._let_go()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_connections"):  # else its arguments were refused
+            self._let_go()
+
+    def _let_go(self) -> None:
+        self._presence.drop()
+        locks, self._locks = self._locks, Locks()
+        locks.release(self._close_connections)
+
+    def _close_connections(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+
+    def _mutexes(self) -> Sequence[threading.Lock]:
+        return self._write_lock, self._read_lock
+
+    def _disown(self) -> None:
+        """The parent's locks tell SQLite that this is not the last user, so no file changes."""
+        self._is_inherited = True
+        self._close_connections()
+        self._presence.disown()
+        self._locks.disown()
+        self._locks = Locks()
+
+    def health(self) -> dict[str, Any]:
+        def probe(db: sqlite3.Connection) -> None:
+            self._locks.check()
+            db.execute("DELETE FROM treadle_events WHERE position < 0")
+            if self._write_has_failed:  # only then is a write that reaches the disk worth its cost
+                ((version,),) = db.execute("PRAGMA user_version")
+                db.execute(f"PRAGMA user_version = {version}")
+
+        self._write(probe)
+        return super().health()
 
     def append(self, batches: Sequence[Batch]) -> list[TaskExecutionError | None]:
         try:
@@ -160,13 +209,14 @@ class SQLiteStore(Store):
         where = id, max(0, min(after, _LAST_SEQ))
         try:
             ((count, data),) = self._select(_READ_AS_ONE, where)
-            if len(lines := data.split(b"\n") if data else []) == count:
-                with suppress(UnicodeError):  # the slow way says what is wrong
-                    return list(map(bytes.decode, lines))
+            if len(lines := data.split(b"\n") if data else []) != count:
+                lines = [line for (line,) in self._select(_READ, where)]
         except StoreError as error:
             if not isinstance(error.__cause__, sqlite3.DataError):  # past 1 GB for one value
                 raise
-        return [line for (line,) in self._select(_READ, where)]
+            lines = [line for (line,) in self._select(_READ, where)]
+        # A line that is not text spoils only itself: the codec refuses it, and names its event.
+        return [line.decode(errors="surrogateescape") for line in lines]
 
     def heads(self, ids: Sequence[str]) -> dict[str, int]:
         ((found,),) = self._select(
@@ -176,71 +226,49 @@ class SQLiteStore(Store):
         )
         return dict(json.loads(found))
 
-    def find(self, id: str) -> ExecutionSummary | None:
-        rows = self._select("SELECT summary FROM treadle_executions WHERE id = ?", (id,))
-        return row_from_text(rows[0][0], ExecutionSummary) if rows else None
+    def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        def replace(db: sqlite3.Connection) -> bool:
+            row = db.execute(_ROW, (batch.id,)).fetchone()
+            if self._refusal(row, batch):
+                return False
+            for table in ("treadle_calls", "treadle_labels"):
+                db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
+            _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
+            return True
 
-    def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
-        where, values = conditions(query, "e.n", "?")
-        rows = self._select(f"SELECT n, summary FROM treadle_executions e {where}", values)
-        return [(n, row_from_text(text, ExecutionSummary)) for n, text in rows]
-
-    def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
-        where, values = conditions(query, "c.n", "?")
-        rows = self._select(  # CROSS JOIN makes the few open calls, not all executions, lead
-            "SELECT c.n, c.call FROM treadle_calls c CROSS JOIN treadle_executions e"
-            f" ON e.n = c.execution AND c.kind IN ({', '.join('?' * len(kinds))}) {where}",
-            [*kinds, *values],
-        )
-        return [(n, row_from_text(text, OpenCall)) for n, text in rows]
+        return self._write(replace)
 
     def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with self._write_lock:
-            db = self._writer
             try:
                 self._shed_token()
-                db.execute("BEGIN IMMEDIATE")
-                try:
-                    result = work(db)
-                    db.execute("COMMIT")
-                except BaseException:
-                    db.rollback()
-                    raise
+                with self._locks.transaction(self._writer):
+                    result = work(self._writer)
             except (sqlite3.Error, OSError) as error:
+                self._write_has_failed = True
                 raise self._failure("write to", error) from error
+            self._write_has_failed = False
             return result
 
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         with self._read_lock:
             try:
-                return self._reader.execute(sql, values).fetchall()
-            except sqlite3.Error as error:
+                with self._locks.reading():
+                    return self._reader.execute(sql, values).fetchall()
+            except (sqlite3.Error, OSError) as error:
                 raise self._failure("read", error) from error
 
     def _failure(self, verb: str, error: Exception) -> StoreError:
-        advice = _ADVICE.get(
-            getattr(error, "sqlite_errorcode", 0) & 0xFF,
-            "Check the path, its permissions and the disk.",
-        )
-        if isinstance(error, sqlite3.ProgrammingError):
-            advice = "Open it again."
-        return StoreError(
-            f"Cannot {verb} the store {self._location}: {str(error).rstrip('.')}. {advice}"
-        )
+        if self._is_inherited:
+            return forks.opened_before_fork(self._location)
+        return sqlite_file.failure(verb, self._location, error)
 
 
 def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: ExecutionSummary) -> None:
     db.execute(
         "UPDATE treadle_executions SET status = ?, halt_reason = ?, session_id = ?, deadline = ?,"
         " summary = ? WHERE n = ?",
-        (
-            summary.status.value,
-            summary.halt_reason and summary.halt_reason.value,
-            summary.session_id,
-            summary.deadline,
-            row_to_text(summary),
-            n,
-        ),
+        (*status_columns(summary).values(), n),
     )
     if not batch.after and summary.metadata:
         labels = [(label, n) for label in labels_of(summary.metadata)]

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL, its tables, and errors that never hold the password.
+"""Connections to PostgreSQL, and errors that never hold the password.
 
 Errors are raised outside `except` blocks, so that no traceback shows what psycopg had said.
 """
@@ -6,12 +6,12 @@ Errors are raised outside `except` blocks, so that no traceback shows what psyco
 from __future__ import annotations
 
 import logging
+import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -19,10 +19,12 @@ from psycopg.rows import dict_row, tuple_row
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from treadle.errors import StoreError
+from treadle.stores.forks import opened_before_fork
+from treadle.stores.postgres import schema
 from treadle.stores.urls import without_password
 
-SCHEMA_VERSION = 1
-_SETUP_LOCK = 0x54524C44
+T = TypeVar("T")
+
 _DEFAULTS = {  # a server that vanishes without a word is noticed within about ten seconds
     "connect_timeout": "5",
     "keepalives_idle": "5",
@@ -33,9 +35,10 @@ _DEFAULTS = {  # a server that vanishes without a word is noticed within about t
 }
 _ADVICE = {  # by SQLSTATE
     "25006": "Name the primary server, not a read-only one.",
-    "3F000": "Create the schema that search_path names.",
     "42501": "Grant the user that right. Making the tables needs CREATE on the schema.",
     "53100": "Free some space on the server.",
+    "55P03": "A long transaction keeps its tables from being upgraded: end that, and try again.",
+    schema.SHUT_OUT: "Upgrade Treadle.",
 }
 _USUAL_ADVICE = "Check that the server runs, and the host, port, database, user and password."
 
@@ -49,10 +52,11 @@ class Database:
     def __init__(self, url: str, pool_size: int, patience: float) -> None:
         self.location, self._patience = without_password(url), patience
         self._conninfo = _conninfo(url)
+        self._pid = os.getpid()
         failure = None
         try:
             with self.connect() as connection:
-                _set_up(connection, self.location)
+                schema.set_up(connection, self.location)
         except (psycopg.Error, UnicodeError) as error:
             failure = self._failure("open", error)
         if failure:
@@ -65,6 +69,15 @@ class Database:
             kwargs={"autocommit": True},
             reconnect_timeout=1,  # it would back off for minutes; each new demand tries afresh
         )
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child, where the connections are still the parent's."""
+        return self._pid != os.getpid()
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise opened_before_fork(self.location)
 
     def connect(self) -> psycopg.Connection[Any]:
         return psycopg.connect(self._conninfo, autocommit=True)
@@ -81,13 +94,33 @@ class Database:
         named: bool = False,
     ) -> list[Any]:
         """The statement's rows. A patient one is sent again until the database is back."""
+
+        def execute(connection: psycopg.Connection[Any]) -> list[Any]:
+            cursor = connection.cursor(row_factory=dict_row if named else tuple_row)
+            cursor.execute(sql, values)
+            return cursor.fetchall() if cursor.description else []
+
+        return self._use(execute, patient)
+
+    def atomically(
+        self, work: Callable[[psycopg.Connection[Any]], T], *, patient: bool = True
+    ) -> T:
+        """Several statements, for rare work: a client that freezes holds its locks for a while."""
+
+        def in_transaction(connection: psycopg.Connection[Any]) -> T:
+            with connection.transaction():
+                connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+                return work(connection)
+
+        return self._use(in_transaction, patient)
+
+    def _use(self, work: Callable[[psycopg.Connection[Any]], T], patient: bool) -> T:
+        self.refuse_if_inherited()
         give_up = time.monotonic() + (self._patience if patient else 2)
         while True:
             try:
                 with self._pool.connection(timeout=1) as connection:
-                    cursor = connection.cursor(row_factory=dict_row if named else tuple_row)
-                    cursor.execute(sql, values)
-                    return cursor.fetchall() if cursor.description else []
+                    return work(connection)
             except PoolClosed:
                 failure = StoreError(f"The store {self.location} has been closed. Open it again.")
                 break
@@ -125,31 +158,3 @@ def _may_pass(error: psycopg.Error) -> bool:
     """A lost connection, a shutdown or a deadlock, as against a full disk or a wrong statement."""
     kind = (error.sqlstate or "08")[:2]
     return isinstance(error, psycopg.OperationalError) and kind in ("08", "40", "57")
-
-
-def _set_up(connection: psycopg.Connection[Any], location: str) -> None:
-    def value(sql: str) -> Any:
-        return connection.execute(sql).fetchall()[0][0]
-
-    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
-        raise StoreError(
-            f"The database {location} is in {encoding}, which cannot hold every text. "
-            "Create one with ENCODING 'UTF8'."
-        )
-    if not value("SELECT to_regclass('treadle_version')"):
-        from procrastinate.schema import SchemaManager
-
-        connection.execute("SET idle_in_transaction_session_timeout = '30s'")  # should we freeze
-        # The lock is taken first, so that the transaction sees what its last holder made.
-        value(f"SELECT pg_advisory_lock({_SETUP_LOCK})")
-        with connection.transaction():
-            if not value("SELECT to_regclass('procrastinate_jobs')"):
-                connection.execute(SchemaManager.get_schema())
-            if not value("SELECT to_regclass('treadle_version')"):
-                for name in ("schema.sql", "queue.sql"):
-                    connection.execute((files(__package__) / name).read_bytes())
-    if (version := value("SELECT max(version) FROM treadle_version")) != SCHEMA_VERSION:
-        raise StoreError(
-            f"The store {location} has version {version}, and this Treadle reads version "
-            f"{SCHEMA_VERSION}. Upgrade Treadle."
-        )

@@ -5,20 +5,31 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import msgspec
 
 from treadle.errors import StoreError, TaskExecutionError, missing_extra
-from treadle.execution.snapshots import ExecutionSummary, OpenCall
+from treadle.execution.snapshots import ExecutionSummary
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, busy, head_moved, row_from_text, row_to_text, stale
-from treadle.stores.queries import Query, labels_of
-from treadle.stores.sql import conditions
+from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
+from treadle.stores.queries import labels_of
+from treadle.stores.sql import SQLStore, status_columns
 
 if TYPE_CHECKING:
     import asyncio
 
+    import psycopg
 
-class PostgresStore(Store):
+_REPLACE_ROWS = (
+    "DELETE FROM treadle_calls WHERE execution = %(n)s",
+    "DELETE FROM treadle_labels WHERE execution = %(n)s",
+    "UPDATE treadle_executions SET head = %(head)s WHERE n = %(n)s",
+    "SELECT treadle_write_status(%(n)s, %(rows)s::jsonb)",
+    "SELECT treadle_hand_on(n) FROM treadle_executions WHERE n = %(n)s AND owner IS NULL",
+)
+
+
+class PostgresStore(SQLStore, Store):
     """Logs in PostgreSQL. Saving a runnable execution queues its wake-up in the same transaction.
 
     An owner that has not been heard of for `lease` seconds counts as dead. Reads and writes wait
@@ -26,19 +37,23 @@ class PostgresStore(Store):
     """
 
     has_queue = True
+    _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
 
     def __init__(
         self, url: str, *, lease: float = 10, patience: float = 30, pool_size: int = 6
     ) -> None:
+        super().__init__()
         try:
             from treadle.stores.postgres.database import Database
             from treadle.stores.postgres.lease import Lease
+            from treadle.stores.postgres.schema import as_this_version
 
             if not (lease > 0 and patience >= 0 and pool_size >= 2):
                 raise StoreError("lease must be above 0, patience 0 or more, pool_size 2 or more.")
             self._database = Database(url, pool_size, patience)
         except ImportError:
             raise missing_extra("The PostgreSQL store", "postgres") from None
+        self._as_this_version = as_this_version()
         self._lease = Lease(self._database, lease)
         self._stops: list[Callable[[], None]] = []
 
@@ -50,6 +65,8 @@ class PostgresStore(Store):
         return self._database.location
 
     def close(self) -> None:
+        if self._database.is_inherited:
+            return  # the lease and the connections are the parent's
         while self._stops:
             self._stops.pop()()
         self._lease.drop()
@@ -63,6 +80,7 @@ class PostgresStore(Store):
             if head.isdecimal():
                 notify(id, int(head))
 
+        self._database.refuse_if_inherited()
         self._stops.append(stop := Listener(self._database, "treadle", hear).stop)
         return stop
 
@@ -82,22 +100,30 @@ class PostgresStore(Store):
         """
         from treadle.stores.postgres.queue import consume
 
+        self._database.refuse_if_inherited()
         with self._lease.lent():
             await consume(self._database, self._lease, wake, stop, concurrency, takeover_seconds)
 
     def health(self) -> dict[str, Any]:
+        self._database.atomically(self._check_writable, patient=False)
         waiting = (
             "SELECT count(*) FROM procrastinate_jobs"
             " WHERE status = 'todo' AND queue_name = 'treadle'"
         )
         return {"store": "ok", "queue_depth": self._database.run(waiting, patient=False)[0][0]}
 
+    def _check_writable(self, connection: psycopg.Connection[Any]) -> None:
+        """Changes nothing, and fails on a standby or if a later Treadle has shut this one out."""
+        connection.execute(f"SELECT {self._as_this_version}")
+        connection.execute("INSERT INTO treadle_events SELECT * FROM treadle_events WHERE false")
+
     def append(self, batches: Sequence[Batch]) -> list[TaskExecutionError | None]:
         # Sent twice, a batch that did commit is refused, and its writer then finds it in the log.
+        self._database.refuse_if_inherited()
         if any(batch.claim and not batch.release for batch in batches):
             self._lease.hold()
         payload = msgspec.json.encode([_as_json(batch) for batch in batches]).decode()
-        call = "SELECT treadle_append(%s::jsonb, %s)"
+        call = f"SELECT treadle_append(%s::jsonb, %s) {self._as_this_version}"
         ((refusals,),) = self._database.run(call, (payload, self._lease.token))
         return [self._refusal(word, b.id) for word, b in zip(refusals, batches, strict=True)]
 
@@ -114,7 +140,8 @@ class PostgresStore(Store):
         self._lease.release(id, epoch)
 
     def remove(self, id: str, head: int | None) -> None:
-        ((word,),) = self._database.run("SELECT treadle_remove(%s, %s)", (id, head))
+        call = f"SELECT treadle_remove(%s, %s) {self._as_this_version}"
+        ((word,),) = self._database.run(call, (id, head))
         if refusal := self._refusal(word, id):
             raise refusal
 
@@ -130,23 +157,34 @@ class PostgresStore(Store):
         sql = "SELECT id, head FROM treadle_executions WHERE id = ANY(%s)"
         return dict(self._database.run(sql, (list(ids),)))
 
-    def find(self, id: str) -> ExecutionSummary | None:
-        rows = self._database.run("SELECT summary FROM treadle_executions WHERE id = %s", (id,))
-        return row_from_text(rows[0][0], ExecutionSummary) if rows else None
+    def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
+        return self._database.run(sql, values)
 
-    def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
-        where, values = conditions(query, "e.n", "%s")
-        rows = self._database.run(f"SELECT n, summary FROM treadle_executions e {where}", values)
-        return [(n, row_from_text(text, ExecutionSummary)) for n, text in rows]
+    def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
+        holds = _holds_session(summary)
+        return {**status_columns(summary), "head": batch.after, "holds_session": holds}
 
-    def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
-        where, values = conditions(query, "c.n", "%s")
-        rows = self._database.run(
-            "SELECT c.n, c.call FROM treadle_calls c JOIN treadle_executions e"
-            f" ON e.n = c.execution AND c.kind = ANY(%s) {where}",
-            [list(kinds), *values],
-        )
-        return [(n, row_from_text(text, OpenCall)) for n, text in rows]
+    def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        rows = msgspec.json.encode(_as_json(attrs.evolve(batch, after=0))).decode()
+
+        def replace(connection: psycopg.Connection[Any]) -> bool:
+            lock = "SELECT n FROM treadle_executions WHERE id = %s FOR UPDATE"
+            if not (found := connection.execute(lock, (batch.id,)).fetchone()):
+                return False
+            values = {"n": found[0], "head": batch.after, "rows": rows}
+            later = "SELECT FROM treadle_events WHERE execution = %(n)s AND seq > %(head)s"
+            if connection.execute(later, values).rowcount:
+                return False
+            self._check_writable(connection)
+            for statement in _REPLACE_ROWS:
+                connection.execute(statement, values)
+            return True
+
+        return self._database.atomically(replace)
+
+
+def _holds_session(summary: ExecutionSummary) -> bool:
+    return bool(summary.session_id) and not (summary.finished or summary.refused)
 
 
 def _as_json(batch: Batch) -> dict[str, object]:
@@ -160,12 +198,8 @@ def _as_json(batch: Batch) -> dict[str, object]:
     }
     if summary := batch.summary:
         data |= {
-            "summary": row_to_text(summary),
-            "status": summary.status,
-            "halt_reason": summary.halt_reason,
-            "session_id": summary.session_id,
-            "deadline": summary.deadline,
-            "holds_session": bool(summary.session_id) and not (summary.finished or summary.refused),
+            **status_columns(summary),
+            "holds_session": _holds_session(summary),
             "labels": [] if batch.after else [each.hex() for each in labels_of(summary.metadata)],
             "calls": [(call.id, call.kind, row_to_text(call)) for call in batch.calls],
         }

@@ -1,0 +1,107 @@
+"""The tables of a SQLite store, and the steps that lead to today's."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable
+
+from treadle.errors import StoreError
+from treadle.stores.migrations import Step, missing, recording, still_in_use, version_after
+
+APPLICATION_ID = 0x54524C44  # "TRLD"
+
+# Only treadle_events is the record. The other columns and tables can be rebuilt from it.
+# Its key packs the execution and the seq into a rowid, because SQLite appends to such a table
+# without moving its neighbours, and keeps lines of up to 4 kB out of overflow pages.
+_TABLES = f"""
+CREATE TABLE treadle_executions (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, owner TEXT, epoch INTEGER,
+    status TEXT, halt_reason TEXT, session_id TEXT, deadline REAL, summary TEXT);
+CREATE INDEX treadle_by_status ON treadle_executions (status);
+CREATE INDEX treadle_by_halt_reason ON treadle_executions (halt_reason);
+CREATE INDEX treadle_by_session ON treadle_executions (session_id) WHERE session_id IS NOT NULL;
+CREATE INDEX treadle_by_deadline ON treadle_executions (deadline) WHERE deadline IS NOT NULL;
+CREATE TABLE treadle_events (
+    position INTEGER PRIMARY KEY, line TEXT NOT NULL,
+    execution INTEGER AS (position >> 32), seq INTEGER AS (position & 0xFFFFFFFF));
+CREATE TABLE treadle_calls (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, execution INTEGER NOT NULL, id TEXT NOT NULL,
+    kind TEXT NOT NULL, call TEXT NOT NULL, UNIQUE (execution, id, kind));
+CREATE TABLE treadle_labels (
+    label BLOB NOT NULL, execution INTEGER NOT NULL, PRIMARY KEY (label, execution)) WITHOUT ROWID;
+CREATE INDEX treadle_labels_of ON treadle_labels (execution);
+PRAGMA application_id = {APPLICATION_ID};
+"""
+
+STEPS: dict[int, Step[sqlite3.Connection]] = {
+    1: Step(_TABLES),
+}
+
+# Older processes are shut out by triggers that name a function which only newer ones define.
+# It is never called: SQLite refuses to compile the statement, and so the check costs nothing.
+FENCE = "upgrade_treadle_for_store_version_"
+_FENCED_WRITES = {
+    "insert": "INSERT ON treadle_events",
+    "delete": "DELETE ON treadle_events",
+    "update": "UPDATE OF summary ON treadle_executions",
+}
+
+
+def declare_version(db: sqlite3.Connection) -> None:
+    for number in STEPS:
+        db.create_function(f"{FENCE}{number}", 0, lambda: None)
+
+
+def missing_steps(db: sqlite3.Connection, location: str) -> dict[int, Step[sqlite3.Connection]]:
+    """Refuses a file that is not Treadle's, or is a later Treadle's."""
+    ((application, version, tables, has_steps),) = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master),"
+        " EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'treadle_steps')"
+        " FROM pragma_application_id, pragma_user_version"
+    )
+    if application != APPLICATION_ID and (application or tables):
+        raise StoreError(
+            f"{location} is another program's database. Give Treadle a file of its own."
+        )
+    if not application:
+        return missing(STEPS, 0, 0, location)
+    ((last,),) = db.execute("SELECT max(number) FROM treadle_steps") if has_steps else [(1,)]
+    return missing(STEPS, version, last, location)
+
+
+def migrate(db: sqlite3.Connection, location: str, is_alive: Callable[[str], bool]) -> None:
+    """Take the missing steps, inside the caller's write transaction."""
+    steps = missing_steps(db, location)  # another process may have been quicker
+    if not steps:
+        return
+    if version_after(steps) > 1 and 1 not in steps:
+        owners = db.execute("SELECT DISTINCT owner FROM treadle_executions WHERE owner NOT NULL")
+        if any(is_alive(owner) for (owner,) in owners.fetchall()):
+            raise still_in_use(location, version_after(steps))
+    for number, step in steps.items():
+        if isinstance(step.change, str):
+            _run_script(db, step.change)
+        else:
+            step.change(db)
+        if number > 1:
+            _run_script(db, recording(number))
+    version = version_after(STEPS)
+    db.execute(f"PRAGMA user_version = {version}")
+    if version > 1:  # after any step, because one that rebuilds a table drops its triggers
+        for name, write in _FENCED_WRITES.items():
+            db.execute(f"DROP TRIGGER IF EXISTS treadle_fence_{name}")
+            db.execute(
+                f"CREATE TRIGGER treadle_fence_{name} BEFORE {write}"
+                f" WHEN 0 BEGIN SELECT {FENCE}{version}(); END"
+            )
+
+
+def _run_script(db: sqlite3.Connection, script: str) -> None:
+    """`executescript` would commit first."""
+    statement = ""
+    for piece in script.split(";"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
+            db.execute(statement)
+            statement = ""
+    db.execute(statement)

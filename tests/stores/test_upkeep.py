@@ -1,0 +1,55 @@
+"""Damage and migrations on SQLite."""
+
+import functools
+
+import pytest
+
+from tests.stores import conftest, kinds
+from treadle import Store, open_store
+from treadle.stores import RepairReport, sqlite_schema
+from treadle.testing.conformance.harness import driven
+
+
+@pytest.fixture
+def location(path):
+    return path
+
+
+@pytest.fixture
+def sql(path):
+    return functools.partial(conftest.sql, path)
+
+
+@pytest.fixture
+def schema():
+    return sqlite_schema
+
+
+class TestDamage(kinds.Damage):
+    def test_a_row_that_is_not_text(self, store, sql):
+        before = self.everything(store)
+        sql("UPDATE treadle_executions SET summary = CAST(x'7bff' AS TEXT) WHERE id = 'b'")
+        assert self.everything(store) == before
+        assert store.repair().rebuilt == ["b"]
+
+
+class TestMigrations(kinds.Migrations):
+    pass
+
+
+def test_a_new_store_has_the_tables_of_an_upgraded_one(path, tmp_path, request):
+    upgraded = tmp_path / "upgraded.db"
+    upgraded.write_bytes((request.path.parents[1] / "golden" / "store-1.db").read_bytes())
+    for each in (path, upgraded):
+        open_store(each).close()
+    tables = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert conftest.sql(path, tables) == conftest.sql(upgraded, tables)
+
+
+def test_a_store_with_only_the_abstract_methods_is_repaired(store, sql):
+    methods = {name: getattr(store, name) for name in Store.__abstractmethods__}
+    own = type("Own", (Store,), methods)()
+    own.save(execution := driven("b", "pay"))
+    sql("UPDATE treadle_executions SET summary = replace(summary, 'pay', 'wrong')")
+    assert own.repair() == RepairReport(1, ["b"], {})
+    assert own.summary("b") == execution.summary
