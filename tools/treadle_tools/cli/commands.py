@@ -37,6 +37,7 @@ COMMANDS = {
     "Upkeep": {
         "delete": ("upkeep:delete", "Delete executions for good."),
         "prune": ("upkeep:prune", "Delete old executions that have finished."),
+        "repair": ("upkeep:repair", "Rebuild damaged status rows from their logs."),
         "fetch-vocabulary": ("upkeep:vocabulary", "Download the tokenizer for closer estimates."),
     },
 }

@@ -13,9 +13,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from treadle import (
+    Store,
     StoreError,
     TaskExecution,
     TaskNotFoundError,
+    UnreadableLogError,
     read_jsonl,
     to_jsonl,
 )
@@ -73,14 +75,16 @@ def export(
     *,
     output: Annotated[Path | None, Parameter(alias="-o", metavar="FILE")] = None,
     store: StoreOption = None,
+    partial: bool = False,
 ) -> None:
     """Export a log.
 
     Args:
         output: A new file to write, instead of standard output.
+        partial: If the log is damaged, write the events before the damage.
     """
     with choose_store(store) as opened:
-        text = to_jsonl(opened.load(id))
+        text = to_jsonl(_exportable(opened, id, partial))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -90,6 +94,18 @@ def export(
             raise CommandError(f"{output} exists, and was kept. Name a new file.") from None
     else:  # `safe` writes JSON's own escapes, so the log means the same
         sys.stdout.buffer.write((safe(text) if sys.stdout.isatty() else text).encode())
+
+
+def _exportable(store: Store, id: str, partial: bool) -> TaskExecution:
+    try:
+        return store.load(id)
+    except UnreadableLogError as error:
+        readable = store.salvage(id)
+        kept = f"the first {count(len(readable.events), 'event')}"
+        if not partial:
+            raise UnreadableLogError(f"{error} To export {kept}, give --partial.", id) from None
+        warn(f"{error}\nThis is only {kept}. Resuming it may run later calls again.")
+        return readable
 
 
 def import_(

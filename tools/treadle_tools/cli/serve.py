@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from treadle import Limits
+from treadle import Engine, Limits
 from treadle_tools.cli.apps import open_engine
 from treadle_tools.cli.errors import CommandError
 from treadle_tools.cli.options import (
@@ -26,7 +26,7 @@ from treadle_tools.cli.options import (
 )
 from treadle_tools.cli.output import say, warn
 from treadle_tools.cli.process import STOP_SIGNALS, start_logging
-from treadle_tools.cli.stores import choose_store
+from treadle_tools.cli.stores import choose_store, store_of
 from treadle_tools.extras import missing_extra
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ def serve(
             max_body_bytes=max_body_bytes,
             shutdown_seconds=shutdown_seconds,
         )
+        if isinstance(served, Engine):
+            store_of(served)  # one that cannot be opened is an error here, not inside uvicorn
         _announce(listener, made)
         _run(application, listener)
     _leave_behind(set(threading.enumerate()) - threads_before)

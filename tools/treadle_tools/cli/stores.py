@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import os
 
-from treadle import Engine, Store, StoreError, open_store
+from treadle import Engine, Store, open_store
 
 DEFAULT_STORE = "treadle.db"
 
 
 def choose_store(option: str | None, *, create: bool = False) -> Store:
     """Open the store that --store names, else the default. Show only its `location`."""
-    if option is None and not create:
-        require_existing(os.path.abspath(DEFAULT_STORE))
     return open_store(DEFAULT_STORE if option is None else option, create=create)
 
 
 def require_existing(location: str | None) -> None:
-    """For a store that would be created on first use. The location of a file is absolute."""
-    if location and os.path.isabs(location) and not os.path.exists(location):
-        raise StoreError(
-            f"There is no store at {location}. Name the one that the execution is in, with "
-            "--store or TREADLE_STORE."
-        )
+    """Refuse a file that is not there, which an engine would create on first use."""
+    if location and os.path.isabs(location):  # as the location of a file always is
+        open_store(location, create=False).close()
 
 
 def store_of(engine: Engine) -> Store:

@@ -1,4 +1,4 @@
-"""`delete`, `prune` and `fetch-vocabulary`."""
+"""`delete`, `prune`, `repair` and `fetch-vocabulary`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
+import attrs
 from cyclopts import Parameter
 
-from treadle import TaskBusyError, TaskConflictError, TaskNotFoundError
+from treadle import Store, TaskBusyError, TaskConflictError, TaskNotFoundError, UnreadableLogError
 from treadle.models import fetch_vocabulary
 from treadle_tools.cli import report
-from treadle_tools.cli.errors import CommandError, UsageError
+from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
+from treadle_tools.cli.hints import Hints
 from treadle_tools.cli.options import JsonOption, StoreOption
 from treadle_tools.cli.output import brief, count, print_json, say
 from treadle_tools.cli.stores import choose_store
@@ -34,19 +36,30 @@ def delete(
     """
     if not ids:
         raise UsageError("Name at least one execution: treadle delete ID...")
+    ids = tuple(dict.fromkeys(ids))
     with choose_store(store) as opened:
-        rows = [opened.summary(id) for id in dict.fromkeys(ids)]
-        if unfinished := [row for row in rows if not (row.finished or force)]:
-            raise CommandError(
-                f"{unfinished[0].id} is {report.status_of(unfinished[0])}, so nothing was deleted. "
-                "Cancel it first, or give --force."
-            )
-        for row in rows:
-            opened.delete(row.id, if_finished=not force)
+        for id in ids:
+            if (obstacle := _why_keep(opened, id)) and not force:
+                raise CommandError(obstacle)
+        for id in ids:
+            opened.delete(id, if_finished=not force)
             if not json:
-                say(f"Deleted {row.id}.")
+                say(f"Deleted {id}.")
     if json:
-        print_json({"deleted": [row.id for row in rows]})
+        print_json({"deleted": list(ids)})
+
+
+def _why_keep(store: Store, id: str) -> str | None:
+    try:
+        row = store.summary(id)
+    except UnreadableLogError:
+        return f"{id} is damaged and may be unfinished, so nothing was deleted. Give --force."
+    if row.finished:
+        return None
+    return (
+        f"{id} is {report.status_of(row)}, so nothing was deleted. "
+        "Cancel it first, or give --force."
+    )
 
 
 def prune(
@@ -87,6 +100,36 @@ def _seconds(age: str) -> float:
     if found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age):
         return float(found[1]) * _SECONDS[found[2]]
     raise UsageError(f"--older-than takes an age such as 12h or 30d, not {brief(age)!r}.")
+
+
+def repair(
+    *ids: Annotated[str, Parameter(name="ID")],
+    dry_run: bool = False,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> int:
+    """Rebuild the rows that lists and the inbox are made of, where they differ from their logs.
+
+    Args:
+        ids: The executions to check. By default all.
+        dry_run: Only say what is damaged.
+    """
+    with choose_store(store) as opened:
+        found, hints = opened.repair(*ids, dry_run=dry_run), Hints(opened.location, store)
+    if json:
+        print_json(attrs.asdict(found) | {"dry_run": dry_run})
+    else:
+        verb = "Would rebuild" if dry_run else "Rebuilt"
+        for id in found.rebuilt:
+            say(f"{verb} the rows of {id}.")
+        for id, problem in found.unreadable.items():
+            say(f"{id}: {problem}", "red")
+            say(f"  To keep what can be read: {hints.command('export', id, flags=('--partial',))}")
+        say(
+            f"Checked {count(found.checked, 'execution')}. {verb} {len(found.rebuilt):,}. "
+            f"Unreadable logs: {len(found.unreadable):,}."
+        )
+    return ERROR if found.unreadable or (dry_run and found.rebuilt) else OK
 
 
 def vocabulary(*, json: JsonOption = False) -> None:
