@@ -7,7 +7,7 @@ import contextvars
 import importlib
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote
@@ -21,7 +21,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import Receive, Scope, Send
 
-from treadle import Agent, DefinitionError, Engine, Limits, Store, TreadleError
+from treadle import Agent, DefinitionError, Engine, Limits, Store, StoreError, TreadleError
 from treadle_tools.extras import missing_extra
 from treadle_tools.server import openapi, routes, views
 from treadle_tools.server.driving import Dispatcher, log
@@ -48,6 +48,8 @@ def create_app(
 ) -> TreadleApp:
     """An ASGI app that serves the engine's tasks. Serve it, or `mount_in` an app of your own.
 
+    A store named by its path or URL is opened when the app starts, and so after any fork.
+
     Args:
         engine: An engine with a store. Given only a store, the app browses and decides.
         token: The bearer token, or tokens by their holders' names, which decisions are logged
@@ -70,15 +72,13 @@ def create_app(
         if drive:
             raise DefinitionError("A store alone cannot be driven. Pass an engine.")
         engine = Engine(Agent("nobody"), engine)  # it saves and follows, and is never driven
-    if (store := engine.store) is None:
+    if engine.store_location is None:
         raise DefinitionError("The server needs a store. Give the engine one: store='runs.db'.")
-    if drive is None:
-        drive = has_agents and not store.has_queue
     service = Service(
         engine,
-        store,
         has_agents=has_agents,
-        dispatcher=Dispatcher(engine, store, max_running, shutdown_seconds) if drive else None,
+        drive=has_agents and drive,
+        dispatcher=Dispatcher(engine, max_running, shutdown_seconds),
         limits=limits,
         max_streams=max_streams,
     )
@@ -128,6 +128,7 @@ class TreadleApp(Starlette):
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """Drive executions while this is entered. Leaving it lets tools in flight finish."""
+        await self._service.open()
         dispatcher = self._service.dispatcher
         async with (
             dispatcher.running() if dispatcher and not dispatcher.is_running else nullcontext()
@@ -158,6 +159,8 @@ class TreadleApp(Starlette):
 
     async def _ensure_driving(self) -> None:
         """A plainly mounted app gets no lifespan events, and must not accept work in vain."""
+        with suppress(StoreError):  # a route that needs the store says so
+            await self._service.open()
         dispatcher = self._service.dispatcher
         if (
             not dispatcher

@@ -58,21 +58,33 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(cause, Exception) and not isinstance(cause, _MISTAKES)
 
 
+def store_of(engine: Engine) -> Store:
+    """Asked each time, so that nothing opens the store before a fork or keeps it after one."""
+    assert engine.store is not None
+    return engine.store
+
+
 class Dispatcher:
     """Runs up to `capacity` executions at once, while `running()` is entered."""
 
-    def __init__(self, engine: Engine, store: Store, capacity: int, grace: float) -> None:
-        self._engine, self._store, self._capacity, self._grace = engine, store, capacity, grace
+    def __init__(self, engine: Engine, capacity: int, grace: float) -> None:
+        self._engine, self._capacity, self._grace = engine, capacity, grace
         self._group: TaskGroup | None = None
         self._context = contextvars.Context()
         self._active: set[str] = set()
         self._resting: dict[str, _Rest] = {}
         self._stop = threading.Event()
         self._threads = anyio.CapacityLimiter(4)
+        self._cannot_sweep = False
 
     @property
     def is_running(self) -> bool:
         return self._group is not None
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a task that is stored now would be found."""
+        return self.is_running and not self._cannot_sweep
 
     @property
     def room(self) -> int:
@@ -129,7 +141,9 @@ class Dispatcher:
 
     async def _recover(self, id: str) -> TaskExecution:
         """Raises `TaskBusyError` if somebody drives it."""
-        return await anyio.to_thread.run_sync(self._store.recover, id, limiter=self._threads)
+        return await anyio.to_thread.run_sync(
+            store_of(self._engine).recover, id, limiter=self._threads
+        )
 
     async def _cannot_start(self, id: str, error: BaseException) -> None:
         """Try again for a while. Then say why in the log, or its caller would wait for ever."""
@@ -177,9 +191,10 @@ class Dispatcher:
                 found = await anyio.to_thread.run_sync(self._runnable, recover, limiter=threads)
             except Exception as error:  # noqa: BLE001 - an outside store may raise anything
                 log.warning("Cannot look for tasks to drive. %s", error)
+                self._cannot_sweep = True
                 await anyio.sleep(RETRY_SECONDS)
                 continue
-            now = time.monotonic()
+            now, self._cannot_sweep = time.monotonic(), False
             if recover:  # only such a sweep finds all that is unfinished
                 kept = {*found, *self._active}
                 self._resting = {i: r for i, r in self._resting.items() if i in kept}
@@ -191,10 +206,11 @@ class Dispatcher:
     def _runnable(self, recover: bool) -> list[str]:
         """A crashed execution still says `running`: only trying to claim it tells."""
         statuses = [Status.PENDING, Status.RUNNING] if recover else [Status.PENDING]
-        unfinished = self._store.scan(status=statuses, oldest_first=True)
+        store = store_of(self._engine)
+        unfinished = store.scan(status=statuses, oldest_first=True)
         due = [
             row
-            for row in self._store.scan(due_by=time.time(), oldest_first=True)
+            for row in store.scan(due_by=time.time(), oldest_first=True)
             if row.status is Status.HALTED and row.halt_reason not in _NEED_A_RESUME
         ]
         return [row.id for row in (*_next_in_line(unfinished), *due)]

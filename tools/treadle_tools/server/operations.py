@@ -72,11 +72,8 @@ def json_response(
 
 def words_for(error: TreadleError, service: Service) -> str:
     """The error's message, without where the store is."""
-    return (
-        str(error)
-        .replace(f"the store {service.store.location}", "the store")
-        .replace(service.store.location, "the store")
-    )
+    location = service.location
+    return str(error).replace(f"the store {location}", "the store").replace(location, "the store")
 
 
 def refusal(error: Exception, service: Service) -> Response:

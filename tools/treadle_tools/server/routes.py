@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle import StoreError, TreadleError
 from treadle_tools.server import wire
+from treadle_tools.server.driving import log
 from treadle_tools.server.inputs import (
     Answer,
     Approval,
@@ -165,11 +166,14 @@ async def delete_session(call: Call) -> Response:
 
 
 async def get_health(call: Call) -> Response:
-    """Whether the store answers, and the depth of its queue. For readiness probes."""
+    """Whether the server can do its work, and the depth of the queue. For readiness probes."""
     try:
         found = await call.service.read(lambda store: store.health())
-    except StoreError:
+    except StoreError as error:
+        log.warning("The health check failed. %s", error)
         return json_response(Health("unavailable", "unavailable"), 503)
+    if (dispatcher := call.service.dispatcher) and not dispatcher.is_working:
+        return json_response(Health("unavailable", found["store"]), 503)
     return json_response(Health("ok", found["store"], found.get("queue_depth")))
 
 
@@ -226,7 +230,7 @@ OPERATIONS = [
         "/health",
         get_health,
         Health,
-        statuses={200: "Ready", 503: "The store does not answer"},
+        statuses={200: "Ready", 503: "The store cannot be used, or tasks cannot be looked for"},
         public=True,
     ),
     Operation("GET", "/health/live", get_liveness, Health, public=True),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -14,6 +14,7 @@ from treadle import (
     Attachment,
     Engine,
     Event,
+    ExecutionSummary,
     Limits,
     Store,
     TaskConflictError,
@@ -21,10 +22,11 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
     TreadleError,
+    UnreadableLogError,
 )
 from treadle.events import ExecutionCreated
 from treadle_tools.server import records, wire
-from treadle_tools.server.driving import Dispatcher
+from treadle_tools.server.driving import Dispatcher, store_of
 from treadle_tools.server.viewing.logs import RecentLogs
 
 T = TypeVar("T")
@@ -37,29 +39,55 @@ class OverloadedError(TreadleError):
     """A bound is reached for now."""
 
 
+def readable_rows(store: Store, ids: Iterable[str]) -> dict[str, ExecutionSummary]:
+    """Status rows for a list, which goes on without those that are gone or past reading."""
+    rows = {}
+    for id in ids:
+        with suppress(TaskNotFoundError, UnreadableLogError):
+            rows[id] = store.summary(id)
+    return rows
+
+
 class Service:
-    """`engine` only stores and follows unless `has_agents`, and drives through `dispatcher`."""
+    """`engine` only stores and follows unless `has_agents`, and drives through `dispatcher`.
+
+    With `drive=None` it drives unless the store has a queue, which only the open store can tell.
+    """
 
     def __init__(
         self,
         engine: Engine,
-        store: Store,
         *,
         has_agents: bool,
-        dispatcher: Dispatcher | None,
+        drive: bool | None,
+        dispatcher: Dispatcher,
         limits: Limits | None,
         max_streams: int,
     ) -> None:
-        self.engine, self.store = engine, store
-        self.has_agents, self.dispatcher = has_agents, dispatcher
+        self.engine, self.has_agents = engine, has_agents
+        self._drive, self._dispatcher, self._is_open = drive, dispatcher, False
+        self.location = engine.store_location or ""  # the open store may spell it otherwise
         self.recent_logs = RecentLogs()
         self._limits, self._max_streams = limits, max_streams
         self._threads = anyio.CapacityLimiter(_READERS)
         self._streams = self._arriving = 0
 
+    @property
+    def dispatcher(self) -> Dispatcher | None:
+        """None if this process drives nothing, or has not opened its store yet."""
+        return self._dispatcher if self._is_open and self._drive else None
+
+    async def open(self) -> None:
+        if not self._is_open:
+            has_queue, self.location = await self.read(lambda s: (s.has_queue, s.location))
+            self._drive = not has_queue if self._drive is None else self._drive
+            self._is_open = True
+
     async def read(self, work: Callable[[Store], T]) -> T:
         """Do blocking work on the store, off the event loop."""
-        return await anyio.to_thread.run_sync(work, self.store, limiter=self._threads)
+        return await anyio.to_thread.run_sync(
+            lambda: work(store_of(self.engine)), limiter=self._threads
+        )
 
     # Tasks
 
@@ -162,9 +190,9 @@ class Service:
     ) -> wire.Listing[wire.WaitingCall]:
         def read(store: Store) -> wire.Listing[wire.WaitingCall]:
             page, items = store.open_calls(**filters), []
-            rows = {id: store.find(id) for id in {call.execution_id for call in page}}
+            rows = readable_rows(store, {call.execution_id for call in page})
             for call in page:
-                if row := rows[call.execution_id]:
+                if row := rows.get(call.execution_id):
                     its = records.state_of(row)
                     if state in (None, its) and not its.is_final:
                         items.append(records.waiting_call(call, row.session_id))

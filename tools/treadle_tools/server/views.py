@@ -13,6 +13,7 @@ from starlette.responses import Response
 from treadle import MAIN_THREAD_ID, Store, TaskExecution
 from treadle_tools.server.inputs import Paging
 from treadle_tools.server.operations import Call, Operation
+from treadle_tools.server.service import readable_rows
 from treadle_tools.server.viewing import cards, moment, timeline
 from treadle_tools.server.wire import Listing
 
@@ -69,8 +70,10 @@ async def page_inbox(call: Call) -> Listing[cards.PageCard]:
     )
 
     def add_inputs(store: Store) -> list[cards.PageCard]:
-        rows = {id: store.find(id) for id in {each.task_id for each in page.items}}
-        return [cards.card(each, row.input) for each in page.items if (row := rows[each.task_id])]
+        rows = readable_rows(store, {each.task_id for each in page.items})
+        return [
+            cards.card(each, row.input) for each in page.items if (row := rows.get(each.task_id))
+        ]
 
     return Listing(await call.service.read(add_inputs), page.next_cursor)
 

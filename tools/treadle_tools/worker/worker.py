@@ -8,6 +8,7 @@ import math
 import time
 from collections import OrderedDict
 from contextlib import suppress
+from typing import cast
 
 import attrs
 
@@ -70,17 +71,22 @@ class Worker:
         _require("max_crashes", max_crashes, int, 3)
         # Asked first, because opening a SQLite store would create its file.
         is_url = "://" in (engine.store_location or "")
-        if not (is_url and isinstance(store := engine.store, PostgresStore)):
+        if not (is_url and isinstance(engine.store, PostgresStore)):
             raise DefinitionError(
                 f"A worker needs a postgresql:// store, not {engine.store_location or 'none'}. "
                 "On one machine, `treadle serve` or `treadle resume --all` drives a SQLite store."
             )
-        self._engine, self._store, self._max_crashes = engine, store, max_crashes
+        self._engine, self._max_crashes = engine, max_crashes
         self._concurrency, self._takeover = concurrency, takeover_seconds
         self._grace = shutdown_seconds
         self._stop, self._cut = asyncio.Event(), asyncio.Event()
         self._failing_since: OrderedDict[tuple[str, int], float] = OrderedDict()
         self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def _store(self) -> PostgresStore:
+        """Asked each time, because a worker may be built before a fork and run after it."""
+        return cast("PostgresStore", self._engine.store)
 
     def stop(self, *, now: bool = False) -> None:
         """Make `run` return, from any thread or a signal handler.
