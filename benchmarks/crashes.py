@@ -2,7 +2,9 @@
 
 python -m benchmarks.crashes                   1,000 kills; 8 processes over 500 approvals
 
-Tools write each effect as a line of a separate file, which is then compared with the logs.
+Tools write each effect as a line of a separate file, which is then compared with the logs. They
+also read every file of the store, as a tool that searches its folder would, which drops the
+process's POSIX locks. Before each kill another process opens the store and closes it.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -66,11 +69,22 @@ def _lines(path: Path) -> list[str]:
     return path.read_text().splitlines() if path.exists() else []
 
 
+def _read_the_store(folder: Path) -> None:
+    for path in (*folder.glob("runs.db*"), *folder.glob("runs.db-owners/*")):
+        with (
+            suppress(FileNotFoundError, IsADirectoryError, PermissionError),
+            path.open("rb") as file,
+        ):
+            file.read(4096)
+
+
 def send(ctx: ToolContext[Path], ticket: str) -> str:
     """Have an effect that must not happen twice."""
+    _read_the_store(ctx.deps)
     time.sleep(random.uniform(0, 0.002))
     _write(ctx.deps / "effects", f"{ctx.execution_id}/{ticket}")
     time.sleep(random.uniform(0, 0.002))
+    _read_the_store(ctx.deps)
     return "Done."
 
 
@@ -136,6 +150,12 @@ def _work_until_killed(folder: Path, first: int, life: int, alarm: Any) -> None:
         _finish(engine, folder, f"job-{next(numbers)}")
 
 
+def _look_in(folder: Path) -> None:
+    """Closing deletes the write-ahead log of a store that seems to have no other user."""
+    with open_store(folder / "runs.db") as store:
+        store.list()
+
+
 def _kill_one(context: Any, folder: Path, first: int, life: int, delay: float) -> None:
     ours, theirs = context.Pipe(duplex=False)
     child = context.Process(target=_work_until_killed, args=(folder, first, life, theirs))
@@ -145,6 +165,7 @@ def _kill_one(context: Any, folder: Path, first: int, life: int, delay: float) -
         if not ours.poll(_PATIENCE):
             raise RuntimeError("A process that should have been working is stuck.")
         ours.recv()  # raises EOFError if it has failed
+        _look_in(folder)
         time.sleep(delay)
         if not child.is_alive():
             raise RuntimeError("A process that should have been working ended by itself.")
