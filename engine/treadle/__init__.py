@@ -32,7 +32,7 @@ from treadle.execution.events import (
     TaskUpdated,
 )
 from treadle.execution.limits import Limits
-from treadle.execution.messages import Attachment, Message, ProviderBlock, ToolRequest
+from treadle.execution.messages import Attachment, Citation, Message, ProviderBlock, ToolRequest
 from treadle.execution.requests import ModelSettings, Reply, Request, ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
@@ -83,6 +83,7 @@ __all__ = [
     "Board",
     "BoardTask",
     "Check",
+    "Citation",
     "DefinitionError",
     "Divergence",
     "Engine",

@@ -52,14 +52,24 @@ class ModelError(TreadleError):
     """Raised by a model's `generate` to say what kind of failure it met.
 
     Only `transient` failures are tried again, after `retry_after` seconds if that is given.
+    `mended` says that the model has changed what it will send, so that the next attempt is made
+    at once, and is not counted as a retry.
     """
 
+    mended = False  # also for a subclass that has an __init__ of its own
+
     def __init__(
-        self, message: str, kind: FailureKind = "other", *, retry_after: float | None = None
+        self,
+        message: str,
+        kind: FailureKind = "other",
+        *,
+        retry_after: float | None = None,
+        mended: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.mended = mended
 
 
 class OutcomeUnknown(TreadleError):

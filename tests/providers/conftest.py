@@ -3,12 +3,15 @@ import os
 import pytest
 
 from tests.providers.mock import APIS, MockProvider
+from treadle.models.providers import PREFIXES
+
+VARIABLES = (*(f"{prefix.upper()}_" for prefix in PREFIXES), "GOOGLE_", "CLOUD_ML_", "AWS_")
 
 
 @pytest.fixture(autouse=True)
 def no_real_provider(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")):
+        if name.startswith(VARIABLES):
             monkeypatch.delenv(name)
 
 

@@ -1,31 +1,43 @@
-"""A provider on loopback that speaks all three APIs, and answers 400 where the real ones would.
+"""A provider on loopback that speaks all four APIs, and answers 400 where the real ones would.
 
 with MockProvider(Answer(Call("add", {"a": 1})), Answer("Done.")) as provider:
     agent = Agent("a", model=provider.model("anthropic"), tools=[add])
 """
 
 import json
+import re
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import attrs
 
 from tests.providers import rules, wire
 from tests.providers.wire import Answer, Call, Think
-from treadle.models import AnthropicMessages, OpenAIChat, OpenAIResponses
+from treadle.models import AnthropicMessages, Gemini, OpenAIChat, OpenAIResponses
 
-__all__ = ["APIS", "Answer", "Broken", "Call", "MockProvider", "Raw", "Think", "events"]
+__all__ = ["APIS", "Answer", "Broken", "Call", "Drip", "MockProvider", "Raw", "Think", "events"]
 
 APIS = {
     "openai": (OpenAIChat, "gpt-5", "/v1"),
     "openai-responses": (OpenAIResponses, "gpt-5", "/v1"),
     "anthropic": (AnthropicMessages, "claude-sonnet-4-5", ""),
+    "gemini": (Gemini, "gemini-3.5-flash", ""),
 }
 _ROUTES = {
-    "/v1/chat/completions": (rules.check_chat, wire.chat_body, wire.chat_events),
-    "/v1/responses": (rules.check_responses, wire.responses_body, wire.responses_events),
-    "/v1/messages": (rules.check_messages, wire.messages_body, wire.messages_events),
+    "/chat/completions$": (rules.check_chat, wire.chat_body, wire.chat_events),
+    "/responses$": (rules.check_responses, wire.responses_body, wire.responses_events),
+    "/v1/messages$|rawPredict$|/invoke$": (
+        rules.check_messages,
+        wire.messages_body,
+        wire.messages_events,
+    ),
+    ":generateContent$|:streamGenerateContent$": (
+        rules.check_gemini,
+        wire.gemini_body,
+        wire.gemini_events,
+    ),
 }
 
 
@@ -49,6 +61,15 @@ class Broken:
     drop: bool = False
 
 
+@attrs.frozen
+class Drip:
+    """A response that comes in `pieces`, each `every` seconds after the one before."""
+
+    pieces: object
+    content_type: str = "text/event-stream"
+    every: float = 0.01
+
+
 def events(*items):
     return Raw(wire.sse(items), content_type="text/event-stream")
 
@@ -56,13 +77,14 @@ def events(*items):
 class MockProvider:
     """Gives the steps of `script` in turn. A step may be a function of the request's body.
 
-    `bodies` and `headers` are those of every request, and `refusals` says why any got a 400.
+    `paths`, `bodies` and `headers` are every request's, and `refusals` says why any got a 400.
     With `binds`, signed reasoning is valid only under the instructions that it was made with.
     """
 
     def __init__(self, *script, binds=False):
         self.script, self.binds = list(script), binds
         self.bodies, self.headers, self.refusals, self.connections = [], [], [], []
+        self.paths = []
         self.hung_up = threading.Semaphore(0)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -82,9 +104,15 @@ class MockProvider:
         return make(name or default_name, **options)
 
     def respond(self, path, body):
-        check, render, to_events = _ROUTES[path]
+        path, _, query = path.partition("?")
+        check, render, to_events = next(
+            route for ending, route in _ROUTES.items() if re.search(ending, path, re.I)
+        )
+        if named := re.search(r"/models?/(.+)[:/]\w+$", path):  # Google's and Amazon's way
+            body = {"model": named[1], "stream": "alt=sse" in query} | body
+            body.pop("anthropic_version", None)
         system = body.get("instructions") or [block["text"] for block in body.get("system", ())]
-        prefix = str(system) if self.binds else ""
+        prefix = str(system or body.get("systemInstruction")) if self.binds else ""
         try:
             check(body, prefix)
             rules.need(self.script, "The mock's script has no more steps")
@@ -93,7 +121,7 @@ class MockProvider:
             return Raw({"error": {"type": "invalid_request_error", "message": str(error)}}, 400)
         step = self.script.pop(0)
         step = step(body) if callable(step) else step
-        if isinstance(step, Raw):
+        if isinstance(step, Raw | Drip):
             return step
         if isinstance(step, Answer):
             whole = render(step, prefix)
@@ -121,12 +149,28 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         provider = self.server.provider
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        provider.paths.append(self.path)
         provider.bodies.append(body)
         provider.headers.append(self.headers)
         if self.headers["content-type"] != "application/json":
             raw = Raw({"error": {"message": "The body must be JSON"}}, 415)
         else:
             raw = provider.respond(self.path, body)
+        if isinstance(raw, Drip):
+            self._drip(raw)
+        else:
+            self._send(raw)
+
+    def _drip(self, drip):
+        self.send_response(200)
+        self.send_header("content-type", drip.content_type)
+        self.end_headers()
+        self.close_connection = True
+        for piece in drip.pieces:
+            self.wfile.write(piece.encode())
+            time.sleep(drip.every)
+
+    def _send(self, raw):
         data = raw.body
         if not isinstance(data, bytes):
             data = (data if isinstance(data, str) else json.dumps(data)).encode()

@@ -50,6 +50,19 @@ def check_tool_choice(body, names, chosen):
         check_name(name)
 
 
+def check_root(schema, message):
+    need(not schema.keys() & {"anyOf", "oneOf", "allOf"}, message)
+
+
+def check_openai_roots(functions):
+    for function in functions:
+        check_root(
+            function["parameters"],
+            f"Invalid schema for function '{function['name']}': schema must have type 'object' "
+            "and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level.",
+        )
+
+
 class Pairs:
     """Each call has an id of its own, and one result before anything else is said."""
 
@@ -76,7 +89,9 @@ def check_chat(body, prefix):
 
     check_fields(body, CompletionCreateParamsStreaming)
     need(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
-    need(not (body["model"].startswith("gpt-5") and "max_tokens" in body), "Unsupported max_tokens")
+    _check_chat_model(body)
+    _check_strict_servers(body)
+    check_openai_roots(tool["function"] for tool in body.get("tools", ()))
     choice = body.get("tool_choice")
     chosen = choice["function"]["name"] if isinstance(choice, dict) else None
     check_tool_choice(body, [tool["function"]["name"] for tool in body.get("tools", ())], chosen)
@@ -107,6 +122,56 @@ def check_chat(body, prefix):
     pairs.settled()
 
 
+def _check_chat_model(body):
+    model = body["model"]
+    need(
+        not (re.search("gpt-[56]", model) and "max_tokens" in body),
+        "Unsupported parameter: 'max_tokens' is not supported with this model. "
+        "Use 'max_completion_tokens' instead.",
+    )
+    for n, tool in enumerate(body.get("tools", ())):
+        need("function" in tool, f"Missing required parameter: 'tools[{n}].function'.")
+    need(
+        not (model.startswith("gpt-6") and "tools" in body)
+        or body.get("reasoning_effort") == "none",
+        f"Function tools with reasoning_effort are not supported for {model} in "
+        "/v1/chat/completions. To use function tools, use /v1/responses or set reasoning_effort "
+        "to 'none'.",
+    )
+    need(
+        not model.endswith("-pro") or "gpt" not in model,
+        "This model is only supported in v1/responses and not in v1/chat/completions.",
+    )
+
+
+def _check_strict_servers(body):
+    """A model named `like-mistral` has Mistral's rules. Its name in capitals hides them."""
+    model, messages = body["model"].lower(), body["messages"]
+    replies = [message for message in messages if message["role"] == "assistant"]
+    roles = " ".join(message["role"] for message in messages)
+    need("assistant assistant" not in roles, "Successive assistant messages are not supported")
+    if "deepseek" in model:
+        need(
+            all("reasoning_content" in reply for reply in replies if reply.get("tool_calls")),
+            "The `reasoning_content` in the thinking mode must be passed back to the API.",
+        )
+    if "groq" in model:
+        need(
+            not any("reasoning_content" in reply for reply in replies),
+            "'messages.2' : for 'role:assistant' the following must be satisfied"
+            "[('messages.2' : property 'reasoning_content' is unsupported)]",
+        )
+    if "mistral" in model:
+        extra = {"type": "extra_forbidden", "loc": ["body", "stream_options"]}
+        need("stream_options" not in body, str({"detail": [extra]}))
+        need("tool user" not in roles, "Unexpected role 'user' after role 'tool'")
+        for id in (call["id"] for reply in replies for call in reply.get("tool_calls", ())):
+            need(
+                re.fullmatch("[a-zA-Z0-9]{9}", id),
+                f"Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9.",
+            )
+
+
 def check_responses(body, prefix):
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
@@ -114,7 +179,9 @@ def check_responses(body, prefix):
     need(not (body["model"].startswith("gpt-4") and body.get("include")), "Encrypted content")
     choice = body.get("tool_choice")
     chosen = choice["name"] if isinstance(choice, dict) else None
-    check_tool_choice(body, [tool["name"] for tool in body.get("tools", ())], chosen)
+    functions = [tool for tool in body.get("tools", ()) if tool["type"] == "function"]
+    check_tool_choice(body, [tool["name"] for tool in functions], chosen)
+    check_openai_roots(functions)
     pairs, reasoned = Pairs(r"[a-zA-Z0-9_-]{1,64}"), False
     need(body["input"], "Missing input")
     for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
@@ -125,6 +192,8 @@ def check_responses(body, prefix):
             need(item["encrypted_content"] == signed, "invalid_encrypted_content")
             need(following.get("id"), "reasoning was provided without its required following item")
             reasoned = True
+        elif kind == "web_search_call":
+            continue
         elif kind == "function_call_output":
             pairs.result(item["call_id"])
             reasoned = False
@@ -160,9 +229,13 @@ def check_messages(body, prefix):
     names = [tool["name"] for tool in body.get("tools", ())]
     check_tool_choice(body, names, body.get("tool_choice", {}).get("name"))
     need(json.dumps(body).count('"cache_control"') <= 4, "A maximum of 4 blocks with cache_control")
+    _check_claude_model(body)
     messages = body["messages"]
     need(messages[0]["role"] == "user", "The first message must use the user role")
-    need(messages[-1]["role"] == "user", "This model does not support assistant message prefill")
+    need(
+        messages[-1]["role"] == "user" or messages[-1]["content"][-1]["type"] == "server_tool_use",
+        "This model does not support assistant message prefill",
+    )
     pairs = Pairs(r"[a-zA-Z0-9_-]+")
     for message in messages:
         need(message["content"], "All messages must have non-empty content")
@@ -179,12 +252,36 @@ def check_messages(body, prefix):
                 need(names, "Requests with tool_use blocks must define tools")
                 need(isinstance(block["input"], dict), "input: Input should be a valid dictionary")
                 pairs.call(block["id"], block["name"])
-            _check_block(block, prefix)
+            if block["type"] == "server_tool_use":
+                need(block["name"] in names, f"Tool {block['name']!r} not found in provided tools")
+            elif block["type"] != "web_search_tool_result":
+                _check_block(block, prefix)
         if message["role"] == "user":
             pairs.settled()
     for block in body.get("system", ()):
         _check_block(block, prefix)
     _check_thinking(body)
+
+
+def _check_claude_model(body):
+    for n, tool in enumerate(body.get("tools", ())):
+        check_root(
+            tool.get("input_schema", {}),
+            f"tools.{n}.custom.input_schema: input_schema does not support oneOf, allOf, or anyOf "
+            "at the top level",
+        )
+    if "-5-5" in body["model"]:
+        need(
+            body.get("tool_choice", {}).get("type") not in ("any", "tool"),
+            'tool_choice: type "tool" and "any" are not supported for this model.',
+        )
+        instead = "between_tools" if "sonnet" in body["model"] else "adaptive"
+        kind = body.get("thinking", {}).get("type", "adaptive")
+        need(
+            kind in ("adaptive", instead),
+            f'"thinking.type.{kind}" is not supported for this model. '
+            f'Use "thinking.type.{instead}" to control thinking behavior.',
+        )
 
 
 def _check_block(block, prefix):
@@ -204,13 +301,13 @@ def _check_block(block, prefix):
 
 def _check_thinking(body):
     thinking = body.get("thinking", {"type": "disabled"})
-    if thinking["type"] == "disabled":
+    if thinking["type"] in ("disabled", "between_tools"):
         return
-    forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
-    need(not forced, "Thinking may not be enabled when tool_choice forces tool use")
     if thinking["type"] == "adaptive":
         need("4-5" not in body["model"], "adaptive thinking is not supported on this model")
         return
+    forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
+    need(not forced, "Thinking may not be enabled when tool_choice forces tool use")
     need(1024 <= thinking["budget_tokens"] < body["max_tokens"], "Invalid budget_tokens")
     firsts = [(message["role"], message["content"][0]["type"]) for message in body["messages"]]
     start = max(
@@ -218,3 +315,65 @@ def _check_thinking(body):
     )
     for _, kind in firsts[start + 1 : start + 2]:
         need("thinking" in kind, f"Expected `thinking` or `redacted_thinking`, but found `{kind}`")
+
+
+def check_gemini(body, prefix):
+    from google.genai import types
+
+    shapes = {
+        "contents": types.Content,
+        "systemInstruction": types.Content,
+        "tools": types.Tool,
+        "toolConfig": types.ToolConfig,
+        "generationConfig": types.GenerationConfig,
+    }
+    for name in body.keys() - {"model", "stream"}:
+        need(name in shapes, f"Unknown name {name!r}: Cannot find field.")
+        for value in body[name] if isinstance(body[name], list) else [body[name]]:
+            try:
+                shapes[name].model_validate_json(json.dumps(value))
+            except ValueError as error:
+                raise Refused(f"Invalid JSON payload received: {error}") from None
+    _check_gemini_settings(body)
+    roles = [content["role"] for content in body["contents"]]
+    need(roles[0] == roles[-1] == "user", "Please ensure that requests end with a user role")
+    awaited = []
+    for content in body["contents"]:
+        parts = content["parts"]
+        need(parts and all(part.get("text", True) for part in parts), "parts must not be empty")
+        results = [part["functionResponse"] for part in parts if "functionResponse" in part]
+        need(awaited or not results, "No call found for a function response")
+        need(awaited == [(r["name"], r.get("id")) for r in results], "No result found for a call")
+        calls = [part["functionCall"] for part in parts if "functionCall" in part]
+        awaited = [(call["name"], call.get("id")) for call in calls]
+        if first := next((part for part in parts if "functionCall" in part), None):
+            need("thoughtSignature" in first, "Function call is missing a thought_signature")
+        for signature in filter(None, (part.get("thoughtSignature") for part in parts)):
+            skips = base64.b64decode(signature) == b"skip_thought_signature_validator"
+            need(skips or signature.endswith(sign("", prefix)), "Thought signature is not valid")
+
+
+def _check_gemini_settings(body):
+    model, config = body["model"], body.get("toolConfig", {})
+    thinking = body.get("generationConfig", {}).get("thinkingConfig", {})
+    need(
+        "gemini-2" not in model or "thinkingLevel" not in thinking,
+        "Thinking level is not supported for this model.",
+    )
+    if "-pro" in model:
+        need(
+            thinking.get("thinkingBudget") != 0,
+            "Budget 0 is invalid. This model only works in thinking mode.",
+        )
+        need(
+            thinking.get("thinkingLevel") != "MINIMAL",
+            "Thinking level MINIMAL is not supported for this model.",
+        )
+    kinds = {kind for tool in body.get("tools", ()) for kind in tool}
+    has_functions = "functionDeclarations" in kinds
+    need(has_functions or "functionCallingConfig" not in config, "No function declarations")
+    need(
+        not has_functions or len(kinds) == 1 or config.get("includeServerSideToolInvocations"),
+        "Please enable tool_config.include_server_side_tool_invocations to use Built-in tools "
+        "with Function calling.",
+    )

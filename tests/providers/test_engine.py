@@ -143,7 +143,7 @@ async def test_a_summary_is_a_valid_request(provider, api):
     assert "The gist." in last_request(provider)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai-responses"])
+@pytest.mark.parametrize("api", ["anthropic", "openai-responses", "gemini"])
 async def test_signed_reasoning_survives_a_halt_and_a_reload(provider, api, stream):
     settings = ModelSettings(reasoning_effort="low", stream=stream)
     thought = "Pay \u2028 «now» \0"
@@ -211,7 +211,8 @@ async def test_a_bad_call_gets_an_error_and_asks_no_approval(provider, api, answ
 async def test_a_forced_choice_is_released(provider, api):
     settings = ModelSettings(tool_choice="look", reasoning_effort="low")
     await engine_for(provider, api, Answer(Call("look")), DONE, settings=settings).run("Hi")
-    assert ["look" in str(body.get("tool_choice")) for body in provider.bodies] == [True, False]
+    choices = [body.get("tool_choice") or body.get("toolConfig") for body in provider.bodies]
+    assert ["look" in str(choice) for choice in choices] == [True, False]
 
 
 async def test_a_typed_answer_and_an_attachment(provider, api):

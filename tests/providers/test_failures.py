@@ -1,5 +1,7 @@
 """Each attempt is one request, and each failure has the right kind."""
 
+import itertools
+import json
 import socket
 import threading
 import time
@@ -9,8 +11,9 @@ from email.utils import formatdate
 import anyio
 import pytest
 
+from tests.providers import wire
 from tests.providers.asking import request
-from tests.providers.mock import Answer, Broken, Raw
+from tests.providers.mock import Answer, Broken, Drip, Raw
 from treadle import DefinitionError, ModelError, Retry
 from treadle.models.failures import failure
 
@@ -43,11 +46,13 @@ async def failed(model, **fields):
         (400, {"message": "Invalid `signature` in `thinking` block"}, "invalid_request"),
         (200, {"code": 502, "message": "Upstream failed"}, "transient"),
         (200, {"code": 401}, "auth"),
+        (400, {"code": "tool_use_failed", "type": "invalid_request_error"}, "transient"),
+        (200, {"code": "tool_use_failed", "status_code": 400}, "transient"),
         (200, {"code": "invalid_prompt"}, "invalid_request"),
     ],
 )
 async def test_kinds(provider, status, error, kind):
-    for count, api in enumerate(["openai", "anthropic"], 1):
+    for count, api in enumerate(["openai", "anthropic", "gemini"], 1):
         provider.script.append(Raw({"error": {"message": "No."} | error}, status))
         raised = await failed(provider.model(api))
         assert (raised.kind, len(provider.bodies)) == (kind, count)
@@ -57,6 +62,60 @@ async def test_kinds(provider, status, error, kind):
 async def test_retry_after(provider, api):
     provider.script.append(Raw("Slow down", 429, {"Retry-After": 7}, "text/plain"))
     assert (await failed(provider.model(api))).retry_after == 7
+
+
+@pytest.mark.parametrize(
+    ("error", "wait"),
+    [
+        ({"message": "Quota", "details": [{"links": []}, {"retryDelay": "6.5s"}]}, 6.5),
+        ({"message": "Limit 30000. Please try again in 1m2.5s. Visit us."}, 62.5),
+        ({"message": "Please try again in 250ms."}, 0.25),
+        ({"message": "Please retry after 20 seconds."}, 20),
+        ({"message": "Try again in 5 months.", "details": "none"}, None),
+    ],
+)
+async def test_a_wait_in_the_body(provider, api, error, wait):
+    provider.script.append(Raw([{"error": error}], 429))
+    assert (await failed(provider.model(api))).retry_after == wait
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "kind"),
+    [(429, "false", "other"), (400, "true", "transient"), (401, "false", "auth")],
+)
+async def test_the_server_says_whether_to_retry(provider, api, status, advice, kind):
+    provider.script.append(Raw({"error": {"message": "No"}}, status, {"x-should-retry": advice}))
+    assert (await failed(provider.model(api))).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("cause", "kind"),
+    [
+        (json.dumps({"error": {"message": "The prompt is too long"}}), "context_overflow"),
+        ("The prompt is too odd", "invalid_request"),
+    ],
+)
+async def test_the_cause_inside_a_gateways_error(provider, cause, kind):
+    error = {"code": 400, "message": "Provider returned error", "metadata": {"raw": cause}}
+    provider.script.append(Raw({"error": error}, 400))
+    raised = await failed(provider.model("openai"))
+    assert (raised.kind, "error: The prompt is too" in str(raised)) == (kind, True)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_keep_alives_do_not_hold_a_call_open(provider, api, stream):
+    alive = (": keep-alive\n\n", "text/event-stream") if stream else ("\n", "application/json")
+    provider.script.append(Drip(itertools.repeat(alive[0]), alive[1]))
+    error = await failed(provider.model(api, timeout=0.1), stream=stream)
+    assert (error.kind, "in time" in str(error)) == ("transient", True)
+
+
+async def test_a_stream_that_makes_progress_outlasts_the_timeout(provider):
+    chunks = [wire.chunk(content="x")] * 30 + [wire.chunk("stop")]
+    provider.script.append(Drip([wire.sse([chunk]) for chunk in chunks], every=0.05))
+    reply = await provider.model("openai", timeout=1).generate(request(stream=True))
+    assert reply.text == "x" * 30
 
 
 def test_forms_of_retry_after():
@@ -86,6 +145,7 @@ async def test_half_a_reply_is_transient(provider, api, stream, drop):
     [
         ("openai", {"error": {"message": "Overloaded"}}),
         ("openai", {"choices": [{"finish_reason": "error", "error": {"message": "Overloaded"}}]}),
+        ("gemini", {"error": {"code": 503, "message": "Overloaded", "status": "UNAVAILABLE"}}),
         ("openai-responses", {"type": "error", "code": "server_error", "message": "Overloaded"}),
         (
             "openai-responses",

@@ -53,6 +53,11 @@ def servers():
     held.clear()  # the server stops when it is freed, which must be before the interpreter ends
 
 
+@pytest.fixture(params=[api for api in APIS if api != "gemini"])
+def api(request):
+    return request.param
+
+
 @pytest.fixture
 def connect(servers, api):
     make, _, path = APIS[api]

@@ -1,5 +1,6 @@
 """Reading replies: well-behaved ones, recorded ones and odd ones."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from tests.providers.asking import HELLO, request, turn
 from tests.providers.mock import Answer, Call, Raw, Think, events
 from tests.providers.wire import chunk
 from treadle import ModelError, Usage
+from treadle.models.think_tags import AnswerFilter
 
 pytestmark = pytest.mark.anyio
 
 RECORDINGS = Path(__file__).with_name("recordings")  # llama.cpp's server, with SmolLM2-360M
+NINE = {"prompt_tokens": 9, "completion_tokens": 2}
 PARIS, ROME = {"city": "Paris"}, {"city": "Rome"}
 
 
@@ -131,6 +134,14 @@ async def test_cumulative_usage_is_not_added_up(provider):
         ({"prompt_tokens": -1, "completion_tokens": "many"}, None),
         ({"prompt_tokens": 9, "prompt_tokens_details": None}, Usage(9, None)),
         ({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 51}, Usage(9, 42)),
+        (NINE | {"num_cached_tokens": 4}, Usage(9, 2, cached=4)),
+        (NINE | {"prompt_cache_hit_tokens": 4}, Usage(9, 2, cached=4)),
+        (NINE | {"cost": 0.5, "cost_details": {}}, Usage(9, 2, cost=0.5)),
+        (NINE | {"cost": 0.5}, Usage(9, 2)),
+        (
+            NINE | {"cost": 0.5, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},
+            Usage(9, 2, cost=2.5),
+        ),
     ],
 )
 async def test_odd_usage(provider, reported, usage):
@@ -177,6 +188,54 @@ async def test_interleaved_calls(provider, key):
     provider.script.append(events(*chunks, chunk("tool_calls")))
     reply = await provider.model("openai").generate(request(stream=True))
     assert calls_of(reply) == [("a", {"n": 1}), ("b", {"n": 2})]
+
+
+@pytest.mark.parametrize("name", ["w", None])
+@pytest.mark.parametrize(("id", "count"), [("a", 1), ("b", 2)])
+async def test_a_call_that_is_sent_again_whole_is_one_call(provider, name, id, count):
+    def piece(id, name, arguments):
+        function = {"name": name, "arguments": arguments}
+        return chunk(tool_calls=[{"index": 0, "id": id, "function": function}])
+
+    first = piece("a", "w", '{"city": '), piece(None, None, '"Paris"}')
+    provider.script.append(events(*first, piece(id, name, '{"city":"Paris"}'), chunk("stop")))
+    reply = await provider.model("openai").generate(request(stream=True))
+    assert calls_of(reply) == [("w", PARIS)] * count
+
+
+@pytest.mark.parametrize(
+    ("said", "stop", "answer"),
+    [
+        (" \n<think>\nHm.\n</think>\n\nParis </think>", "end", "Paris </think>"),
+        ("<think></think>Paris", "end", "Paris"),
+        ("<think>Hm. And so", "length", ""),
+        ("<think> is a tag", "end", "<think> is a tag"),
+        ("Use <think>a</think>", "end", "Use <think>a</think>"),
+        (" <thin", "end", " <thin"),
+    ],
+)
+async def test_a_leading_think_block_is_no_answer(provider, stream, said, stop, answer):
+    provider.script.append(Answer(said, stop=stop))
+    pieces = []
+    reply = await provider.model("openai").generate(request(stream=stream, on_text=pieces.append))
+    assert reply.text == "".join(pieces) == answer
+    assert ("Hm." in str(reply.blocks)) == ("Hm." in said)
+
+
+def test_a_think_block_may_be_split_anywhere():
+    said = "\n<think>a < b </thin </think>\n\nSo b."
+    for first, second in itertools.combinations(range(len(said) + 1), 2):
+        pieces = said[:first], said[first:second], said[second:]
+        assert "".join(map(AnswerFilter().add, pieces)) == "So b."
+
+
+async def test_an_empty_reasoning_field_goes_back(provider, stream):
+    message = {"content": "Hi", "reasoning_content": ""}
+    whole = Raw({"choices": [{"message": message}]})
+    provider.script += [events(chunk("stop", **message)) if stream else whole, Answer("Done.")]
+    model = provider.model("openai", "thinker")
+    await model.generate(request(HELLO, *turn(await model.generate(request(stream=stream)))))
+    assert provider.bodies[1]["messages"][2]["reasoning_content"] == ""
 
 
 async def test_whole_calls_in_one_chunk(provider):

@@ -146,7 +146,7 @@ async def test_reasoning_that_is_only_a_pointer_is_dropped_and_the_phase_kept(pr
     assert [item.get("phase") for item in body["input"]] == [None, "commentary", None]
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai-responses"])
+@pytest.mark.parametrize("api", ["anthropic", "openai-responses", "gemini"])
 async def test_refused_reasoning_is_left_out_of_the_next_attempt(api):
     with MockProvider(THOUGHTFUL, Answer("Done."), binds=True) as provider:
         model = provider.model(api)
@@ -278,3 +278,33 @@ async def test_one_model_serves_concurrent_calls(provider, api):
         for n in range(4):
             group.start_soon(ask, n)
     assert replies == {n: f"number {n}" for n in range(4)}
+
+
+async def test_claude_is_cached_at_openrouter_too(provider):
+    model = provider.model("openai", "anthropic/claude-opus-5", provider="openrouter")
+    body = await sent(provider, model, HELLO, Message("assistant", "Hi"), HELLO)
+    assert ["cache_control" in str(message) for message in body["messages"]] == [1, 0, 0, 1]
+    assert "cache_control" not in str(await sent(provider, model, settings={"cache": False}))
+
+
+async def test_geminis_settings_and_signatures(provider, stream):
+    provider.script.append(THOUGHTFUL)
+    model = provider.model("gemini")
+    reply = await model.generate(request(stream=stream))
+    options = {"temperature": 0, "max_output_tokens": 9, "reasoning_effort": "high"}
+    options |= {"tool_choice": "get_weather", "extra": {"generationConfig": {"seed": 1}}}
+    body = await sent(provider, model, HELLO, *turn(reply), settings=options)
+    assert body["generationConfig"] == {
+        "temperature": 0,
+        "maxOutputTokens": 9,
+        "thinkingConfig": {"thinkingLevel": "HIGH"},
+        "seed": 1,
+    }
+    assert body["toolConfig"]["functionCallingConfig"]["allowedFunctionNames"] == ["get_weather"]
+    texts = [part for part in body["contents"][1]["parts"] if "text" in part]
+    assert [(part["text"], part["thoughtSignature"][:64]) for part in texts] == [
+        ("One. ", rules.sign("First.")),
+        ("Two.", rules.sign("Second.")),
+    ]
+    result = {"name": "w", "id": "b", "response": {"output": "sunny"}}
+    assert body["contents"][2]["parts"][1] == {"functionResponse": result}

@@ -13,11 +13,13 @@ from treadle import DefinitionError
 from treadle.models import OpenAIChat, connections
 from treadle.models.registry import resolve_model
 
+MAKERS = {api: api.split("-")[0] for api in APIS} | {"gemini": "google"}
+
 
 def test_strings(api):
     model = resolve_model(f"{api}:org/name:8b")
     assert (type(model), model.name) == (APIS[api][0], "org/name:8b")
-    assert model.provider == api.split("-")[0]
+    assert model.provider == MAKERS[api]
     assert resolve_model(model) is model
 
 
@@ -25,7 +27,8 @@ def test_resolving_imports_nothing_heavy():
     code = (
         "import sys, treadle.models.registry as r\n"
         f"[r.resolve_model(p + ':x').provider for p in {list(APIS)}]\n"
-        "print({'openai', 'anthropic', 'httpx2', 'tiktoken', 'genai_prices'} & set(sys.modules))"
+        "print({'openai', 'anthropic', 'httpx2', 'tiktoken', 'genai_prices', 'google.genai'}"
+        " & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
@@ -64,9 +67,9 @@ def test_prefixes_from_other_packages(monkeypatch):
 
 def test_a_missing_key_or_extra(api, monkeypatch):
     vendor = api.split("-")[0]
-    with pytest.raises(DefinitionError, match=f"Set {vendor.upper()}_API_KEY"):
+    with pytest.raises(DefinitionError, match=f"Set {MAKERS[api].upper()}_API_KEY"):
         resolve_model(f"{api}:x").prepare()
-    monkeypatch.setitem(sys.modules, vendor, None)
+    monkeypatch.setitem(sys.modules, {"gemini": "google.genai"}.get(api, vendor), None)
     with pytest.raises(DefinitionError, match=rf"treadle\[{vendor}\]"):
         resolve_model(f"{api}:x").prepare()
 
@@ -95,7 +98,8 @@ def test_the_provider_follows_the_host():
 
 
 def test_a_base_url_in_the_environment_needs_no_key(provider, api, monkeypatch):
-    monkeypatch.setenv(f"{api.split('-')[0].upper()}_BASE_URL", provider.url + APIS[api][2])
+    stem = {"gemini": "GOOGLE_GEMINI"}.get(api, MAKERS[api].upper())
+    monkeypatch.setenv(f"{stem}_BASE_URL", provider.url + APIS[api][2])
     provider.script.append(Answer("Hi"))
     assert anyio.run(resolve_model(f"{api}:x").generate, request()).text == "Hi"
 

@@ -167,6 +167,39 @@ def messages_events(body):
     yield {"type": "message_stop"}
 
 
+def gemini_body(answer, prefix):
+    """A thought is not shown: it becomes the signature of the part that follows it."""
+    parts, signed = [], {}
+    for part in answer.parts:
+        if isinstance(part, Think):
+            signed = {"thoughtSignature": f"{sign(part.text, prefix)}{sign('', prefix)}"}
+            continue
+        if isinstance(part, Call):
+            call = {"id": part.id, "name": part.name, "args": part.arguments}
+            parts.append({"functionCall": call, **signed})
+        else:
+            parts.append({"text": part, **signed})
+        signed = {}
+    finish = {"end": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}[answer.stop]
+    usage = answer.usage and {
+        "promptTokenCount": answer.usage[0] + answer.usage[1],
+        "cachedContentTokenCount": answer.usage[1],
+        "candidatesTokenCount": answer.usage[2] - answer.usage[3],
+        "thoughtsTokenCount": answer.usage[3],
+    }
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": finish}
+    return {"candidates": [candidate], "usageMetadata": usage}
+
+
+def gemini_events(body):
+    candidate = body["candidates"][0]
+    for part in candidate["content"]["parts"]:
+        some = [{"text": piece} for piece in pieces(part.get("text", ""))]
+        for each in (*some, part | {"text": ""} if "text" in part else part):
+            yield {"candidates": [{"content": {"role": "model", "parts": [each]}}]}
+    yield body | {"candidates": [{"finishReason": candidate["finishReason"]}]}
+
+
 def sse(events):
     """Events as the text of a stream."""
     return "".join(

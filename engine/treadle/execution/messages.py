@@ -37,6 +37,20 @@ class ProviderBlock:
 
 
 @attrs.frozen
+class Citation:
+    """A source that a reply names. `quote` is the source's own words, if the provider gave them.
+
+    `text[start:end]` is the part of the reply that the source belongs to, if the provider said so.
+    """
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    start: int | None = None
+    end: int | None = None
+
+
+@attrs.frozen
 class ToolRequest:
     """A model's request to call a tool.
 

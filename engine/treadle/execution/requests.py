@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
+from treadle.execution.messages import Citation, Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
 
@@ -30,7 +30,7 @@ class ModelSettings:
     `tool_choice` is `auto`, `none`, `required` or a tool's name; a forced choice is released
     after the first call. `cache` marks the prompt for caching where that must be asked for.
     `stream` forces streaming on or off; by default a call streams when somebody listens.
-    `extra` is merged into the request body.
+    `extra` is merged into the request body, where its `tools` join the agent's own.
     """
 
     temperature: float | None = None
@@ -82,3 +82,4 @@ class Reply:
     usage: Usage | None = None
     stop_reason: StopReason = "end"
     blocks: Sequence[ProviderBlock] = ()
+    citations: Sequence[Citation] = ()

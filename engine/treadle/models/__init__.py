@@ -7,6 +7,7 @@ from treadle.models.estimates import fetch_vocabulary
 
 if TYPE_CHECKING:
     from treadle.models.anthropic_messages import AnthropicMessages
+    from treadle.models.gemini import Gemini
     from treadle.models.openai_chat import OpenAIChat
     from treadle.models.openai_responses import OpenAIResponses
 else:
@@ -14,9 +15,10 @@ else:
         __name__,
         {
             "anthropic_messages": ["AnthropicMessages"],
+            "gemini": ["Gemini"],
             "openai_chat": ["OpenAIChat"],
             "openai_responses": ["OpenAIResponses"],
         },
     )
 
-__all__ = ["AnthropicMessages", "OpenAIChat", "OpenAIResponses", "fetch_vocabulary"]
+__all__ = ["AnthropicMessages", "Gemini", "OpenAIChat", "OpenAIResponses", "fetch_vocabulary"]

@@ -9,9 +9,27 @@ import attrs
 
 from treadle.execution.values import Json, to_text
 from treadle.models.failures import cut_short
+from treadle.models.think_tags import AnswerFilter
 
 # Reasoning that a server wants back: DeepSeek's and llama.cpp's, vLLM's, OpenRouter's, Gemini's.
-REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+# What the server's own tools did, and their sources.
+_RECORDS = ("executed_tools", "annotations")
+
+
+def reasoning_of(message: Json) -> dict[str, Json]:
+    """The reasoning in a message or a delta. DeepSeek wants even an empty one back."""
+    found = {name: message[name] for name in _REASONING if message.get(name)}
+    return {"reasoning_content": ""} | found if message.get("reasoning_content") == "" else found
+
+
+def records_of(message: Json) -> dict[str, list[Json]]:
+    """What a message or a delta has for the log alone. Mistral's thoughts are parts of content."""
+    content = message.get("content")
+    thoughts = [p for p in content if p.get("type") != "text"] if isinstance(content, list) else []
+    found = {name: message.get(name) for name in _RECORDS}
+    found["thoughts"] = thoughts or message.get("thoughts")
+    return {name: value for name, value in found.items() if value and isinstance(value, list)}
 
 
 def content_text(message: Json) -> str:
@@ -29,7 +47,7 @@ class _Call:
     name: str = ""
     pieces: list[str] = attrs.Factory(list)
     extra_content: Json = None
-    # The name came again after whole arguments. That is an echo, unless more arguments follow.
+    # Its name or id came again after whole arguments: an echo, unless more arguments follow.
     named_again: bool = False
 
     def is_whole(self) -> bool:
@@ -41,6 +59,14 @@ class _Call:
             return False
         return True
 
+    def identity(self) -> object:
+        """Equal for a call that the server sent twice. Without an id, nobody can tell."""
+        if not self.id:
+            return id(self)
+        text = "".join(self.pieces)
+        arguments = json.dumps(json.loads(text), sort_keys=True) if self.is_whole() else text
+        return to_text([self.id, self.index, self.name, arguments.strip() or "{}"])
+
 
 class ChatAssembler:
     def __init__(self) -> None:
@@ -50,11 +76,12 @@ class ChatAssembler:
         self._choice: Json = {}
         self._usage: Json = None
         self._ended = False
+        self._answer = AnswerFilter()
 
     def add(self, event: Json) -> str:
         choices = event.get("choices") or ()
-        if event.get("usage"):
-            self._usage = event["usage"]  # a running total, where it comes more than once
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self._usage = usage  # a running total, where it comes more than once
             self._ended |= not choices and bool(self._texts or self._calls)
         choice: Json = next((choice for choice in choices if not choice.get("index")), {})
         for name in ("finish_reason", "error"):
@@ -62,27 +89,31 @@ class ChatAssembler:
                 self._choice[name] = choice[name]
                 self._ended = True
         delta = choice.get("delta") or {}
-        for name in REASONING_FIELDS:
-            if delta.get(name):
-                self._add_reasoning(name, delta[name])
+        for name, value in reasoning_of(delta).items():
+            self._add_reasoning(name, value)
+        for name, records in records_of(delta).items():
+            self._fields.setdefault(name, []).extend(records)
         named: list[_Call] = []
         for fragment in delta.get("tool_calls") or ():
             self._add_fragment(fragment, named)
         if text := content_text(delta):
             self._texts["refusal" if delta.get("refusal") else "content"].append(text)
-        return text
+        return self._answer.add(text)
 
     def body(self) -> Json:
         if not self._ended:
             raise cut_short()
         message = self._fields | {name: "".join(pieces) for name, pieces in self._texts.items()}
+        distinct: dict[object, _Call] = {}
+        for call in self._calls:
+            distinct.setdefault(call.identity(), call)
         message["tool_calls"] = [
             {
                 "id": call.id,
                 "function": {"name": call.name, "arguments": "".join(call.pieces)},
                 "extra_content": call.extra_content,
             }
-            for call in self._calls
+            for call in distinct.values()
         ]
         return {"choices": [self._choice | {"message": message}], "usage": self._usage}
 
@@ -106,8 +137,8 @@ class ChatAssembler:
             another_id = id and call.id and id != call.id
             if another_id or name != call.name or any(call is other for other in named):
                 call = None
-            elif call.is_whole():
-                call.named_again = True
+        if call and call.name and (name or id) and call.is_whole():
+            call.named_again = True
         if call is None or (call.named_again and piece.strip()):
             call = _Call(index, name=call.name if call else "")
             self._calls.append(call)

@@ -24,7 +24,8 @@ async def http_client(sdk: ModuleType) -> Any:
     key = (current_token().native_token, sdk)
     if key not in _pools:
         _forget_closed_loops()
-        client = sdk.DefaultAsyncHttpxClient(cookies=_no_cookies(), verify=tls_context())
+        make = getattr(sdk, "DefaultAsyncHttpxClient", _plain_client)  # Google's SDK has none
+        client = make(cookies=_no_cookies(), verify=tls_context())
         keeper = _keep(key, client)
         _pools[key] = (client, keeper)
         await anext(keeper)
@@ -37,6 +38,14 @@ def tls_context() -> object:
     import httpx2
 
     return httpx2.create_ssl_context()
+
+
+def _plain_client(**options: Any) -> object:
+    """A client with as many connections as those of OpenAI's and Anthropic's SDKs."""
+    import httpx2
+
+    limits = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+    return httpx2.AsyncClient(limits=limits, **options)
 
 
 async def _keep(key: _Key, client: Any) -> AsyncGenerator[None, None]:

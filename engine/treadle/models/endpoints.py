@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 import attrs
 
 from treadle.errors import DefinitionError
+from treadle.models.providers import Provider
 
 # The ids are those of genai-prices.
 _PROVIDERS = {
@@ -28,48 +30,41 @@ _PROVIDERS = {
 }
 
 
-@attrs.frozen
-class Vendor:
-    """The maker of an API. `name` is also that of its SDK, and of Treadle's extra."""
-
-    name: str
-    client_class: str
-    url: str
-    url_variable: str
-    key_variables: tuple[str, ...]
-    client_options: dict[str, object] = attrs.Factory(dict)
-
-
-OPENAI = Vendor(
-    "openai", "AsyncOpenAI", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)
-)
-ANTHROPIC = Vendor(
-    "anthropic",
-    "AsyncAnthropic",
-    "https://api.anthropic.com",
-    "ANTHROPIC_BASE_URL",
-    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    {"open_telemetry": False},  # beside Treadle's spans, the SDK's would count each call twice
-)
-
-
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Endpoint:
-    """A checked URL and key. `host` is the part of the URL that is safe to show."""
+    """A URL, and the key and headers that go there."""
 
-    url: str = attrs.field(repr=False)
-    key: str = attrs.field(repr=False)
-    host: str
-    secrets: tuple[str, ...] = attrs.field(repr=False)
+    url: str
+    key: str
+    headers: Mapping[str, str]
+
+    @property
+    def host(self) -> str:
+        """The part of the URL that is safe to show."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
 
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
+        parts = urlsplit(self.url)
+        tokens = [value.rpartition(" ")[2] for value in self.headers.values()]
+        in_query = re.findall(r"(?i)(?:key|token|sig|code)=([^&]+)", parts.query)
+        for secret in (self.key, parts.password or "", *tokens, *in_query):
+            if len(secret) >= 8:
+                text = text.replace(secret, "[redacted]")
         return re.sub(r"\bsk-[\w*.-]{8,}", "[redacted]", text)  # OpenAI quotes a part of a bad key
 
 
-def url_for(vendor: Vendor, base_url: str | None) -> str:
-    return (base_url or os.environ.get(vendor.url_variable, "")).strip() or vendor.url
+def from_environment(*variables: str) -> str:
+    """The value of the first of these variables that has one."""
+    return _first(os.environ.get(variable, "") for variable in variables)
+
+
+def url_for(provider: Provider, base_url: str | None) -> str:
+    url = _first([base_url or "", from_environment(*provider.url_variables), provider.url])
+    if provider.prefix == "ollama" and "://" not in url:  # OLLAMA_HOST is HOST or HOST:PORT
+        url = f"http://{url}" if re.search(r":\d+(/|$)", url) else f"http://{url}:11434"
+    if provider.path and (bare := re.fullmatch(r"(\w+://[^/?]+)/?(\?.*)?", url)):
+        return f"{bare[1]}{provider.path}{bare[2] or ''}"
+    return url
 
 
 def provider_at(url: str) -> str | None:
@@ -78,40 +73,51 @@ def provider_at(url: str) -> str | None:
         host = urlsplit(url).hostname or ""
     except ValueError:
         return None
+    if host.startswith(("bedrock-runtime.", "bedrock-mantle.")):
+        return "aws"
     return _PROVIDERS.get(".".join(host.split(".")[-2:]))
 
 
 def find_endpoint(
-    vendor: Vendor, base_url: str | None, api_key: str | None, headers: dict[str, str], model: str
+    provider: Provider,
+    base_url: str | None,
+    api_key: str | None,
+    headers: Mapping[str, str],
+    model: str,
 ) -> Endpoint:
     """The endpoint from what was given and the environment. Raises `DefinitionError`."""
-    url = url_for(vendor, base_url)
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not url.isprintable():
+    url, url_variable = url_for(provider, base_url), provider.url_variables[0]
+    if not url:
+        raise DefinitionError(f"The model {model!r} needs its server's URL. Set {url_variable}.")
+    if not _is_url(url):
         raise DefinitionError(
-            f"{'base_url' if base_url else vendor.url_variable} of the model {model!r} is no "
-            f"http or https URL. Write it like {vendor.url}"
+            f"{'base_url' if base_url else ' or '.join(provider.url_variables)} of the model "
+            f"{model!r} is no http or https URL. Write it like {provider.url or 'https://HOST'}"
         )
-    keys = [api_key] if api_key is not None else map(os.environ.get, vendor.key_variables)
-    key = next(filter(None, ((key or "").strip() for key in keys)), "")
-    if not key and url == vendor.url:
+    key = from_environment(*provider.key_variables) if api_key is None else api_key.strip()
+    if not key and provider.needs_key and not provider.url:
+        raise DefinitionError(f"The model {model!r} needs a key. Set {provider.key_variables[0]}.")
+    if not key and provider.needs_key and url == provider.url + provider.path:
         raise DefinitionError(
-            f"The model {model!r} needs a key. Set {vendor.key_variables[0]}, or set "
-            f"{vendor.url_variable} to a compatible server that needs none."
+            f"The model {model!r} needs a key. Set {provider.key_variables[0]}, or set "
+            f"{url_variable} to a compatible server that needs none."
         )
     if not all(text.isascii() and text.isprintable() for text in (key, *headers.values())):
         raise DefinitionError(
             f"The key or a header of the model {model!r} holds a line break or a character that "
             "is not ASCII. Copy it again."
         )
-    secrets = [key, parts.password or "", *(v.rpartition(" ")[2] for v in headers.values())]
-    return Endpoint(
-        url,
-        key or "none",  # the SDKs insist on one
-        parts.netloc.rpartition("@")[2],
-        tuple(secret for secret in secrets if len(secret) >= 8),
-    )
+    return Endpoint(url, key or "none", headers)  # the SDKs insist on a key
+
+
+def _is_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and url.isprintable()
+
+
+def _first(texts: Iterable[str]) -> str:
+    return next(filter(None, map(str.strip, texts)), "")

@@ -9,7 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from treadle.execution.messages import Attachment, Message, ProviderBlock, ToolRequest
+from treadle.execution.messages import (
+    Attachment,
+    Citation,
+    Message,
+    ProviderBlock,
+    StopReason,
+    ToolRequest,
+)
+from treadle.execution.requests import Reply
+from treadle.execution.usage import Usage
 from treadle.execution.values import Json, excerpt
 
 _SLOT = "treadle_slot"
@@ -17,7 +26,7 @@ _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 def tidy(messages: Iterable[Message]) -> list[Message]:
-    """The messages with none empty, no two of the user's in a row, and no assistant at an end."""
+    """The messages with none empty, no speaker twice in a row, and no assistant at an end."""
     tidied: list[Message] = []
     for message in messages:
         if message.role != "tool" and not (
@@ -28,6 +37,8 @@ def tidy(messages: Iterable[Message]) -> list[Message]:
             first = tidied.pop()
             text = "\n\n".join(filter(has_text, (first.text, message.text)))
             message = Message("user", text, attachments=(*first.attachments, *message.attachments))
+        elif message.role == "assistant" and tidied and tidied[-1].role == "assistant":
+            tidied.append(Message("user", "Continue."))
         tidied.append(message)
     if not tidied or tidied[0].role == "assistant":
         tidied.insert(0, Message("user", "Begin."))
@@ -105,12 +116,24 @@ class Parts:
 
     text: str = ""
     calls: list[ToolRequest] = attrs.Factory(list)
+    citations: list[Citation] = attrs.Factory(list)
     _layout: list[Json] = attrs.Factory(list)
     _needed: bool = False
 
     def add_block(self, block: Json) -> None:
         self._layout.append(block)
         self._needed = True
+
+    def add_record(self, record: Json) -> None:
+        """Keep something for the log that the provider does not take back."""
+        self.add_block({_SLOT: "record", **record})
+
+    def cite(self, url: Json, title: Json, quote: Json, start: Json, end: Json) -> None:
+        """Add a source for `text[start:end]`. Call it once that text has been added."""
+        url, title, quote = (str(value) if value else None for value in (url, title, quote))
+        if not (type(start) is type(end) is int and 0 <= start < end <= len(self.text)):
+            start = end = None
+        self.citations.append(Citation(url, title, quote, start, end))
 
     def add_text(self, text: str, **fields: Json) -> None:
         self.text += text
@@ -133,8 +156,9 @@ class Parts:
             self._needed = True
         self._layout.append(slot)
 
-    def blocks(self, provider: str) -> list[ProviderBlock]:
-        return [ProviderBlock(provider, data) for data in self._layout] if self._needed else []
+    def reply(self, author: str, usage: Usage | None, stop_reason: StopReason) -> Reply:
+        blocks = [ProviderBlock(author, data) for data in self._layout] if self._needed else []
+        return Reply(self.text, self.calls, usage, stop_reason, blocks, tuple(self.citations))
 
 
 Part = tuple[str | ToolRequest | None, Json]
@@ -154,7 +178,7 @@ def in_order(message: Message, blocks: Sequence[Json]) -> Iterator[Part]:
                 yield piece, block.get("fields", {})
         elif slot is None:
             yield None, block
-        elif call := next(calls, None):
+        elif slot == "call" and (call := next(calls, None)):
             yield call, block.get("fields", {})
     if has_text(text):
         yield text, {}

@@ -11,10 +11,15 @@ from treadle.execution.values import Json, to_text
 from treadle.models import history
 from treadle.models.adapter import Adapter
 from treadle.models.attachments import PDF
-from treadle.models.chat_stream import REASONING_FIELDS, ChatAssembler, content_text
-from treadle.models.endpoints import OPENAI
+from treadle.models.attempts import Api, Attempt
+from treadle.models.chat_stream import ChatAssembler, content_text, reasoning_of, records_of
 from treadle.models.failures import failure
-from treadle.models.openai_shared import enforces_schemas, read_usage
+from treadle.models.mends import Mend
+from treadle.models.openai_responses import RESPONSES
+from treadle.models.openai_shared import cite, output_format, read_usage
+from treadle.models.providers import OPENAI
+from treadle.models.think_tags import split_thought
+from treadle.models.transports import OpenAITransport
 
 _FILTERS = ("content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii")
 _STOP_REASONS: dict[str, StopReason] = {
@@ -31,130 +36,149 @@ _BROKEN_ENDS = (
 )
 # Gemini refuses calls without its signature. This is its documented stand-in for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_CACHES_ON_REQUEST = r"~?(anthropic|qwen)/"  # at OpenRouter
 
 
-class OpenAIChat(Adapter):
-    """A model behind Chat Completions: OpenAI's, or Ollama's, vLLM's, OpenRouter's and the like.
+def _write(attempt: Attempt) -> dict[str, Json]:
+    request, settings, mends = attempt.request, attempt.request.settings, attempt.mends
+    # OpenAI's reasoning models refuse the old name, and some other servers ignore the new.
+    limit = "max_completion_tokens" if Mend.COMPLETION_TOKENS in mends else "max_tokens"
+    body: dict[str, Json] = {
+        "model": attempt.model,
+        "messages": _messages(attempt),
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        limit: settings.max_output_tokens,
+        "reasoning_effort": settings.reasoning_effort,
+    }
+    if request.tools:
+        body["tools"] = [
+            _function(name=tool.name, description=tool.description, parameters=tool.parameters)
+            for tool in request.tools
+        ]
+        choice = settings.tool_choice
+        named = choice not in (None, "auto", "none", "required")
+        body["tool_choice"] = _function(name=choice) if named else choice
+    if form := output_format(attempt):
+        body["response_format"] = {"type": "json_schema", "json_schema": form}
+    if attempt.stream:
+        body["stream"] = True
+        if Mend.NO_STREAM_OPTIONS not in mends:
+            body["stream_options"] = {"include_usage": True}
+    must_ask = attempt.provider == "openrouter" and re.match(_CACHES_ON_REQUEST, attempt.model)
+    if must_ask and attempt.caches:
+        _mark_for_caching(body["messages"])
+    return body
 
-    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY; with a base URL, no
-    key is needed. `headers` go with each request. `timeout` is the longest silence, in seconds.
-    `context_window` is in tokens. `provider` says whose prices apply. `structured_output` says
-    whether the server enforces output schemas; by default only OpenAI's own is asked to.
-    """
 
-    _vendor = OPENAI
-    _path = "/chat/completions"
-    _prefix = "openai"
+def _messages(attempt: Attempt) -> list[Json]:
+    request, mends = attempt.request, attempt.mends
+    ids = history.CallIds(r"[a-zA-Z0-9]{9}" if Mend.SHORT_CALL_IDS in mends else r"[\w.:-]{1,40}")
+    sent: list[Json] = []
+    if history.has_text(request.instructions):
+        sent.append({"role": "system", "content": request.instructions})
+    for message in history.tidy(request.messages):
+        if message.role == "assistant":
+            sent.append(_assistant(attempt, message, ids))
+        elif message.role == "tool":
+            text = history.result_text(message)
+            sent.append({"role": "tool", "tool_call_id": ids.of_result(message), "content": text})
+        else:
+            if Mend.REPLY_AFTER_RESULTS in mends and sent and sent[-1]["role"] == "tool":
+                sent.append(_assistant(attempt, Message("assistant", "Noted."), ids))
+            sent.append({"role": "user", "content": _user_content(attempt, message)})
+    return sent
 
-    def _body(self, request: Request, stream: bool) -> dict[str, Json]:
-        settings = request.settings
-        # OpenAI's reasoning models refuse the old name, and some other servers ignore the new.
-        is_openai = self._host_provider in ("openai", "azure") or re.match(r"gpt-\d|o\d", self.name)
-        body: dict[str, Json] = {
-            "model": self.name,
-            "messages": self._messages(request),
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
-            "max_completion_tokens" if is_openai else "max_tokens": settings.max_output_tokens,
-            "reasoning_effort": settings.reasoning_effort,
-        }
-        if request.tools:
-            body["tools"] = [
-                _function(name=tool.name, description=tool.description, parameters=tool.parameters)
-                for tool in request.tools
-            ]
-            choice = settings.tool_choice
-            named = choice not in (None, "auto", "none", "required")
-            body["tool_choice"] = _function(name=choice) if named else choice
-        if schema := self._native_schema(request, enforces_schemas(self.name)):
-            form = {"name": "output", "schema": schema, "strict": True}
-            body["response_format"] = {"type": "json_schema", "json_schema": form}
-        if stream:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body
 
-    def _messages(self, request: Request) -> list[Json]:
-        ids = history.CallIds(r"[\w.:-]{1,40}")
-        sent: list[Json] = []
-        if history.has_text(request.instructions):
-            sent.append({"role": "system", "content": request.instructions})
-        for message in history.tidy(request.messages):
-            if message.role == "assistant":
-                sent.append(self._assistant(message, ids))
-            elif message.role == "tool":
-                text = history.result_text(message)
-                sent.append(
-                    {"role": "tool", "tool_call_id": ids.of_result(message), "content": text}
-                )
-            else:
-                sent.append({"role": "user", "content": self._user_content(message)})
-        return sent
+def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> Json:
+    reasoning: Json = {"reasoning_content": ""} if Mend.REASONING_FIELD in attempt.mends else {}
+    calls = []
+    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+        if part is None:
+            reasoning |= fields
+        elif not isinstance(part, str):
+            arguments = to_text(history.call_arguments(part))
+            call = _function(name=history.call_name(part), arguments=arguments)
+            calls.append({"id": ids.of_call(part), **call, **fields})
+    sent: Json = {"role": "assistant", "content": message.text}
+    if Mend.NO_REASONING_FIELDS not in attempt.mends:
+        sent |= reasoning
+    if calls:
+        sent |= {"tool_calls": calls, "content": message.text or None}
+        if "gemini" in attempt.model:
+            calls[0].setdefault("extra_content", _UNSIGNED)
+    return sent
 
-    def _assistant(self, message: Message, ids: history.CallIds) -> Json:
-        sent: Json = {"role": "assistant", "content": message.text}
-        calls = []
-        for part, fields in history.in_order(message, self._blocks_of(message)):
-            if part is None:
-                sent |= fields
-            elif not isinstance(part, str):
-                arguments = to_text(history.call_arguments(part))
-                call = _function(name=history.call_name(part), arguments=arguments)
-                calls.append({"id": ids.of_call(part), **call, **fields})
-        if calls:
-            sent |= {"tool_calls": calls, "content": message.text or None}
-            if "gemini" in self.name:
-                calls[0].setdefault("extra_content", _UNSIGNED)
-        return sent
 
-    def _user_content(self, message: Message) -> Json:
-        if not message.attachments:
-            return message.text
-        parts = [self._attachment(attachment) for attachment in message.attachments]
-        if history.has_text(message.text):
-            parts.append({"type": "text", "text": message.text})
-        if all(part["type"] == "text" for part in parts):  # text-only servers may take no list
-            return "\n\n".join(part["text"] for part in parts)
-        return parts
+def _user_content(attempt: Attempt, message: Message) -> Json:
+    if not message.attachments:
+        return message.text
+    parts = [_attachment(attempt, attachment) for attachment in message.attachments]
+    if history.has_text(message.text):
+        parts.append({"type": "text", "text": message.text})
+    if all(part["type"] == "text" for part in parts):  # text-only servers may take no list
+        return "\n\n".join(part["text"] for part in parts)
+    return parts
 
-    def _attachment(self, attachment: Attachment) -> Json:
-        if attachment.media_type.startswith("image/"):
-            return {"type": "image_url", "image_url": {"url": history.url_of(attachment)}}
-        if attachment.media_type != PDF:
-            return {"type": "text", "text": history.text_of(attachment)}
-        if attachment.url and self.provider != "openrouter":
-            raise ModelError(
-                "Chat Completions takes no PDF by URL. Attach the file itself, or use "
-                f"'openai-responses:{self.name}'",
-                "invalid_request",
-            )
-        name = attachment.name or "document.pdf"
-        return {"type": "file", "file": {"filename": name, "file_data": history.url_of(attachment)}}
 
-    def _assembler(self) -> ChatAssembler:
-        return ChatAssembler()
-
-    def _reply(self, body: Json) -> Reply:
-        if not body["choices"]:
-            raise ModelError("its reply holds no choice", "transient")
-        choice = body["choices"][0]
-        if choice.get("error"):
-            raise failure(choice["error"])
-        message = choice.get("message") or {}
-        parts = history.Parts()
-        if reasoning := {name: message[name] for name in REASONING_FIELDS if message.get(name)}:
-            parts.add_block(reasoning)
-        parts.add_text(content_text(message))
-        for call in message.get("tool_calls") or ():
-            signature = call.get("extra_content")
-            parts.add_call(call["function"], "arguments", call.get("id"), extra_content=signature)
-        stop_reason = _stop_reason(str(choice.get("finish_reason") or ""), parts)
-        return Reply(
-            parts.text,
-            parts.calls,
-            read_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
-            "refusal" if message.get("refusal") else stop_reason,
-            parts.blocks(self._label),
+def _attachment(attempt: Attempt, attachment: Attachment) -> Json:
+    if attachment.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": history.url_of(attachment)}}
+    if attachment.media_type != PDF:
+        return {"type": "text", "text": history.text_of(attachment)}
+    if attachment.url and attempt.provider != "openrouter":
+        raise ModelError(
+            "Chat Completions takes no PDF by URL. Attach the file itself, or use "
+            f"'openai-responses:{attempt.model}'",
+            "invalid_request",
         )
+    name = attachment.name or "document.pdf"
+    return {"type": "file", "file": {"filename": name, "file_data": history.url_of(attachment)}}
+
+
+def _function(**fields: Json) -> dict[str, Json]:
+    return {"type": "function", "function": fields}
+
+
+def _mark_for_caching(messages: list[Json]) -> None:
+    """Mark the instructions, which all threads of an agent share, and the end of the request."""
+    for message in messages:
+        if message["role"] == "system" or message is messages[-1]:
+            if isinstance(message["content"], str):
+                message["content"] = [{"type": "text", "text": message["content"]}]
+            message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+
+def _read(attempt: Attempt, body: Json) -> Reply:
+    if not body["choices"]:
+        raise ModelError("its reply holds no choice", "transient")
+    choice = body["choices"][0]
+    if choice.get("error"):
+        raise failure(choice["error"])
+    message, finish = choice.get("message") or {}, str(choice.get("finish_reason") or "")
+    parts = history.Parts()
+    if reasoning := reasoning_of(message):
+        parts.add_block(reasoning)
+    if records := records_of(message):
+        parts.add_record(records)
+    _add_text(parts, message, finish)
+    for call in message.get("tool_calls") or ():
+        signature = call.get("extra_content")
+        parts.add_call(call["function"], "arguments", call.get("id"), extra_content=signature)
+    stop_reason = _stop_reason(finish, parts)
+    usage = read_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
+    return parts.reply(attempt.author, usage, "refusal" if message.get("refusal") else stop_reason)
+
+
+def _add_text(parts: history.Parts, message: Json, finish: str) -> None:
+    text = content_text(message)
+    thought, answer = split_thought(text)
+    if answer is None and finish == "stop" and not message.get("tool_calls"):
+        thought, answer = None, text  # the model has finished, so the tag was part of its answer
+    if thought is not None:
+        parts.add_record({"think": thought})
+    parts.add_text(answer or "")
+    cite(parts, message.get("annotations"), len(parts.text) - len(text))
 
 
 def _stop_reason(finish: str, parts: history.Parts) -> StopReason:
@@ -167,5 +191,25 @@ def _stop_reason(finish: str, parts: history.Parts) -> StopReason:
     return "end"
 
 
-def _function(**fields: Json) -> dict[str, Json]:
-    return {"type": "function", "function": fields}
+CHAT = Api("openai", lambda attempt: "/chat/completions", _write, ChatAssembler, _read)
+
+
+class OpenAIChat(Adapter):
+    """A model behind Chat Completions: OpenAI's, or Ollama's, vLLM's, OpenRouter's and the like.
+
+    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY; with a base URL, no
+    key is needed. `client`, a ready async client of the SDK, replaces both. `headers` go with each
+    request. `timeout` is the longest silence, in seconds. `context_window` is in tokens.
+    `provider` says whose prices apply. `structured_output` says whether the server enforces
+    output schemas; by default only OpenAI's own is asked to.
+    """
+
+    _api = CHAT
+    _maker = OPENAI
+    _transport_class = OpenAITransport
+
+    def _api_for(self, request: Request, mends: frozenset[Mend]) -> Api:
+        has_tools = request.tools or request.settings.extra.get("tools")
+        if Mend.RESPONSES in mends or (has_tools and Mend.RESPONSES_FOR_TOOLS in mends):
+            return RESPONSES
+        return CHAT

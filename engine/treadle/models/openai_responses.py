@@ -6,117 +6,121 @@ import re
 
 from treadle.errors import ModelError
 from treadle.execution.messages import Attachment, Message, StopReason
-from treadle.execution.requests import Reply, Request, ToolSpec
+from treadle.execution.requests import Reply, ToolSpec
 from treadle.execution.values import Json, to_text
 from treadle.models import history
 from treadle.models.adapter import Adapter
 from treadle.models.attachments import PDF
-from treadle.models.endpoints import OPENAI
+from treadle.models.attempts import Api, Attempt
 from treadle.models.failures import cut_short, failure
-from treadle.models.openai_shared import enforces_schemas, read_usage
+from treadle.models.openai_shared import cite, output_format, read_usage
+from treadle.models.providers import OPENAI_RESPONSES
+from treadle.models.transports import OpenAITransport
 
 _CANNOT_REASON = r"gpt-[34]|chatgpt|.*-chat"
 
 
-class OpenAIResponses(Adapter):
-    """A model behind OpenAI's Responses API. It takes the same options as `OpenAIChat`."""
+def _write(attempt: Attempt) -> dict[str, Json]:
+    request, settings = attempt.request, attempt.request.settings
+    body: dict[str, Json] = {
+        "model": attempt.model,
+        "instructions": request.instructions or None,
+        "input": _items(attempt),
+        "store": False,
+        "stream": attempt.stream,
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        "max_output_tokens": settings.max_output_tokens,
+    }
+    if not re.match(_CANNOT_REASON, attempt.model):
+        body["include"] = ["reasoning.encrypted_content"]
+    if settings.reasoning_effort:
+        body["reasoning"] = {"effort": settings.reasoning_effort}
+    if request.tools:
+        body["tools"] = [_tool(tool) for tool in request.tools]
+        choice = settings.tool_choice
+        named = choice not in (None, "auto", "none", "required")
+        body["tool_choice"] = {"type": "function", "name": choice} if named else choice
+    if form := output_format(attempt):
+        body["text"] = {"format": {"type": "json_schema", **form}}
+    return body
 
-    _vendor = OPENAI
-    _path = "/responses"
-    _prefix = "openai-responses"
 
-    async def generate(self, request: Request) -> Reply:
-        """Make one attempt. Raises `ModelError`, whose kind says whether to make another."""
-        reply = await super().generate(request)
-        # llama.cpp calls a response completed even when the limit cut it off in mid-call.
-        at_limit = reply.usage and reply.usage.output == request.settings.max_output_tokens
-        if at_limit and reply.stop_reason == "end" and self._host_provider != "openai":
-            reply.stop_reason = "length"
-        return reply
+def _items(attempt: Attempt) -> list[Json]:
+    ids = history.CallIds(r"[a-zA-Z0-9_-]{1,64}")
+    items: list[Json] = []
+    for message in history.tidy(attempt.request.messages):
+        if message.role == "assistant":
+            items += _assistant(attempt, message, ids)
+        elif message.role == "tool":
+            output = {"call_id": ids.of_result(message), "output": history.result_text(message)}
+            items.append({"type": "function_call_output", **output})
+        else:
+            items.append({"role": "user", "content": _user_content(message)})
+    return items
 
-    def _body(self, request: Request, stream: bool) -> dict[str, Json]:
-        settings = request.settings
-        body: dict[str, Json] = {
-            "model": self.name,
-            "instructions": request.instructions or None,
-            "input": self._items(request),
-            "store": False,
-            "stream": stream,
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
-            "max_output_tokens": settings.max_output_tokens,
-        }
-        if not re.match(_CANNOT_REASON, self.name):
-            body["include"] = ["reasoning.encrypted_content"]
-        if settings.reasoning_effort:
-            body["reasoning"] = {"effort": settings.reasoning_effort}
-        if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
-            choice = settings.tool_choice
-            named = choice not in (None, "auto", "none", "required")
-            body["tool_choice"] = {"type": "function", "name": choice} if named else choice
-        if schema := self._native_schema(request, enforces_schemas(self.name)):
-            form = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
-            body["text"] = {"format": form}
-        return body
 
-    def _items(self, request: Request) -> list[Json]:
-        ids = history.CallIds(r"[a-zA-Z0-9_-]{1,64}")
-        items: list[Json] = []
-        for message in history.tidy(request.messages):
-            if message.role == "assistant":
-                items += self._assistant(message, ids)
-            elif message.role == "tool":
-                output = {"call_id": ids.of_result(message), "output": history.result_text(message)}
-                items.append({"type": "function_call_output", **output})
-            else:
-                items.append({"role": "user", "content": _user_content(message)})
-        return items
+def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> list[Json]:
+    items = []
+    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+        if part is None:
+            items.append(fields)
+        elif isinstance(part, str):
+            content = [{"type": "output_text", "text": part, "annotations": []}]
+            said = {"role": "assistant", "status": "completed", "content": content}
+            items.append({"type": "message", **said, **fields})
+        else:
+            call = {
+                "call_id": ids.of_call(part),
+                "name": history.call_name(part),
+                "arguments": to_text(history.call_arguments(part)),
+            }
+            items.append({"type": "function_call", **call, **fields})
+    while items and items[-1]["type"] == "reasoning":  # refused if it leads to nothing
+        items.pop()
+    return items
 
-    def _assistant(self, message: Message, ids: history.CallIds) -> list[Json]:
-        items = []
-        for part, fields in history.in_order(message, self._blocks_of(message)):
-            if part is None:
-                items.append(fields)
-            elif isinstance(part, str):
-                content = [{"type": "output_text", "text": part, "annotations": []}]
-                said = {"role": "assistant", "status": "completed", "content": content}
-                items.append({"type": "message", **said, **fields})
-            else:
-                call = {
-                    "call_id": ids.of_call(part),
-                    "name": history.call_name(part),
-                    "arguments": to_text(history.call_arguments(part)),
-                }
-                items.append({"type": "function_call", **call, **fields})
-        while items and items[-1]["type"] == "reasoning":  # refused if it leads to nothing
-            items.pop()
-        return items
 
-    def _assembler(self) -> _Assembler:
-        return _Assembler()
+def _read(attempt: Attempt, body: Json) -> Reply:
+    if body.get("status") not in (None, "completed", "incomplete"):
+        raise failure(body.get("error") or f"the response is {body['status']}")
+    usage = read_usage(body.get("usage"), "input_tokens", "output_tokens")
+    stop_reason = _stop_reason(body)
+    # llama.cpp calls a response completed even when the limit cut it off in mid-call.
+    at_limit = usage and usage.output == attempt.request.settings.max_output_tokens
+    if at_limit and stop_reason == "end" and attempt.host != "openai":
+        stop_reason = "length"
+    return _parts(body["output"] or []).reply(attempt.author, usage, stop_reason)
 
-    def _reply(self, body: Json) -> Reply:
-        if body.get("status") not in (None, "completed", "incomplete"):
-            raise failure(body.get("error") or f"the response is {body['status']}")
-        output = body["output"] or ()
-        reasoning = [item for item in output if item["type"] == "reasoning"]
-        # Reasoning without content is only a pointer to what the provider did not store. The
-        # ids of other items tie them to the reasoning, so they go back only along with it.
-        keep = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
-        parts, reasoned = history.Parts(), False
-        for item in output:
-            id = item.get("id") if reasoned else None
-            if item["type"] == "reasoning" and keep:
-                parts.add_block(item)
-                reasoned = True
-            elif item["type"] == "message":
-                texts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
-                parts.add_text("".join(texts), id=id, phase=item.get("phase"))
-            elif item["type"] == "function_call":
-                parts.add_call(item, "arguments", item.get("call_id"), id=id)
-        usage = read_usage(body.get("usage"), "input_tokens", "output_tokens")
-        return Reply(parts.text, parts.calls, usage, _stop_reason(body), parts.blocks(self._label))
+
+def _parts(output: list[Json]) -> history.Parts:
+    reasoning = [item for item in output if item["type"] == "reasoning"]
+    # Reasoning without content is only a pointer to what the provider did not store. The
+    # ids of other items tie them to the reasoning, so they go back only along with it.
+    keep = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+    parts, reasoned = history.Parts(), False
+    for item in output:
+        kind, id = item["type"], item.get("id") if reasoned else None
+        if kind == "message":
+            _add_message(parts, item, id)
+        elif kind == "function_call":
+            namespace = item.get("namespace")
+            parts.add_call(item, "arguments", item.get("call_id"), id=id, namespace=namespace)
+        elif keep and not item.get("call_id"):  # a call_id would ask for an output of ours
+            parts.add_block(item)
+            reasoned |= kind == "reasoning"
+        elif kind != "reasoning":
+            parts.add_record(item)
+    return parts
+
+
+def _add_message(parts: history.Parts, item: Json, id: Json) -> None:
+    texts = [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+    offset = len(parts.text)
+    parts.add_text("".join(texts), id=id, phase=item.get("phase"))
+    for part, text in zip(item["content"], texts, strict=True):
+        cite(parts, part.get("annotations"), offset)
+        offset += len(text)
 
 
 class _Assembler:
@@ -129,7 +133,9 @@ class _Assembler:
             case "response.output_text.delta" | "response.refusal.delta":
                 return str(event.get("delta") or "")
             case "response.output_item.done":
-                self._items.append(event["item"])
+                item = event["item"]
+                if not (item.get("call_id") and item in self._items):  # a call sent twice is one
+                    self._items.append(item)
             case "response.completed" | "response.incomplete" | "response.failed" as last:
                 self._response = {"status": last.removeprefix("response.")} | event["response"]
             case "error":
@@ -185,3 +191,14 @@ def _stop_reason(body: Json) -> StopReason:
         return "refusal"
     cut_off = any(part.get("status") == "incomplete" for part in (body, *output))
     return "length" if cut_off else "end"
+
+
+RESPONSES = Api("openai-responses", lambda attempt: "/responses", _write, _Assembler, _read)
+
+
+class OpenAIResponses(Adapter):
+    """A model behind OpenAI's Responses API. It takes the same options as `OpenAIChat`."""
+
+    _api = RESPONSES
+    _maker = OPENAI_RESPONSES
+    _transport_class = OpenAITransport

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from treadle import models
 from treadle.errors import DefinitionError, TreadleError, describe
 from treadle.models.base import Model
+from treadle.models.providers import PREFIXES, find_provider
 
 ENTRY_POINT_GROUP = "treadle.models"
 
-_BUILT_IN = {
-    "openai": "OpenAIChat",
-    "openai-responses": "OpenAIResponses",
-    "anthropic": "AnthropicMessages",
-}
+# A package may take over any other prefix, so that a new row of ours breaks no plug-in.
+_RESERVED = ("openai", "openai-responses", "anthropic")
 
 
 def resolve_model(model: Model | str) -> Model:
@@ -27,8 +26,8 @@ def resolve_model(model: Model | str) -> Model:
         return _checked(model, "The model")
     prefix, colon, name = model.partition(":")
     make = _factory(prefix, model)
-    if not name.strip() and (colon or prefix in _BUILT_IN):
-        raise DefinitionError(f"The model {model!r} has no name. Write it as '{prefix}:NAME'.")
+    if colon and not name.strip():
+        raise _no_name(model, prefix)
     try:
         made = make(name or None)
     except TreadleError:
@@ -39,14 +38,16 @@ def resolve_model(model: Model | str) -> Model:
 
 
 def _factory(prefix: str, model: str) -> Any:
-    if prefix in _BUILT_IN:
-        return getattr(models, _BUILT_IN[prefix])
+    if prefix in _RESERVED:
+        return partial(_built_in, prefix)
 
     from importlib.metadata import entry_points  # slow to import, and seldom needed
 
     entries = entry_points(group=ENTRY_POINT_GROUP)
     if prefix not in entries.names:
-        known = ", ".join([*_BUILT_IN, *sorted(entries.names)])
+        if prefix in PREFIXES:
+            return partial(_built_in, prefix)
+        known = ", ".join(dict.fromkeys([*PREFIXES, *sorted(entries.names)]))
         raise DefinitionError(
             f"The model {model!r} has no known prefix. Write it as 'PREFIX:NAME', such as "
             f"'openai:gpt-6-sol'. The prefixes are: {known}. For a server that is compatible with "
@@ -59,6 +60,17 @@ def _factory(prefix: str, model: str) -> Any:
             f"The model prefix {prefix!r} cannot be loaded from {entries[prefix].value}: "
             f"{describe(error)}. Install its package again."
         ) from error
+
+
+def _built_in(prefix: str, name: str | None) -> object:
+    if name is None:
+        raise _no_name(prefix, prefix)
+    provider = find_provider(prefix, name)
+    return getattr(models, provider.adapter)._served_by(provider, name)
+
+
+def _no_name(model: str, prefix: str) -> DefinitionError:
+    return DefinitionError(f"The model {model!r} has no name. Write it as '{prefix}:NAME'.")
 
 
 def _checked(model: object, subject: str) -> Model:

@@ -1,0 +1,34 @@
+"""Takes the reasoning out of a text that begins with a `<think>` block, as open models write."""
+
+from __future__ import annotations
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+def split_thought(text: str) -> tuple[str | None, str | None]:
+    """The leading thought, or None, and the answer, which is None if the thought never ends."""
+    begun = text.lstrip()
+    if not begun.startswith(_OPEN):
+        return None, text
+    thought, closed, answer = begun.removeprefix(_OPEN).partition(_CLOSE)
+    return thought, answer.lstrip() if closed else None
+
+
+class AnswerFilter:
+    """Gives the answer of `split_thought` piece by piece, holding back what may yet be a tag."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._answering = False
+
+    def add(self, piece: str) -> str:
+        if self._answering:
+            return piece
+        self._held += piece
+        if _OPEN.startswith(self._held.lstrip()):
+            return ""
+        thought, answer = split_thought(self._held)
+        if thought is not None and answer is None:
+            self._held = _OPEN + thought[-len(_CLOSE) :]  # enough to find a tag that is split
+        self._answering = bool(answer)
+        return answer or ""
