@@ -5,11 +5,15 @@ Live state equals replayed state only if nothing in an event changes on its way 
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
+
+from treadle.errors import describe
+from treadle.execution.unfamiliar import simplify
 
 Json: TypeAlias = Any
 
@@ -59,20 +63,34 @@ def excerpt(text: str, limit: int) -> str:
     return text[: limit - tail] + mark + text[len(text) - tail :]
 
 
-def normalise(value: object, nesting: int = MAX_NESTING) -> Json:
+def normalise(value: object, nesting: int = MAX_NESTING, *, drain: bool = False) -> Json:
     """A copy of `value` made only of what JSON holds. Raises `UnstorableError`.
 
     Tuples and sets become lists, dates ISO text, bytes base64, NaN and the infinities their
-    names, and attrs classes, dataclasses and pydantic models objects.
+    names, and attrs classes, dataclasses and pydantic models objects. Iterators are refused
+    without `drain`, because reading one uses it up and runs its owner's code. Whatever that code
+    raises is the error's `__cause__`.
     """
     if type(value) is str and len(value) < _SURELY_SMALL:
         return value if value.isascii() else clean_text(value)
     if type(value) is dict and _is_flat(value):
         return value.copy()
-    size = [0]
-    plain = _walk(value, nesting, size)
-    if size[0] > _SURELY_SMALL:
-        check_size(plain)
+    walk = _Walk(drain)
+    return walk.checked(walk.copy(value, nesting))
+
+
+async def drain_async(items: AsyncIterator[object]) -> list[Json]:
+    """What `normalise` does with `drain`, for an async iterator."""
+    walk = _Walk(drain=True)
+    try:
+        plain = [walk.copy(item, MAX_NESTING - 1) async for item in items]
+    except UnstorableError:
+        if close := getattr(items, "aclose", None):
+            await close()
+        raise
+    except Exception as error:
+        raise _unreadable(error) from error
+    walk.checked(plain)
     return plain
 
 
@@ -100,66 +118,95 @@ def _too_large() -> UnstorableError:
     return UnstorableError(f"is larger than {MAX_VALUE_BYTES >> 20} MiB as JSON")
 
 
-def _walk(value: Any, depth: int, size: list[int]) -> Json:
-    kind = type(value)
-    size[0] += len(value) + 2 if kind is str else 2
-    if size[0] > MAX_VALUE_BYTES:
-        raise _too_large()
-    if kind is str:
-        return clean_text(value)
-    if kind is int:
-        if value.bit_length() > _MAX_INT_BITS:
-            raise UnstorableError(f"holds an integer of more than {_MAX_INT_BITS} bits")
-        size[0] += value.bit_length() >> 3
-        return value
-    if value is None or kind is bool:
-        return value
-    if kind is float:
-        size[0] += 1
-        if math.isfinite(value):
-            return value
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if depth == 0:
-        raise UnstorableError(f"is nested more than {MAX_NESTING} levels deep, or holds itself")
-    depth -= 1
-    if kind is dict or isinstance(value, Mapping):
-        plain = {
-            to_text(_walk(key, depth, size)): _walk(item, depth, size)
-            for key, item in value.items()
-        }
-        if len(plain) < len(value):
-            raise UnstorableError("has two keys that are the same as text")
+def _unreadable(error: Exception) -> UnstorableError:
+    return UnstorableError(f"could not be read to its end ({describe(error).rstrip('.')})")
+
+
+def _fields_of(record: Any) -> dict[str, object]:
+    """msgspec would drop a dataclass's defaults that only its class holds, as after decoding."""
+    named = ((f.name, getattr(record, f.name, msgspec.UNSET)) for f in dataclasses.fields(record))
+    return {name: value for name, value in named if value is not msgspec.UNSET}
+
+
+class _Walk:
+    """Copies one value. `size` counts low, and is there to stop an endless value in time."""
+
+    __slots__ = ("drain", "size")
+
+    def __init__(self, drain: bool) -> None:
+        self.drain, self.size = drain, 0
+
+    def checked(self, plain: Json) -> Json:
+        if self.size > _SURELY_SMALL:
+            check_size(plain)
         return plain
-    if isinstance(value, list | tuple):
-        return [_walk(item, depth, size) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_walk(item, depth, size) for item in value), key=to_text)
-    return _walk(_simplify(value), depth + 1, size)
 
+    def copy(self, value: Any, depth: int) -> Json:
+        kind = type(value)
+        self.size += len(value) + 2 if kind is str else 2
+        if self.size > MAX_VALUE_BYTES:
+            raise _too_large()
+        if kind is str:
+            return clean_text(value)
+        if kind is int:
+            if value.bit_length() > _MAX_INT_BITS:
+                raise UnstorableError(f"holds an integer of more than {_MAX_INT_BITS} bits")
+            self.size += value.bit_length() // 5
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is float:
+            self.size += 1
+            if math.isfinite(value):
+                return value
+            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if depth == 0:
+            raise UnstorableError(f"is nested more than {MAX_NESTING} levels deep, or holds itself")
+        if kind is dict or isinstance(value, Mapping):
+            plain = {
+                to_text(self.copy(key, depth - 1)): self.copy(item, depth - 1)
+                for key, item in value.items()
+            }
+            if len(plain) < len(value):
+                raise UnstorableError("has two keys that are the same as text")
+            return plain
+        if isinstance(value, list | tuple):
+            return [self.copy(item, depth - 1) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((self.copy(item, depth - 1) for item in value), key=to_text)
+        if hasattr(kind, "__dataclass_fields__"):
+            return self.copy(_fields_of(value), depth)
+        return self._copy_object(value, depth)
 
-def _simplify(value: object) -> object:
-    try:
-        return msgspec.to_builtins(value, enc_hook=_unfamiliar)
-    except UnstorableError:
-        raise
-    except Exception as error:
-        raise UnstorableError(f"cannot be written as JSON ({type(error).__name__})") from error
+    def _copy_object(self, value: object, depth: int) -> Json:
+        """msgspec takes records, dates and the like apart, and asks us about the rest."""
+        size, is_copied = self.size, False
 
+        def convert(part: object) -> Json:
+            nonlocal is_copied
+            is_copied = part is value
+            return self._copy_unfamiliar(part, depth)
 
-def _unfamiliar(value: Any) -> object:
-    if hasattr(value, "model_dump"):  # pydantic
-        return value.model_dump(mode="json", by_alias=True)
-    if hasattr(value, "tolist"):  # numpy
-        return value.tolist()
-    if hasattr(value, "__fspath__"):
-        return str(value)
-    if isinstance(value, str):
-        return "".join(value)
-    if isinstance(value, BaseException):
-        return repr(value)
-    for base in (int, float):
-        if isinstance(value, base):
-            return base(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise UnstorableError(f"holds a {type(value).__name__}, which has no JSON form")
+        try:
+            simpler = msgspec.to_builtins(value, enc_hook=convert)
+        except UnstorableError:
+            raise
+        except Exception as error:
+            raise _unreadable(error) from error
+        if is_copied:
+            return simpler
+        self.size = size  # its unfamiliar parts are about to be counted again
+        return self.copy(simpler, depth)
+
+    def _copy_unfamiliar(self, value: object, depth: int) -> Json:
+        is_refused = isinstance(value, Iterator) and not self.drain
+        simpler = NotImplemented if is_refused else simplify(value)
+        if simpler is NotImplemented:
+            raise UnstorableError(f"holds a {type(value).__name__}, which has no JSON form")
+        if not isinstance(simpler, Iterator):
+            return self.copy(simpler, depth)
+        try:
+            return [self.copy(item, depth - 1) for item in simpler]
+        finally:
+            if isinstance(simpler, Generator):  # so that it cleans up now, in this thread
+                simpler.close()
