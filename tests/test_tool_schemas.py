@@ -1,4 +1,4 @@
-"""Tools: schemas from signatures, strict binding, and clear errors for wrong definitions."""
+"""Tools: schemas from signatures, binding, and clear errors for wrong definitions."""
 
 from __future__ import annotations
 
@@ -163,12 +163,12 @@ def test_a_value_is_read_as_its_type(annotation, given, expected):
 @pytest.mark.parametrize(
     ("annotation", "given", "message"),
     [
-        (bool, "false", "`x`.*boolean"),
+        (bool, "no", "`x`.*boolean"),
         (bool, 1, "boolean"),
         (str, None, "string"),
         (int, 1.9, "integer"),
         (int, True, "integer"),
-        (float, "1", "number"),
+        (float, "1,5", "number"),
         (float | None, math.nan, "number"),
         (Decimal, "NaN", "does not match"),
         (Colour, "green", "red"),
@@ -372,6 +372,37 @@ def test_async_functions_and_local_types():
     made = ready(functools.partial(define()))
     assert made._is_async
     assert asyncio.run(run(made, {"size": "s"})) == "SMALL"
+
+
+def test_sync_or_async_is_judged_by_what_is_called():
+    async def fetch(n: int): ...
+    def compute(n: int): ...
+
+    @functools.wraps(fetch)
+    def blocking(n):
+        return asyncio.run(fetch(n))
+
+    @functools.wraps(compute)
+    async def offloaded(n): ...
+
+    class Blocking:
+        def __init__(self):
+            functools.update_wrapper(self, fetch)
+
+        def __call__(self, n): ...
+
+    class Waiting:
+        async def __call__(self, n: int): ...
+
+    for function, is_async in [
+        (blocking, False),
+        (Blocking(), False),
+        (offloaded, True),
+        (Waiting(), True),
+        (Waiting().__call__, True),
+    ]:
+        for form in (function, tool(function), functools.partial(tool(function))):
+            assert ready(form)._is_async is is_async, form
 
 
 def test_approval_gets_what_it_names():

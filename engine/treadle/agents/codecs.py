@@ -6,6 +6,7 @@ it as a stand-in type that carries a codec of its own.
 
 from __future__ import annotations
 
+import datetime
 import enum
 import inspect
 import sys
@@ -17,7 +18,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import attrs
 import msgspec
 
+from treadle.agents import editions, unions
+from treadle.agents.formats import add_formats
 from treadle.agents.introspection import (
+    bare,
+    class_of,
     field_hints,
     init_hints,
     is_beyond_pydantic,
@@ -28,10 +33,12 @@ from treadle.agents.introspection import (
     mentions,
     needs_init,
 )
-from treadle.agents.json_schema import Checker, Schema, hoist, tidy
+from treadle.agents.json_schema import Document, Schema, hoist, tidy
+from treadle.agents.pydantic_unions import PydanticUnions
 from treadle.execution.values import Json, normalise
 
 _LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length")
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _encode = msgspec.json.encode
 
 
@@ -52,10 +59,10 @@ class Codec:
         return self.dump(value)
 
 
-def codec_for(annotation: Any) -> Codec:
+def codec_for(annotation: Any, edition: int) -> Codec:
     """Raises whatever the library raises for a type that it does not support."""
-    adapted = _adapt(annotation)
-    return adapted.codec if isinstance(adapted, _StandIn) else _Msgspec(adapted)
+    adapted = _adapt(annotation, edition)
+    return adapted.codec if isinstance(adapted, _StandIn) else _Msgspec(adapted, edition)
 
 
 class _StandIn(type):
@@ -70,7 +77,8 @@ def _stand_in(codec: Codec) -> _StandIn:
 
 
 class _Msgspec(Codec):
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, edition: int) -> None:
+        self._edition = edition
         definitions: dict[str, Schema] = {}
 
         def describe(kind: type) -> Schema:
@@ -85,14 +93,21 @@ class _Msgspec(Codec):
 
         self._decoder = msgspec.json.Decoder(annotation, dec_hook=build)
         schema = msgspec.json.schema(annotation, schema_hook=describe)
+        if edition != editions.FIRST:
+            add_formats(annotation, schema)
         self.schema = tidy(schema | {"$defs": definitions | schema.get("$defs", {})})
 
     def decode(self, text: bytes) -> Any:
         return self._decoder.decode(text)
 
+    def dump(self, value: Any) -> Json:
+        if self._edition == editions.FIRST and isinstance(value, _TIMES):
+            msgspec.to_builtins(value)  # raises for a subclass, which its schemas did not show
+        return normalise(value)
+
 
 class _Pydantic(Codec):
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, edition: int) -> None:
         from pydantic import Field, TypeAdapter
 
         if get_origin(annotation) is Annotated:  # pydantic would ignore these notes
@@ -104,9 +119,12 @@ class _Pydantic(Codec):
                     notes[index] = Field(**_settings(note, (*_LIMITS, "pattern", "description")))
             annotation = Annotated[base, *notes]
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-        self.schema = tidy(self._adapter.json_schema())
+        self._unions = None if edition == editions.FIRST else PydanticUnions.of(self._adapter)
+        self.schema = self._unions.schema if self._unions else tidy(self._adapter.json_schema())
 
     def decode(self, text: bytes) -> Any:
+        if self._unions:
+            return self._unions.parse(msgspec.json.decode(text))
         # The schema has refused wrong JSON types already. Strict mode would also refuse dates
         # and enums behind a "before" validator, which hands them on as Python strings.
         return self._adapter.validate_json(text)
@@ -124,24 +142,42 @@ class _Pydantic(Codec):
 
 
 class _Choice(Codec):
-    """A union, read as the first alternative that fits."""
+    """A union, read as the first member that fits among those that the value is meant for."""
 
-    def __init__(self, alternatives: tuple[Any, ...]) -> None:
-        codecs = list(map(codec_for, alternatives))
-        self._options = [(Checker(codec.schema), codec) for codec in codecs]
+    def __init__(self, alternatives: tuple[Any, ...], edition: int) -> None:
+        self._edition = edition
+        self._codecs = [codec_for(each, edition) for each in alternatives]
         definitions: dict[str, Schema] = {}
-        parts = [hoist(codec.schema, definitions) for codec in codecs]
-        self.schema = tidy({"anyOf": parts, "$defs": definitions})
+        self._members = [hoist(codec.schema, definitions) for codec in self._codecs]
+        self._document = Document({"anyOf": self._members, "$defs": definitions})
+        if edition != editions.FIRST:
+            self._tag(alternatives)
+        self.schema = tidy(self._document.root)
+
+    def _tag(self, alternatives: tuple[Any, ...]) -> None:
+        records, listed = [], []
+        for alternative, member in zip(alternatives, self._members, strict=True):
+            if "$ref" in member:  # a copy, as a recursive class has no tag where it holds itself
+                member.update(self._document.root["$defs"][member.pop("$ref").rpartition("/")[2]])
+            if unions.is_record(member):
+                records.append((class_of(alternative), member))
+            elif unions.is_record(member.get("items") or {}):
+                listed.append((class_of(get_args(bare(alternative))[0]), member["items"]))
+        unions.add_tags([records, listed], self._document)
 
     def decode(self, text: bytes) -> Any:
-        value = msgspec.json.decode(text)
+        value, members = msgspec.json.decode(text), self._members
+        if self._edition == editions.FIRST:
+            fitting = [n for n, each in enumerate(members) if self._document.accepts(each, value)]
+        else:
+            fitting = unions.chosen(members, value, self._document)
         failure = ValueError("The value matches none of the alternatives")
-        for checker, codec in self._options:
-            if checker.accepts(value):
-                try:
-                    return codec.decode(text)
-                except ValueError as error:
-                    failure = error
+        for n in fitting:
+            own = unions.without_tag(members[n], value)
+            try:
+                return self._codecs[n].decode(text if own is value else _encode(own))
+            except ValueError as error:
+                failure = error
         raise failure
 
 
@@ -160,9 +196,9 @@ class _Enum(Codec):
 class _Record(Codec):
     """A class with fields, made by calling it. msgspec sets fields without `__init__`."""
 
-    def __init__(self, kind: type) -> None:
+    def __init__(self, kind: type, edition: int) -> None:
         self._kind = kind
-        self._fields = {name: codec_for(hint) for name, hint in init_hints(kind).items()}
+        self._fields = {name: codec_for(hint, edition) for name, hint in init_hints(kind).items()}
         self._keywords = {f.name: f.alias for f in attrs.fields(kind)} if attrs.has(kind) else {}
         definitions: dict[str, Schema] = {}
         schema: Schema = {
@@ -198,33 +234,33 @@ class _Record(Codec):
         return {name: self._fields[name].dump(item) for name, item in items.items()}
 
 
-def _adapt(annotation: Any) -> Any:
+def _adapt(annotation: Any, edition: int) -> Any:
     """`annotation` in terms that msgspec understands in full."""
     parts = list(mentions(annotation, set()))
     with_pydantic = "pydantic" in sys.modules and any(map(is_pydantic, parts))
     if with_pydantic and not any(map(is_beyond_pydantic, parts)):
-        return _stand_in(_Pydantic(annotation))
+        return _stand_in(_Pydantic(annotation, edition))
     origin, arguments = get_origin(annotation), get_args(annotation)
     if is_record(origin or annotation):
-        return _adapt_record(annotation, parts)
+        return _adapt_record(annotation, parts, edition)
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return annotation if _is_supported(annotation) else _stand_in(_Enum(annotation))
     if origin is Annotated:
-        return Annotated[_adapt(arguments[0]), *map(_as_meta, arguments[1:])]
+        return Annotated[_adapt(arguments[0], edition), *map(_as_meta, arguments[1:])]
     if origin is Literal or not arguments:
         return Any if annotation is object else annotation
-    adapted = tuple(map(_adapt, arguments))
+    adapted = tuple(_adapt(argument, edition) for argument in arguments)
     if origin not in (Union, UnionType):
         return annotation if adapted == arguments else origin[adapted]
     union = typing.cast(Any, Union)[adapted]
-    return union if _is_supported(union) else _stand_in(_Choice(arguments))
+    return union if _is_supported(union) else _stand_in(_Choice(arguments, edition))
 
 
-def _adapt_record(annotation: Any, parts: list[Any]) -> Any:
+def _adapt_record(annotation: Any, parts: list[Any], edition: int) -> Any:
     if get_origin(annotation) is None and not any(part is annotation for part in parts[1:]):
         hints = init_hints(annotation).values()
-        if needs_init(annotation) or any(_adapt(hint) != hint for hint in hints):
-            return _stand_in(_Record(annotation))
+        if needs_init(annotation) or any(_adapt(hint, edition) != hint for hint in hints):
+            return _stand_in(_Record(annotation, edition))
     elif any(needs_init(part) or is_pydantic(part) for part in parts):
         raise TypeError(
             "a recursive or generic class cannot hold converters, init=False or pydantic's types"

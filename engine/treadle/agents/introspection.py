@@ -29,6 +29,19 @@ def mentions(annotation: Any, seen: set[int]) -> Iterator[Any]:
         yield from mentions(part, seen)
 
 
+def bare(annotation: Any) -> Any:
+    """The annotation without its notes and aliases."""
+    if get_origin(annotation) is typing.Annotated:
+        return bare(get_args(annotation)[0])
+    if type(annotation).__name__ == "TypeAliasType":
+        return bare(annotation.__value__)
+    return bare(annotation.__supertype__) if hasattr(annotation, "__supertype__") else annotation
+
+
+def class_of(annotation: Any) -> Any:
+    return get_origin(bare(annotation)) or bare(annotation)
+
+
 def is_pydantic(part: Any) -> bool:
     kind = part if isinstance(part, type) else type(part)
     return (

@@ -18,6 +18,8 @@ _HOLD_MAP = {"properties", "patternProperties", "$defs"}
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _DECIMAL = [{"type": "number"}, {"pattern": r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$", "type": "string"}]
 _NULL = {"type": "null"}
+_ANYTHING: Schema = {}
+_OF_THE_ROOT = ("$schema", "$defs", "definitions")
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_LENGTH = 400
 
@@ -45,6 +47,95 @@ class Checker:
         return "; ".join(islice(dict.fromkeys(islice(found, 50)), _MAX_PROBLEMS))
 
 
+class Document:
+    """A whole schema, for those who go through it beside a value."""
+
+    def __init__(self, root: Schema) -> None:
+        self.root = root
+        # By the id of a node, which is kept in the entry so that no other gets that id.
+        self._checkers: dict[int, tuple[Schema, Checker]] = {}
+        self._alternatives: dict[int, tuple[Schema, list[Schema]]] = {}
+
+    def checker(self, node: Schema) -> Checker:
+        if id(node) not in self._checkers:
+            shared = {key: self.root[key] for key in _OF_THE_ROOT if key in self.root}
+            self._checkers[id(node)] = node, Checker(shared | node)
+        return self._checkers[id(node)][1]
+
+    def accepts(self, node: Schema, value: Json) -> bool:
+        """A part that cannot be checked apart from the whole is given the benefit of the doubt."""
+        try:
+            return self.checker(node).accepts(value)
+        except ValueError:
+            return True
+
+    def alternatives(self, node: Schema) -> list[Schema]:
+        """The members of a union, or else `node` alone, with references followed."""
+        if id(node) not in self._alternatives:
+            self._alternatives[id(node)] = node, self._expand(node, ())
+        return self._alternatives[id(node)][1]
+
+    def _expand(self, node: Json, followed: tuple[str, ...]) -> list[Schema]:
+        if type(node) is not dict:
+            return [_ANYTHING]
+        if "properties" in node:
+            return [node]
+        if (reference := node.get("$ref")) and reference not in followed:
+            target = self.root
+            for key in reference.split("/")[1:]:
+                target = target.get(key) if type(target) is dict else None  # type: ignore[assignment]
+            is_local = reference == "#" or reference.startswith("#/")
+            return self._expand(target if is_local else None, (*followed, reference))
+        members = node.get("anyOf") or node.get("oneOf")
+        if not members and len(node.get("allOf", ())) == 1:
+            members = node["allOf"]
+        if not members or "type" in node:
+            return [node]
+        return [each for member in members for each in self._expand(member, followed)]
+
+    def part(self, node: Schema, key: str | int) -> Schema:
+        """The schema of an object's value or an array's item."""
+        if type(key) is int:
+            first = node.get("prefixItems", ())
+            found = first[key] if key < len(first) else node.get("items")
+        else:
+            rest = None if "patternProperties" in node else node.get("additionalProperties")
+            found = node.get("properties", {}).get(key, rest)
+        return found if type(found) is dict else _ANYTHING
+
+
+def json_type(value: Json) -> str:
+    return _TYPE_NAMES.get(type(value)) or ("array" if type(value) is list else "object")
+
+
+def json_types(node: Schema) -> set[str]:
+    """The types that a schema which is no union allows. A number may be an integer."""
+    if named := node.get("type"):
+        types = {named} if type(named) is str else set(named)
+    elif (values := allowed_values(node)) is not None:
+        types = set(map(json_type, values))
+    else:
+        types = {*_TYPE_NAMES.values(), "array", "object"}
+    return types | {"integer"} if "number" in types else types
+
+
+def allowed_values(node: Schema) -> list[Json] | None:
+    return [node["const"]] if "const" in node else node.get("enum")
+
+
+def nodes(schema: Schema) -> list[Schema]:
+    """`schema` and every schema inside it."""
+    found = [schema]
+
+    def note(child: Schema) -> Schema:
+        found.append(child)
+        return child
+
+    for node in found:
+        _map_children(node, note)
+    return found
+
+
 def _causes(error: Any) -> Iterator[Any]:
     """Replace "matches no alternative" by what is wrong under the alternatives that come close."""
     branches = getattr(error.kind, "context", None)
@@ -56,10 +147,15 @@ def _causes(error: Any) -> Iterator[Any]:
         for branch in branches
         if not any(e.instance_path == error.instance_path and e.kind.name == "type" for e in branch)
     ]
-    for branch in [min(close, key=len)] if close else branches:
+    for branch in [min(close, key=_distance)] if close else branches:
         for inner in branch:
             if not inner.message.endswith('type "null"'):  # no help in repairing a value
                 yield from _causes(inner)
+
+
+def _distance(errors: list[Any]) -> tuple[bool, int]:
+    """An alternative with other keys is further off than one with any number of wrong values."""
+    return any(error.kind.name == "additionalProperties" for error in errors), len(errors)
 
 
 def locate(path: str, problem: str) -> str:

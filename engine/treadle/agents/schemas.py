@@ -1,4 +1,4 @@
-"""Between Python types and JSON: a type's schema, and strict reading of values against it."""
+"""Between Python types and JSON: a type's schema, and the reading of values against it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 
+from treadle.agents import editions, readings, unions
 from treadle.agents.codecs import codec_for
-from treadle.agents.json_schema import Checker, Schema, locate
+from treadle.agents.json_schema import Checker, Document, Schema, locate, nodes
+from treadle.agents.pydantic_unions import Misfit
 from treadle.errors import DefinitionError, describe
 from treadle.execution.values import Json, UnstorableError, normalise
 
@@ -26,10 +28,13 @@ class ArgumentError(ValueError):
 class Shape:
     """A type as JSON. Raises `DefinitionError` if it has no schema."""
 
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, edition: int = editions.CURRENT) -> None:
+        self._annotation, self.edition = annotation, edition
+        self._others: dict[int, Shape] = {}
         try:
-            self._codec = codec_for(annotation)
+            self._codec = codec_for(annotation, edition)
             self.schema: Schema = self._codec.schema
+            self.document = Document(self.schema)
             if b'"pattern' in _encode(self.schema):
                 self._checker  # noqa: B018 - a bad pattern must fail now, not at the first call
         except Exception as error:
@@ -39,13 +44,26 @@ class Shape:
     def _checker(self) -> Checker:
         return Checker(self.schema)
 
+    def in_edition(self, edition: int) -> Shape:
+        """The same type, as that edition shows and reads it."""
+        if edition != self.edition and edition not in self._others:
+            self._others[edition] = Shape(self._annotation, edition)
+        return self._others.get(edition, self)
+
+    def read(self, json_value: Json) -> Json:
+        """A clean copy of `json_value`, as it was meant. Raises `ArgumentError`."""
+        return as_meant(self.document, json_value, self.edition)
+
     def parse(self, json_value: Json) -> Any:
         """The Python value for `json_value`, sharing nothing with it. Raises `ArgumentError`."""
-        return self._read(clean(json_value), "")
+        return self._decode(self.read(json_value), "")
 
     def dump(self, value: Any) -> Json:
         """`value` as plain JSON. Raises `ValueError` if it has no such form."""
-        return self._codec.dump(value)
+        plain = self._codec.dump(value)
+        if not any(map(unions.tag_key, nodes(self.schema))):
+            return plain
+        return unions.restore_tags(self.document, self.schema, plain, value)
 
     def bind(self, plain: Json, path: str) -> tuple[Any, Json]:
         """The value for clean JSON found at `path`, and that JSON with defaults filled in.
@@ -53,7 +71,7 @@ class Shape:
         What was given is kept as it was: a dump of the value would be changed a second time by
         validators when it is read back, and would hold a mask in place of a secret.
         """
-        value = self._read(plain, path)
+        value = self._decode(plain, path)
         if type(plain) is not dict and type(plain) is not list:
             return value, plain
         gaps: dict[str, list[_Gap]] = {}
@@ -71,7 +89,7 @@ class Shape:
             for holder, key, default in gaps:
                 holder[key] = default
             try:
-                again = self._read(plain, "")
+                again = self._decode(plain, "")
                 fits = not keep or bool(again == value)
             except Exception:  # noqa: BLE001 - refused, or the user's `==` raised
                 fits = False
@@ -88,7 +106,7 @@ class Shape:
             for field in readable:
                 attempt([field])
 
-    def _read(self, plain: Json, path: str) -> Any:
+    def _decode(self, plain: Json, path: str) -> Any:
         # The schema goes first: the parsers skip unknown keys in nested objects.
         if not self._checker.accepts(plain):
             raise ArgumentError(self._checker.problems(plain, path))
@@ -119,7 +137,16 @@ def clean(value: object) -> Json:
         raise ArgumentError(f"The value {error}") from error
 
 
+def as_meant(document: Document, value: object, edition: int) -> Json:
+    """A clean copy of `value`, with its near misses read. Raises `ArgumentError`."""
+    plain = clean(value)
+    meant = plain if edition == editions.FIRST else readings.read(document, plain)
+    return plain if meant is plain else clean(meant)  # what was JSON text may nest too deep
+
+
 def _explain(error: Exception, path: str) -> str:
+    if isinstance(error, Misfit):
+        return _explain(error.error, path + error.place)
     if isinstance(error, msgspec.ValidationError):
         problem, _, place = str(error).partition(" - at `$")
         return locate(path + place.removesuffix("`"), problem)

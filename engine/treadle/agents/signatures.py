@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
@@ -13,8 +14,8 @@ import msgspec
 
 from treadle.agents import callables
 from treadle.agents.introspection import is_pydantic_field
-from treadle.agents.json_schema import Checker, Schema, hoist, locate
-from treadle.agents.schemas import ArgumentError, Shape, clean
+from treadle.agents.json_schema import Checker, Document, Schema, hoist, locate
+from treadle.agents.schemas import ArgumentError, Shape, as_meant, clean
 from treadle.errors import DefinitionError
 from treadle.execution.values import Json, clean_text, normalise
 
@@ -34,7 +35,8 @@ class Signature:
     schema: Schema
     names: Collection[str]
 
-    def __init__(self, function: Any, scope: Mapping[str, Any]) -> None:
+    def __init__(self, function: Any, scope: Mapping[str, Any], edition: int) -> None:
+        self._edition = edition
         parameters = callables.open_parameters(function)
         self.context = tuple(
             p.name for p in parameters if callables.wants_context(p, function, scope)
@@ -45,6 +47,18 @@ class Signature:
     def bind(self, arguments: Json) -> Bound:
         """The Python values, and the same as JSON. Raises `ArgumentError`."""
         raise NotImplementedError
+
+    @functools.cached_property
+    def _document(self) -> Document:
+        return Document(self.schema)
+
+    def _read(self, arguments: Json) -> dict[str, Json]:
+        if not isinstance(arguments, Mapping):
+            raise ArgumentError(
+                "The arguments must be a JSON object, with a key for each parameter"
+            )
+        given: dict[str, Json] = as_meant(self._document, arguments, self._edition)
+        return given
 
 
 @attrs.frozen
@@ -65,12 +79,14 @@ class _Field:
 class TypedSignature(Signature):
     """Parameters whose schema comes from their annotations."""
 
-    def __init__(self, function: Any, scope: Mapping[str, Any], notes: Mapping[str, str]) -> None:
-        super().__init__(function, scope)
+    def __init__(
+        self, function: Any, scope: Mapping[str, Any], notes: Mapping[str, str], edition: int
+    ) -> None:
+        super().__init__(function, scope, edition)
         self._fields: dict[str, _Field] = {}
         for parameter in self._parameters:
             try:
-                self._fields[parameter.name] = _field(parameter, function, scope)
+                self._fields[parameter.name] = _field(parameter, function, scope, edition)
             except DefinitionError as error:
                 raise DefinitionError(f"Parameter {parameter.name!r}: {error}") from error
         self.names = self._fields.keys()
@@ -120,7 +136,7 @@ class TypedSignature(Signature):
         return self._bind_any(arguments)
 
     def _bind_any(self, arguments: Json) -> Bound:
-        given = _clean_object(arguments)
+        given = self._read(arguments)
         problems = _key_problems(given, self._required, self.names)
         values: dict[str, Any] = {}
         plain: dict[str, Json] = {}
@@ -141,7 +157,7 @@ class TypedSignature(Signature):
         return values, plain
 
 
-def _field(parameter: Parameter, function: Any, scope: Mapping[str, Any]) -> _Field:
+def _field(parameter: Parameter, function: Any, scope: Mapping[str, Any], edition: int) -> _Field:
     if parameter.kind in _VARIADIC:
         raise DefinitionError(
             "*args and **kwargs have no schema. Name each parameter, or take **kwargs and give a "
@@ -159,15 +175,15 @@ def _field(parameter: Parameter, function: Any, scope: Mapping[str, Any]) -> _Fi
     base, *notes = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
     for note in filter(is_pydantic_field, notes):
         if default is _ABSENT and note.default_factory is not None:
-            return _Field(annotation, Shape(annotation), note.default_factory)
+            return _Field(annotation, Shape(annotation, edition), note.default_factory)
         if default is _ABSENT and not note.is_required():
             default = note.default
-    shape = Shape(annotation)
+    shape = Shape(annotation, edition)
     if default is _ABSENT:
         return _Field(annotation, shape)
     if default is None and not _admits_none(base):  # as in `x: str = None`
         annotation = Optional[annotation]  # noqa: UP045 - built at run time
-        shape = Shape(annotation)
+        shape = Shape(annotation, edition)
     # The usual defaults need no check, which spares most programs the validator's slow import.
     is_plain = default is None or (type(default) is annotation and annotation in (str, int, bool))
     json_default = clean(default) if is_plain else _as_json(shape, default)
@@ -183,7 +199,7 @@ def _admits_none(annotation: Any) -> bool:
 def _as_json(shape: Shape, value: Any) -> Json:
     """`value` as JSON if that reads back as the same. A sentinel or infinity does not."""
     try:
-        plain = shape.dump(value)
+        plain = shape.read(shape.dump(value))
         again = shape.parse(plain)
         if again == value or (type(value) is tuple and again == list(value)):
             return plain
@@ -220,8 +236,10 @@ def _scalar_struct(fields: Mapping[str, _Field]) -> type[msgspec.Struct] | None:
 class RawSignature(Signature):
     """Parameters described by a JSON Schema, and passed as they come."""
 
-    def __init__(self, function: Any, scope: Mapping[str, Any], schema: object) -> None:
-        super().__init__(function, scope)
+    def __init__(
+        self, function: Any, scope: Mapping[str, Any], schema: object, edition: int
+    ) -> None:
+        super().__init__(function, scope, edition)
         self.schema, self._checker = _checked_schema(schema)
         properties = self.schema.get("properties", {})
         self._defaults = {
@@ -248,7 +266,7 @@ class RawSignature(Signature):
                 )
 
     def bind(self, arguments: Json) -> Bound:
-        given = _clean_object(arguments)
+        given = self._read(arguments)
         missing = {k: normalise(v) for k, v in self._defaults.items() if k not in given}
         plain = given | missing
         if not self._checker.accepts(plain):
@@ -283,13 +301,6 @@ def _checked_schema(schema: object) -> tuple[Schema, Checker]:
             f"`parameters` is not a usable JSON Schema: {cause}. Correct it, and put whatever a "
             "$ref points at under $defs: nothing is fetched."
         ) from error
-
-
-def _clean_object(arguments: Json) -> dict[str, Json]:
-    plain = clean(arguments)
-    if type(plain) is not dict:
-        raise ArgumentError("The arguments must be a JSON object, with a key for each parameter")
-    return plain
 
 
 def _key_problems(given: Schema, required: list[str], allowed: Collection[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from treadle.agents import editions
 from treadle.agents.tools import Tool, as_tool
 from treadle.errors import DefinitionError
 from treadle.execution.requests import ToolSpec
@@ -24,6 +25,8 @@ def digest(text: str) -> str:
 
 class Toolbox:
     def __init__(self, agent_id: str, own: Iterable[object], built_in: Sequence[BuiltIn]) -> None:
+        self._agent_id, self._offered = agent_id, built_in
+        self._editions: dict[int, Toolbox] = {}
         self.tools: dict[str, AnyTool] = {}
         self.built_in = frozenset(spec.name for _, spec in built_in)
         specs = []
@@ -41,6 +44,15 @@ class Toolbox:
             spec.name: digest(json.dumps([spec.description, spec.parameters], sort_keys=True))
             for spec in specs
         }
+
+    def in_edition(self, edition: int) -> Toolbox:
+        """The same tools, as that edition shows them and reads their arguments."""
+        if edition == editions.CURRENT:
+            return self
+        if edition not in self._editions:
+            own = [t._in_edition(edition) for n, t in self.tools.items() if n not in self.built_in]
+            self._editions[edition] = Toolbox(self._agent_id, own, self._offered)
+        return self._editions[edition]
 
 
 def _prepared(agent_id: str, values: Iterable[object]) -> list[AnyTool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import math
@@ -22,7 +23,7 @@ from typing import (
     overload,
 )
 
-from treadle.agents import callables
+from treadle.agents import callables, editions
 from treadle.agents.context import ToolContext
 from treadle.agents.docstrings import read_docstring
 from treadle.agents.signatures import Bound, RawSignature, Signature, TypedSignature
@@ -78,6 +79,7 @@ class Tool(Generic[P, R]):
         self.__name__, self.__doc__ = callables.name_and_doc(function)
         self._options = options
         self._prepared = False
+        self._editions: dict[int, Tool[P, R]] = {}
 
         name, doubts = options.get("name"), options.get("in_doubt_on", ())
         self.function = function
@@ -138,14 +140,14 @@ class Tool(Generic[P, R]):
         try:
             self._check_function()
             self._check_options()
-            signature = self._signature = self._read_signature()
+            signature = self._signature = self._shared_signature()
             self._gate = (
                 _Gate(self.approval, signature, self.function) if callable(self.approval) else None
             )
         except DefinitionError as error:
             raise DefinitionError(f"Tool {self.name!r} is defined wrongly. {error}") from error
         self._spec = ToolSpec(self.name, clean_text(self.description), signature.schema)
-        self._is_async = any(map(_is_coroutine_function, callables.layers(self.function)))
+        self._is_async = _is_async(self.function)
         self._takes_context = bool(signature.context or (self._gate and self._gate.context))
         self._prepared = True
 
@@ -193,16 +195,28 @@ class Tool(Generic[P, R]):
                 "It has an `approval_timeout` but needs no approval. Add approval=True."
             )
 
-    def _read_signature(self) -> Signature:
-        function = self.function
-        if (schema := self._options.get("parameters")) is not None:
-            return RawSignature(function, self._scope, schema)
-        key = callables.shared_definition(function)
+    def _shared_signature(self) -> Signature:
+        is_typed = self._options.get("parameters") is None
+        key = callables.shared_definition(self.function) if is_typed else None
         shared = {} if key is None else _shared_signatures
         if key not in shared:
-            notes = read_docstring(self.__doc__ or "")[1]
-            shared[key] = TypedSignature(function, self._scope, notes)
+            shared[key] = self._read_signature(editions.CURRENT)
         return shared[key]
+
+    def _read_signature(self, edition: int) -> Signature:
+        if (schema := self._options.get("parameters")) is not None:
+            return RawSignature(self.function, self._scope, schema, edition)
+        notes = read_docstring(self.__doc__ or "")[1]
+        return TypedSignature(self.function, self._scope, notes, edition)
+
+    def _in_edition(self, edition: int) -> Tool[P, R]:
+        """This prepared tool, with the schema and the reading of an earlier edition."""
+        if edition not in self._editions:
+            twin = copy.copy(self)
+            twin._signature = self._read_signature(edition)
+            twin._spec = ToolSpec(self.name, self._spec.description, twin._signature.schema)
+            self._editions[edition] = twin
+        return self._editions[edition]
 
     def _bind(self, arguments: dict[str, Json]) -> Bound:
         """The Python values for a call, and the same as JSON with defaults filled in.
@@ -276,8 +290,12 @@ def _is_duration(value: object) -> bool:
     return value is None or (isinstance(value, float) and 0 < value < math.inf)
 
 
-def _is_coroutine_function(layer: Any) -> bool:
-    return inspect.iscoroutinefunction(layer) or inspect.iscoroutinefunction(type(layer).__call__)
+def _is_async(function: Any) -> bool:
+    """Only the outermost code counts: a sync decorator may block while it runs a coroutine."""
+    for layer in callables.layers(function):
+        if not isinstance(layer, Tool | functools.partial | types.MethodType | staticmethod):
+            return any(map(inspect.iscoroutinefunction, (layer, type(layer).__call__)))
+    return False
 
 
 def _is_generator(function: Any) -> bool:
