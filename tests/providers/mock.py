@@ -28,7 +28,7 @@ APIS = {
 _ROUTES = {
     "/chat/completions$": (rules.check_chat, wire.chat_body, wire.chat_events),
     "/responses$": (rules.check_responses, wire.responses_body, wire.responses_events),
-    "/v1/messages$|rawPredict$|/invoke$": (
+    "/v1/messages$|rawPredict$|/invoke(-with-response-stream)?$": (
         rules.check_messages,
         wire.messages_body,
         wire.messages_events,
@@ -108,7 +108,7 @@ class MockProvider:
         check, render, to_events = next(
             route for ending, route in _ROUTES.items() if re.search(ending, path, re.I)
         )
-        if named := re.search(r"/models?/(.+)[:/]\w+$", path):  # Google's and Amazon's way
+        if named := re.search(r"/models?/(.+)[:/][\w-]+$", path):  # Google's and Amazon's way
             body = {"model": named[1], "stream": "alt=sse" in query} | body
             body.pop("anthropic_version", None)
         system = body.get("instructions") or [block["text"] for block in body.get("system", ())]

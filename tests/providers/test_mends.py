@@ -130,10 +130,11 @@ async def test_only_requests_with_tools_move_to_the_responses_api(provider):
     assert provider.paths[1:] == ["/v1/responses", "/v1/chat/completions"]
 
 
-async def test_effort_goes_with_a_forced_call_where_that_is_taken(provider):
+@pytest.mark.parametrize("name", ["claude-opus-4-5", "claude-opus-4-6"])
+async def test_effort_goes_with_a_forced_call_where_that_is_taken(provider, name):
     provider.script.append(Answer("Hi"))
     forced = request(settings={"reasoning_effort": "low", "tool_choice": "required"})
-    await provider.model("anthropic", "claude-opus-4-6").generate(forced)
+    await provider.model("anthropic", name).generate(forced)
     assert provider.bodies[0]["output_config"] == {"effort": "low"}
 
 

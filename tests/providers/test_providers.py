@@ -1,6 +1,10 @@
 """The provider table, and clients that users bring. Every URL is the mock's, and every key fake."""
 
+import base64
 import importlib.metadata
+import json
+import struct
+import zlib
 
 import anthropic
 import google.auth
@@ -9,6 +13,7 @@ import openai
 import pytest
 from google import genai
 
+from tests.providers import wire
 from tests.providers.asking import request
 from tests.providers.mock import APIS, Answer, Raw
 from treadle import DefinitionError, ModelError
@@ -97,6 +102,28 @@ async def test_bedrock_signs_with_aws_credentials(provider, clouds, monkeypatch,
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", KEY)
     await reached(provider, resolve_model(f"bedrock:{name}"))
     assert provider.headers[0]["authorization"].startswith("AWS4-HMAC-SHA256 Credential=FAKEID/")
+
+
+def amazon_frame(event):
+    """An event in AWS's binary event stream encoding."""
+    fields = {b":message-type": b"event", b":event-type": b"chunk"}
+    headers = b"".join(
+        struct.pack(">B", len(name)) + name + struct.pack(">BH", 7, len(value)) + value
+        for name, value in fields.items()
+    )
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+async def test_bedrocks_runtime_streams_in_its_own_encoding(provider, clouds):
+    events = wire.messages_events(wire.messages_body(Answer("Hi there"), ""))
+    kind, pieces = "application/vnd.amazon.eventstream", []
+    provider.script.append(Raw(b"".join(map(amazon_frame, events)), content_type=kind))
+    model = resolve_model("bedrock:eu.anthropic.claude-opus-4-8")
+    await model.generate(request(stream=True, on_text=pieces.append))
+    assert pieces == ["Hi t", "here"]
 
 
 async def test_googles_variable_sends_gemini_to_vertex(provider, clouds, monkeypatch):

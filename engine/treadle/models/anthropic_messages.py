@@ -23,6 +23,7 @@ _THINKING = ("thinking", "redacted_thinking")
 _OF_SERVER_TOOLS = r"server_tool_use|(?!mcp_)\w+_tool_result"
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _TAKES_NO_SCHEMA = r"claude-(3|[a-z]+-4(-[01])?($|[-@]20))"
+_TAKES_BOTH = r"claude-opus-4-5"  # a budget, and an effort even when it does not think
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
 
 
@@ -62,12 +63,13 @@ def _thinking(attempt: Attempt, messages: list[Json]) -> dict[str, Json]:
         return {"thinking": {"type": least}}
     budget = _BUDGETS.get(effort, _BUDGETS["high"])
     limit = settings.max_output_tokens or budget + _OUTPUT_TOKENS  # thinking counts against it
+    config = {"effort": "low" if effort == "minimal" else effort}
     if Mend.THINKING_BUDGET not in attempt.mends:
-        config = {"effort": "low" if effort == "minimal" else effort}
         return {"thinking": {"type": "adaptive"}, "output_config": config, "max_tokens": limit}
     budget = max(min(budget, limit // 2), _BUDGETS["minimal"])
     if budget >= limit or forces_a_call(attempt.request) or not _turn_may_think(messages):
-        return {}
+        takes_effort = re.search(_TAKES_BOTH, attempt.model) and effort in _BUDGETS
+        return {"output_config": config} if takes_effort else {}
     return {"thinking": {"type": "enabled", "budget_tokens": budget}, "max_tokens": limit}
 
 
