@@ -1,5 +1,6 @@
 """Starting, and what the server does with a store in trouble."""
 
+import anyio
 import pytest
 
 from tests.server.conftest import until
@@ -30,11 +31,12 @@ async def test_an_app_whose_store_cannot_be_opened_does_not_start(tmp_path):
 
 async def test_health_fails_while_tasks_cannot_be_looked_for(site, engine, monkeypatch, caplog):
     async def reaches(status):
-        for _ in range(2000):
+        for _ in range(200):
             if (await site.http.get("/health")).status_code == status:
                 return True
+            await anyio.sleep(0.02)
 
-    monkeypatch.setattr(engine.store, "select", lambda query: 1 / 0)
+    monkeypatch.setattr(engine.store, "scan", lambda **filters: 1 / 0)
     await until(lambda: "Cannot look for tasks" in caplog.text)
     assert await reaches(503)
     monkeypatch.undo()

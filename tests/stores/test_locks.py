@@ -1,6 +1,6 @@
 """Reading a store's files drops the process's POSIX locks, and must do no harm.
 
-The other processes here use plain SQLite, as Treadle 0.1 does.
+The other processes here use plain SQLite, as the first release does.
 """
 
 import gc

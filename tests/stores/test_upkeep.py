@@ -53,3 +53,19 @@ def test_a_store_with_only_the_abstract_methods_is_repaired(store, sql):
     sql("UPDATE treadle_executions SET summary = replace(summary, 'pay', 'wrong')")
     assert own.repair() == RepairReport(1, ["b"], {})
     assert own.summary("b") == execution.summary
+
+
+FULL_DISK = """
+import resource, sys, treadle as t
+store = t.open_store(sys.argv[1])
+usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, usual[1]))
+for use in (lambda: store.save(t.TaskExecution.from_task("Hi")), store.health):
+    try: use()
+    except t.StoreError: print("failed")
+resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+print(store.health()["store"])"""
+
+
+def test_health_fails_for_as_long_as_writes_do(path):
+    assert conftest.elsewhere(FULL_DISK, path).split() == ["failed", "failed", "ok"]

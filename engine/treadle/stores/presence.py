@@ -83,8 +83,8 @@ def _locked(path: Path) -> io.FileIO | sqlite3.Connection:
         db.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
         return db
     file = io.FileIO(path, "w")
-    # No other close drops a flock, on any Unix. But Treadle 0.1 probes only with SQLite, which on
-    # Linux sees only the second lock. Where it fails, that is because it conflicts with the first.
+    # No other close drops a flock, on any Unix. But the first release probes only with SQLite,
+    # which on Linux sees only the second lock. That one fails where the two kinds are the same.
     fcntl.flock(file, fcntl.LOCK_EX)
     lasting = sqlite_locks.has_lasting_locks(file.fileno())
     sqlite_locks.try_lock(file.fileno(), fcntl.F_WRLCK, sqlite_locks.WHOLE_FILE, lasting=lasting)

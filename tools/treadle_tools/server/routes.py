@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from treadle import StoreError, TreadleError
+from treadle import TreadleError
 from treadle_tools.server import wire
 from treadle_tools.server.driving import log
 from treadle_tools.server.inputs import (
@@ -169,7 +169,8 @@ async def get_health(call: Call) -> Response:
     """Whether the server can do its work, and the depth of the queue. For readiness probes."""
     try:
         found = await call.service.read(lambda store: store.health())
-    except StoreError as error:
+        await call.service.engine.list(limit=1)  # tasks reach the store by way of the engine
+    except Exception as error:  # noqa: BLE001 - an outside store may raise anything
         log.warning("The health check failed. %s", error)
         return json_response(Health("unavailable", "unavailable"), 503)
     if (dispatcher := call.service.dispatcher) and not dispatcher.is_working:
