@@ -8,7 +8,8 @@ from decimal import Decimal
 _EXPONENT = r"(?:[eE][-+]?[0-9]{1,3})?"
 _PLAIN = re.compile(rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}")
 _SEPARATORS = "'\u2019\u00a0\u2009\u202f"
-_COMMAS = r"(?:[0-9]{1,2}(?:,[0-9]{2})+,[0-9]{3}|[0-9]{1,3}(?:,[0-9]{3})+)(?![0-9])(?:\.[0-9]+)?"
+_LAKHS = r"[0-9]{1,2}(?:,[0-9]{2}){1,8},[0-9]{3}"  # bounded, or a long list takes quadratic time
+_COMMAS = rf"(?:{_LAKHS}|[0-9]{{1,3}}(?:,[0-9]{{3}})+)(?![0-9])(?:\.[0-9]+)?"
 _POINTS = r"[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2,}(?![0-9]))"
 _SPACES = rf"[0-9]{{1,3}}(?:[{_SEPARATORS}][0-9]{{3}})+(?![0-9])(?:[.,][0-9]+)?"
 _GROUPED = re.compile(rf"[-+]?(?:{_COMMAS}|{_POINTS}|{_SPACES})")
