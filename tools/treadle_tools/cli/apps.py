@@ -54,20 +54,55 @@ def import_source(source: str, advice: str) -> ModuleType:
     path = Path(os.path.expanduser(source)).absolute()
     if is_file and not (path.is_file() and path.suffix == ".py"):
         raise CommandError(f"There is no Python file {source!r}. {advice}")
-    folder = str(path.parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)  # as `python file.py` and `python -m module` do
+    path = path.parent.resolve() / path.name  # `..` is no package's name
+    root = _above_packages(path.parent) if is_file else Path.cwd()
+    _make_importable(root, path if is_file else None)
     try:
         with redirect_stdout(sys.stderr):  # standard output is for the command's result
-            return _import_file(path) if is_file else importlib.import_module(source)
+            return _import_file(path, root) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if missing and not is_file and f"{source}.".startswith(f"{missing}."):
             raise CommandError(f"There is no module {source!r}. {advice}") from None
-        raise CommandError(f"Cannot load {source}{_failure(error, folder)}") from error
+        raise CommandError(f"Cannot load {source}{_failure(error, str(root))}") from error
 
 
-def _import_file(path: Path) -> ModuleType:
+def _above_packages(folder: Path) -> Path:
+    """The nearest folder, from this one up, that is no package."""
+    while folder.name.isidentifier() and (folder / "__init__.py").is_file():
+        folder = folder.parent
+    return folder
+
+
+def _make_importable(root: Path, file: Path | None) -> None:
+    """Put on the path what `python file.py` and `python -m module` would."""
+    folders = [file.parent, root] if file else [root]
+    if file and (root / file.stem) in file.parents:
+        folders.reverse()  # app/app.py must not hide its own package
+    sys.path[:0] = [name for name in dict.fromkeys(map(str, folders)) if name not in sys.path]
+    if root.is_relative_to(Path.cwd()) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # a project's packages need not have an __init__.py
+
+
+def _import_file(path: Path, root: Path) -> ModuleType:
+    """A file in a package is imported as a part of it, so that it can import the rest."""
+    packages = path.parent.relative_to(root).parts
+    if not packages or "." in path.stem or not _is_found_at(root / packages[0]):
+        return _import_script(path)
+    names = packages if path.stem == "__init__" else (*packages, path.stem)
+    module = importlib.import_module(".".join(names))
+    sys.modules.setdefault(path.stem, module)  # for neighbours that import it as a script
+    return module
+
+
+def _is_found_at(package: Path) -> bool:
+    """Whether importing its name gives this package, and not another module of that name."""
+    spec = importlib.util.find_spec(package.name)
+    folders = (spec and spec.submodule_search_locations) or ()
+    return package.resolve() in (Path(folder).resolve() for folder in folders)
+
+
+def _import_script(path: Path) -> ModuleType:
     # Its own name lets its neighbours import it, but `email.py` must not replace a loaded module.
     name = path.stem if path.stem not in sys.modules else f"_treadle_app_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
