@@ -22,6 +22,7 @@ TOOLS = [
         {"name": name, "inputSchema": ANYTHING}
         for name in ("fail", "refuse", "die", "hang", "media", "structured", "garble")
     ),
+    *({"name": name, "inputSchema": ANYTHING} for name in ("reply", "查询", "删除", "a.b", "a_b")),
 ]
 MEDIA = [
     {"type": "text", "text": "Here."},
@@ -50,6 +51,7 @@ def call(name, arguments):
         "media": {"result": {"content": MEDIA}},
         "structured": {"result": {"content": [], "structuredContent": {"n": 1}}},
         "garble": {"result": {"content": 7}},
+        "reply": arguments,
     }.get(name, text(f"{name} {json.dumps(arguments)}"))
 
 
@@ -74,7 +76,7 @@ def respond(message):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
-        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        message = self.message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if server.token and self.headers["Authorization"] != f"Bearer {server.token}":
             return self.send(401)
         if self.headers["Mcp-Session-Id"] not in (None, server.session):

@@ -70,6 +70,50 @@ def test_tools_are_chosen_prefixed_and_given_names_that_providers_take():
     assert results(run_approved(server, ask)) == ["files/read.all {}"]
 
 
+def test_names_in_any_script_stay_distinct():
+    names = ["查询", "删除", "a.b", "a_b"]
+
+    def ask(request):
+        assert request.tools[3].name == "a_b"
+        return [call(each.name) for each in request.tools]
+
+    assert results(run_approved(program(tools=names), ask)) == [f"{name} {{}}" for name in names]
+
+
+def test_a_name_that_clashes_with_none_keeps_its_spelling():
+    server = program(tools=["查询", "删除"], overrides={"删除": {"name": "delete"}})
+    assert results(run_approved(server, [call("__"), call("delete")])) == ["查询 {}", "删除 {}"]
+
+
+def test_structured_content_is_kept_unless_the_text_repeats_it():
+    image = {"type": "image", "data": "iVBORw==", "mimeType": "image/png"}
+    cases = [
+        (["Found 1."], {"orders": ["é"]}, 'Found 1.\n{"orders": ["é"]}'),
+        (["Found.", '{"n":1}'], {"n": 1}, 'Found.\n{"n":1}'),
+        (["words"], {"result": "words"}, "words"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        (["Done."], {}, "Done."),
+    ]
+    replies = [
+        {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
+        for texts, data, _ in cases
+    ]
+    replies.append({"content": [image], "structuredContent": {"width": 1, "png": image["data"]}})
+    *texts, media = results(run_approved(program(), [call("reply", result=r) for r in replies]))
+    assert texts == [expected for _, _, expected in cases]
+    assert media.splitlines()[1] == '{"width": 1, "png": "[attached]"}'
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"), [(-32600, "completed"), (7, "completed"), (-32001, "outcome_unknown")]
+)
+def test_a_servers_own_refusal_is_no_doubt(remote, code, reason):
+    for server in (program(), MCPServer.http(remote.url)):
+        execution = run_approved(server, call("reply", error={"code": code, "message": "Archived"}))
+        assert execution.halt_reason == reason
+        assert errors(execution) == ["Archived."] * (reason == "completed")
+
+
 def test_failures_that_the_server_reports_are_errors_for_the_model():
     execution = run_approved(program(), [call("fail"), call("refuse"), call("echo", ctx=1)])
     assert execution.result == "done"
@@ -223,9 +267,10 @@ def test_headers_are_sent_and_secrets_are_not_shown(remote):
         (lambda handler: handler.send(502), "outcome_unknown"),
         (lambda handler: handler.send(200, b"<html>", "text/html"), "outcome_unknown"),
         (lambda handler: handler.send(200, b": wait\n\n", "text/event-stream"), "outcome_unknown"),
+        (lambda handler: handler.send(202), "outcome_unknown"),
         (lambda handler: handler.send(429), "completed"),
     ],
-    ids=["dropped", "gateway", "web page", "cut stream", "refused"],
+    ids=["dropped", "gateway", "web page", "cut stream", "accepted", "refused"],
 )
 def test_an_http_failure_is_a_doubt_unless_it_is_a_refusal(remote, fault, reason):
     remote.fault = fault

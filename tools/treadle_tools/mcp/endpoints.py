@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from urllib.parse import urlsplit
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 import attrs
 
-from treadle import DefinitionError
+from treadle import DefinitionError, RunContext
+
+HeadersFunction = Callable[[RunContext[Any]], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+
+_SHORTEST_SECRET = 8
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    """`text` without these secrets, as they are or as JSON or a URL would quote them."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            for form in (secret, json.dumps(secret)[1:-1], quote(secret, "", errors="replace")):
+                text = text.replace(form, "[redacted]")
+    return text
 
 
 def _texts(endpoint: object, field: attrs.Attribute[Mapping[str, str]], value: object) -> None:
@@ -53,7 +69,20 @@ class Address:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
     def secrets(self) -> list[str]:
-        return [self.url, *(word for value in self.headers.values() for word in value.split())]
+        return [self.url, *self.header_words()]
+
+    def header_words(self) -> list[str]:
+        """The parts of each value, since a server may quote a token without `Bearer` or `id=`."""
+        values = self.headers.values()
+        words = [word.rstrip(";,") for value in values for word in value.split()]
+        return [*words, *(word.partition("=")[2] for word in words)]
+
+    async def for_user(self, headers: HeadersFunction, ctx: RunContext[Any]) -> Address:
+        """This address, with the headers of one execution."""
+        given = headers(ctx)
+        given = await given if inspect.isawaitable(given) else given
+        # A copy, since the function may fill the same dict again for the next user.
+        return Address(self.url, dict(given) if isinstance(given, Mapping) else given)
 
 
 Endpoint = Program | Address

@@ -3,43 +3,93 @@
 from __future__ import annotations
 
 import base64
+import json
 import mimetypes
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle import ToolContext, TreadleError
+from treadle_tools.mcp.endpoints import redacted
 
 if TYPE_CHECKING:
     from mcp import types
 
 
-def unpack(result: types.CallToolResult, ctx: ToolContext[Any]) -> object:
-    """The call's result. Raises if the server says that the tool failed."""
-    lines = [_shown(block, ctx, n) for n, block in enumerate(result.content, 1)]
-    value = "\n".join(lines) if lines else result.structured_content
+def unpack(result: types.CallToolResult, ctx: ToolContext[Any], secrets: Sequence[str]) -> object:
+    """The call's result, less any `secrets`. Raises if the server says that the tool failed."""
+    lines = [_shown(block, ctx, n, secrets) for n, block in enumerate(result.content, 1)]
+    data = result.structured_content
+    if lines and data not in (None, {}) and not _repeats(data, result.content):
+        lines.append(_without_media(json.dumps(data, ensure_ascii=False), result.content))
+    value = _cleared("\n".join(lines) if lines else data, secrets)
     if result.is_error:
         raise TreadleError(str(value or "The tool failed, and the server did not say why."))
     return "" if value is None else value
 
 
-def _shown(block: types.ContentBlock, ctx: ToolContext[Any], number: int) -> str:
+def _repeats(data: object, blocks: Sequence[types.ContentBlock]) -> bool:
+    """Whether the text already says what the structured content does.
+
+    SDKs put a value that is no object under one key, and give each item of a list its own block.
+    """
+    texts = [block.text for block in blocks if block.type == "text"]
+    values = [_as_json(text) for text in texts]
+    readings = [*texts, *values, texts, values]
+    wrapped = list(data.values()) if isinstance(data, dict) and len(data) == 1 else []
+    return any(each in readings for each in (data, *wrapped))
+
+
+def _as_json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _without_media(text: str, blocks: Sequence[types.ContentBlock]) -> str:
+    """Structured content may repeat an image, whose base64 is of no use to a model."""
+    for block in blocks:
+        holder = getattr(block, "resource", block)
+        if encoded := getattr(holder, "data", None) or getattr(holder, "blob", None):
+            text = text.replace(json.dumps(encoded), '"[attached]"')
+    return text
+
+
+def _cleared(value: Any, secrets: Sequence[str]) -> Any:
+    if not secrets:
+        return value
+    if isinstance(value, dict):
+        return {redacted(key, secrets): _cleared(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cleared(item, secrets) for item in value]
+    if isinstance(value, bytes):  # Latin-1 gives back every byte as it was
+        return redacted(value.decode("latin-1"), secrets).encode("latin-1")
+    return redacted(value, secrets) if isinstance(value, str) else value
+
+
+def _shown(
+    block: types.ContentBlock, ctx: ToolContext[Any], number: int, secrets: Sequence[str]
+) -> str:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
         return f"[A link to {block.name}: {block.uri}] {block.description or ''}".strip()
     if block.type != "resource":
-        return _attach(ctx, number, block.data, block.mime_type)
+        return _attach(ctx, number, block.data, block.mime_type, secrets)
     from mcp.types import TextResourceContents
 
     resource = block.resource
     if isinstance(resource, TextResourceContents):
         return f"[{resource.uri}]\n{resource.text}"
-    return f"[{resource.uri}]\n{_attach(ctx, number, resource.blob, resource.mime_type)}"
+    return f"[{resource.uri}]\n{_attach(ctx, number, resource.blob, resource.mime_type, secrets)}"
 
 
-def _attach(ctx: ToolContext[Any], number: int, encoded: str, media_type: str | None) -> str:
+def _attach(
+    ctx: ToolContext[Any], number: int, encoded: str, media_type: str | None, secrets: Sequence[str]
+) -> str:
     media_type = media_type or "application/octet-stream"
     try:
-        data = base64.b64decode(encoded)
+        data = _cleared(base64.b64decode(encoded), secrets)
     except ValueError:  # the tool has run, so this must not look like a failure
         return f"[{media_type} content was left out: it is not valid base64]"
     # The name is ours, since a server's could be a path.

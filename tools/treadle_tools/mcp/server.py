@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
-import re
-import zlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -13,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 import anyio
 import attrs
 
-from treadle import DefinitionError, Tool, ToolContext, TreadleError, tool
+from treadle import DefinitionError, RunContext, Tool, ToolContext, TreadleError, tool
 from treadle_tools.mcp.connection import Connection
-from treadle_tools.mcp.endpoints import Address, Endpoint, Program
+from treadle_tools.mcp.endpoints import Address, Endpoint, HeadersFunction, Program, redacted
+from treadle_tools.mcp.names import usable_names
 from treadle_tools.mcp.results import unpack
 from treadle_tools.threads import off_loop
 
@@ -68,7 +68,7 @@ class MCPServer:
     """An MCP server's tools, for `Agent(tools=[...])`. Make one with `stdio` or `http`.
 
     The engine connects for each drive. Inside `with server:` or `async with server:`, all drives
-    share one connection.
+    share one connection, unless its headers are a function.
 
     Args:
         tools: The server's names of the tools to offer. By default, all.
@@ -88,6 +88,7 @@ class MCPServer:
             raise DefinitionError(f"An MCP server has no option `{name}`. It has: {known}.")
         self._endpoint, self._rules = _endpoint, _Rules(**options)
         self._held: list[tuple[Connection, Tools]] = []
+        self._headers_of: HeadersFunction | None = None
 
     @classmethod
     def stdio(
@@ -109,28 +110,42 @@ class MCPServer:
 
     @classmethod
     def http(
-        cls, url: str, *, headers: Mapping[str, str] | None = None, **options: Unpack[_Options]
+        cls,
+        url: str,
+        *,
+        headers: Mapping[str, str] | HeadersFunction | None = None,
+        **options: Unpack[_Options],
     ) -> Self:
-        """A server that speaks streamable HTTP. `headers` go with every request."""
-        return cls(Address(url, headers or {}), **options)
+        """A server that speaks streamable HTTP. `headers` go with every request.
+
+        For credentials per user, `headers` is a function of a `RunContext`, sync or async. It is
+        called as each drive begins, and that drive has a connection of its own.
+        """
+        if not callable(headers):
+            return cls(Address(url, headers or {}), **options)
+        server = cls(Address(url, {}), **options)
+        server._headers_of = headers
+        return server
 
     def __repr__(self) -> str:
         return f"MCPServer({str(self._endpoint)!r})"
 
     @asynccontextmanager
-    async def connect_tools(self) -> AsyncIterator[Sequence[Tool[..., Any]]]:
+    async def connect_tools(
+        self, ctx: RunContext[Any] | None = None
+    ) -> AsyncIterator[Sequence[Tool[..., Any]]]:
         """The tools, which work until the block ends. Raises `DefinitionError`."""
         if self._held:
             yield self._held[-1][1]
             return
-        connection, tools = await self._connect()
+        connection, tools = await self._connect(ctx)
         try:
             yield tools
         finally:
             await _close(connection)
 
     def __enter__(self) -> Self:
-        connection = Connection(self._endpoint, self._rules.connect_timeout)
+        connection = Connection(self._shared_endpoint(), self._rules.connect_timeout)
         try:
             self._held.append((connection, self._open(connection)))
         except BaseException:
@@ -148,15 +163,31 @@ class MCPServer:
     async def __aexit__(self, *exc_info: object) -> None:
         await _close(self._held.pop()[0])
 
-    async def _connect(self) -> tuple[Connection, Tools]:
-        connection = Connection(self._endpoint, self._rules.connect_timeout)
+    def _shared_endpoint(self) -> Endpoint:
+        if self._headers_of:
+            raise DefinitionError(
+                f"The headers of {self!r} are a function of an execution's context, so it "
+                "connects only for a drive, and cannot be held open. Leave out the `with`."
+            )
+        return self._endpoint
+
+    async def _connect(self, ctx: RunContext[Any] | None = None) -> tuple[Connection, Tools]:
+        endpoint, secrets = self._endpoint, []
+        if ctx and self._headers_of and isinstance(endpoint, Address):
+            endpoint = await endpoint.for_user(self._headers_of, ctx)
+            # What comes from the context, such as a user's name, is in the log already.
+            stored = json.dumps(ctx.context, ensure_ascii=False)
+            secrets = [word for word in endpoint.header_words() if word not in stored]
+        else:
+            endpoint = self._shared_endpoint()
+        connection = Connection(endpoint, self._rules.connect_timeout)
         try:
-            return connection, await off_loop(lambda: self._open(connection))
+            return connection, await off_loop(lambda: self._open(connection, secrets))
         except BaseException:
             await _close(connection)
             raise
 
-    def _open(self, connection: Connection) -> Tools:
+    def _open(self, connection: Connection, secrets: Sequence[str] = ()) -> Tools:
         try:
             offered = {each.name: each for each in connection.open()}
         except DefinitionError:
@@ -174,7 +205,14 @@ class MCPServer:
                 raise DefinitionError(
                     f"The MCP server has no tool named {name!r}. It has: {', '.join(offered)}."
                 )
-        return [_wrap(offered[name], connection, self._rules) for name in dict.fromkeys(chosen)]
+        rules = self._rules
+        renamed = {name: each["name"] for name, each in rules.overrides.items() if "name" in each}
+        names = usable_names([name for name in chosen if name not in renamed], rules.prefix)
+        names |= renamed
+        return [
+            _wrap(offered[name], names[name], connection, rules, secrets)
+            for name in dict.fromkeys(chosen)
+        ]
 
 
 async def _close(connection: Connection) -> None:
@@ -182,19 +220,22 @@ async def _close(connection: Connection) -> None:
         await off_loop(connection.close)
 
 
-def _wrap(remote: types.Tool, connection: Connection, rules: _Rules) -> Tool[..., Any]:
+def _wrap(
+    remote: types.Tool, name: str, connection: Connection, rules: _Rules, secrets: Sequence[str]
+) -> Tool[..., Any]:
     overrides = rules.overrides.get(remote.name, {})
     timeout = None if "timeout" in overrides else rules.timeout
 
     # A server's own parameter may well be named `ctx`.
     async def call(_treadle_ctx: ToolContext[Any], **arguments: Any) -> object:
-        return unpack(await connection.call(remote.name, arguments, timeout), _treadle_ctx)
+        result = await connection.call(remote.name, arguments, timeout)
+        return unpack(result, _treadle_ctx, secrets)
 
     read_only = bool(remote.annotations and remote.annotations.read_only_hint)
     is_safe = read_only and rules.trusted
     options: dict[str, Any] = {
-        "name": _usable(rules.prefix + remote.name),
-        "description": remote.description or remote.title or "",
+        "name": name,
+        "description": redacted(remote.description or remote.title or "", secrets),
         "parameters": {"type": "object", "properties": {}, **remote.input_schema},
         "approval": not is_safe,
         "idempotent": is_safe,
@@ -207,12 +248,6 @@ def _wrap(remote: types.Tool, connection: Connection, rules: _Rules) -> Tool[...
     except DefinitionError as error:
         raise DefinitionError(f"{error} To leave it out, list the others in tools=.") from None
     return made
-
-
-def _usable(name: str) -> str:
-    """MCP allows dots, slashes and 128 characters in a name. Providers do not."""
-    plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
-    return plain if len(plain) <= 64 else f"{plain[:55]}_{zlib.crc32(name.encode()):08x}"
 
 
 def _is_duration(value: Any) -> bool:

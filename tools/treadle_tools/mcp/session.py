@@ -22,7 +22,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 
 from treadle import OutcomeUnknown, TreadleError
-from treadle_tools.mcp.endpoints import Address, Endpoint, Program
+from treadle_tools.mcp.endpoints import Address, Endpoint, Program, redacted
 
 # Without a handler, Python prints the SDK's tracebacks, of failures that are reported here anyway.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -30,16 +30,13 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 _MAX_EVENT_BYTES = 64 << 20  # the SDK's 1 MiB is less than a screenshot
 _STDERR_BYTES = 1000
 _NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
-# The SDK makes these up itself, when a reply is missing or cannot be read.
-_NO_REPLY = (
-    types.CONNECTION_CLOSED,
-    types.REQUEST_TIMEOUT,
-    types.PARSE_ERROR,
-    types.INVALID_REQUEST,
-)
+# SDKs make these up when a reply is missing or cannot be read, and so does the SDK of a server that
+# shuts down in mid-call, or of a proxy. Whoever sent them, they do not say that nothing ran.
+_NO_REPLY = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+_MESSAGE_TYPES = ("application/json", "text/event-stream")
 
-# The SDK hides HTTP statuses, but it sends each request in the context of its caller.
-_statuses: ContextVar[list[int]] = ContextVar("statuses")
+# The SDK hides HTTP responses, but it sends each request in the context of its caller.
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
 
 
 class SessionExpired(TreadleError):
@@ -58,8 +55,8 @@ class Session:
 
     async def serve(self, timeout: float | None, *, task_status: TaskStatus[None]) -> None:
         """Connect, and stay connected until `ended`. Only a failure to connect is raised."""
-        statuses: list[int] = []
-        _statuses.set(statuses)
+        responses: list[httpx2.Response] = []
+        _responses.set(responses)
         endpoint, is_connected = self._endpoint, False
         transport = self._run(endpoint) if isinstance(endpoint, Program) else self._dial(endpoint)
         problem = f"It did not answer within its connect_timeout of {timeout} s."
@@ -71,7 +68,7 @@ class Session:
                         task_status.started()
                         await self.ended.wait()
             except Exception as error:  # noqa: BLE001 - calls in flight get errors of their own
-                problem = _words(error, statuses)
+                problem = _words(error, responses)
             finally:
                 self.ended.set()
             if not is_connected:
@@ -105,7 +102,7 @@ class Session:
     async def _dial(self, address: Address) -> AsyncIterator[Any]:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":
-                _statuses.get([]).append(response.status_code)
+                _responses.get([]).append(response)
 
         async with (
             httpx2.AsyncClient(
@@ -139,8 +136,8 @@ class Session:
     async def call(
         self, name: str, arguments: dict[str, Any], timeout: float | None
     ) -> types.CallToolResult:
-        statuses: list[int] = []
-        _statuses.set(statuses)
+        responses: list[httpx2.Response] = []
+        _responses.set(responses)
         with anyio.move_on_after(timeout):
             try:
                 return await self._client.call_tool(name, arguments)
@@ -148,16 +145,17 @@ class Session:
                 self.ended.set()
                 raise SessionExpired("The MCP server lost its session. Nothing ran.") from None
             except Exception as error:  # noqa: BLE001
-                raise self._meaning(error, statuses) from None
+                raise self._meaning(error, responses) from None
         raise OutcomeUnknown(f"The MCP server did not answer within {timeout} s.")
 
-    def _meaning(self, error: Exception, statuses: list[int]) -> TreadleError:
-        words, status = _words(error, statuses), statuses[-1] if statuses else None
+    def _meaning(self, error: Exception, responses: list[httpx2.Response]) -> TreadleError:
+        words, status = _words(error, responses), responses[-1].status_code if responses else None
         if status is None and isinstance(error.__cause__, _NOT_CONNECTED):
             return TreadleError(self._redacted(f"The call was not sent. {words}"))
         if status and 300 <= status < 500:
             return TreadleError(self._redacted(f"The MCP server refused the call. {words}"))
-        if isinstance(error, MCPError) and error.code not in _NO_REPLY and (status or 0) < 500:
+        is_answered = not responses or _holds_a_message(responses[-1])
+        if isinstance(error, MCPError) and error.code not in _NO_REPLY and is_answered:
             return TreadleError(self._redacted(words))
         return OutcomeUnknown(self._explained(f"The MCP server gave no usable reply. {words}"))
 
@@ -172,16 +170,20 @@ class Session:
         return self._redacted(problem)
 
     def _redacted(self, text: str) -> str:
-        for secret in self._endpoint.secrets():
-            if len(secret) >= 8:
-                text = text.replace(secret, "[redacted]")
-        return text
+        return redacted(text, self._endpoint.secrets())
 
 
-def _words(error: BaseException, statuses: list[int]) -> str:
+def _holds_a_message(response: httpx2.Response) -> bool:
+    """For any other response, the error is the SDK's own, whatever its code."""
+    kind = response.headers.get("content-type", "").lower()
+    return response.is_success and response.status_code != 202 and kind.startswith(_MESSAGE_TYPES)
+
+
+def _words(error: BaseException, responses: list[httpx2.Response]) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error.__cause__, httpx2.RequestError):
         error = error.__cause__
-    status = f"HTTP {statuses[-1]}: " if statuses and statuses[-1] >= 300 else ""
+    code = responses[-1].status_code if responses else 0
+    status = f"HTTP {code}: " if code >= 300 else ""
     return f"{status}{str(error).rstrip('.') or type(error).__name__}."
