@@ -162,10 +162,21 @@ def heading_of(name, cls, bases):
     return f"- `{code}`" + (f" ({named})" if named else "") + f": {summary_of(cls)}"
 
 
+def shown_bases(cls):
+    """Its bases, with the bases of a private one in its place."""
+    return [
+        shown
+        for base in cls.__bases__
+        for shown in (
+            [base] if is_public(base) or issubclass(base, BaseException) else shown_bases(base)
+        )
+    ]
+
+
 def class_lines(name, cls):
     if issubclass(cls, enum.Enum):
         return [line(f"{name}: {', '.join(each.value for each in cls)}", cls)]
-    bases = [base for base in cls.__bases__ if is_public(base) or issubclass(base, BaseException)]
+    bases = list(dict.fromkeys(shown_bases(cls)))
     inherited = {n: text for base in bases for n, text in member_lines(base).items()}
     # An override with no docstring and the same signature is the start of its base's line.
     own = {n: text for n, text in member_lines(cls).items() if text not in inherited.get(n, "")}

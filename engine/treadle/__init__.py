@@ -50,13 +50,13 @@ from treadle.models.base import Model
 from treadle.models.prices import Price
 from treadle.models.retries import Retry
 from treadle.runtime.deltas import TextDelta, TextReset
+from treadle.runtime.drive.readiness import Obstacle
 from treadle.runtime.engine import Engine
-from treadle.runtime.readiness import Obstacle
 
 if TYPE_CHECKING:
     from treadle.models.attachments import attach
+    from treadle.runtime.replay.verify import Divergence, VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
-    from treadle.runtime.verify import Divergence, VerifyReport
     from treadle.stores.base import Store
     from treadle.stores.jsonl import LogFile, read_jsonl, to_jsonl
     from treadle.stores.opening import open_store
@@ -67,7 +67,7 @@ else:
         {
             "models.attachments": ["attach"],
             "runtime.streams": ["Stream", "SyncStream"],
-            "runtime.verify": ["Divergence", "VerifyReport"],
+            "runtime.replay.verify": ["Divergence", "VerifyReport"],
             "stores.base": ["Store"],
             "stores.jsonl": ["LogFile", "read_jsonl", "to_jsonl"],
             "stores.opening": ["open_store"],

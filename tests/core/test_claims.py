@@ -12,7 +12,6 @@ from treadle import (
     Limits,
     StoreError,
     TaskBusyError,
-    TaskConflictError,
     TaskExecution,
     TextDelta,
     check,
@@ -284,16 +283,3 @@ async def test_a_drive_waits_for_a_save_of_the_same_object(bank, store):
         await stall.reached()
         await resume_behind(stall, engine, execution)
     assert (store.load("x").result, bank.paid) == ("Done.", [(5, "aux")])
-
-
-async def test_nothing_starts_from_a_state_that_was_replaced_under_the_drive(bank, store):
-    def replace_the_state(appended):
-        del store.after
-        execution._state = execution.copy()._state
-
-    engine = paying(bank, store)
-    execution = await approved(engine)
-    store.after = replace_the_state
-    with pytest.raises(TaskConflictError, match="Another thread"):
-        await engine.resume(execution)
-    assert bank.paid == []

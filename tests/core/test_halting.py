@@ -277,7 +277,4 @@ def test_asyncios_task_cancel_during_a_commit_loses_nothing(bank, store, during,
     setattr(store, moment, stall)
     execution = asyncio.run(main())
 
-    if during == "CallStarted":
-        assert (execution.halt_reason, bank.paid) == ("outcome_unknown", [])
-    else:
-        assert (execution.result, len(bank.paid), len(a.model.requests)) == ("Done.", 1, 2)
+    assert (execution.result, len(bank.paid), len(a.model.requests)) == ("Done.", 1, 2)

@@ -4,8 +4,7 @@ import pytest
 
 from tests.core.kit import agent, ask, call, doubted, events_of, reloaded, results, state
 from treadle import Engine, Limits, TaskConflictError, events
-from treadle.runtime.planner import Planner
-from treadle.runtime.tool_job import ToolJob
+from treadle.runtime.plan import limits, outcomes
 
 pytestmark = pytest.mark.anyio
 
@@ -18,15 +17,15 @@ def engine(bank, store):
     return Engine(agent("a", *steps, tools=[bank.note, bank.pay()]), store)
 
 
-def start_again(job, planner, result):
-    job.note(planner, events.CallStarted, job.call_id)
+def start_again(draft, thread, job, outcome):
+    draft.record(thread, events.CallStarted, job.call_id)
 
 
 @pytest.fixture
 async def broken(engine, monkeypatch):
     """An execution whose driver recorded a second start where the first result belonged."""
     with monkeypatch.context() as patch:
-        patch.setattr(ToolJob, "_returned", start_again)
+        patch.setattr(outcomes, "_tool_ended", start_again)
         return await engine.run("Go", id="t")
 
 
@@ -62,7 +61,7 @@ async def test_its_calls_leave_the_inbox_and_cannot_be_decided(bank, store, monk
     payer = agent("payer", call("pay", amount=1), tools=[bank.pay(approval=True)])
     noter = agent("noter", call("note", text="x"), tools=[bank.note])
     lead = agent("a", [ask("payer"), ask("noter")], delegates=[payer, noter])
-    monkeypatch.setattr(ToolJob, "_returned", start_again)
+    monkeypatch.setattr(outcomes, "_tool_ended", start_again)
 
     execution = await Engine(lead, store).run("Go", limits=Limits(max_concurrency=1))
 
@@ -74,7 +73,7 @@ async def test_its_calls_leave_the_inbox_and_cannot_be_decided(bank, store, monk
 
 
 async def test_a_drive_that_cannot_say_why_it_stops_does_not_hang(engine, monkeypatch):
-    monkeypatch.setattr(Planner, "block", lambda *_: False)
+    monkeypatch.setattr(limits, "block", lambda *_: False)
 
     execution = await engine.run("Go", limits=Limits(max_generations=0))
 

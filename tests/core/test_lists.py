@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.kit import agent, ask, call
 from treadle import Engine, Limits, StoreError, TaskExecution, TaskExecutionError
-from treadle.execution import snapshots
+from treadle.execution import readings
 
 
 @pytest.fixture
@@ -101,8 +101,8 @@ def test_a_wrong_filter_is_refused(store, wrong):
 def test_a_waiting_calls_row_is_made_once_however_often_the_list_is_written(
     bank, store, monkeypatch
 ):
-    made, real = [], snapshots._open_call
-    monkeypatch.setattr(snapshots, "_open_call", lambda *args: made.append(1) or real(*args))
+    made, real = [], readings._open_call
+    monkeypatch.setattr(readings, "_open_call", lambda *args: made.append(1) or real(*args))
     payer = agent("payer", call("pay", amount=1), tools=[bank.pay(approval=True)])
     engine = Engine(agent("a", [ask("payer")] * 20, delegates=[payer]), store)
 

@@ -5,7 +5,7 @@ import pytest
 from tests.core.kit import reply
 from tests.features.helpers import Script, call, of_type, reloaded, results
 from treadle import Agent, Engine, Limits, ModelError, Reply, TaskExecution
-from treadle.runtime import transcript
+from treadle.runtime.plan import transcript
 from treadle.testing import ScriptedModel
 
 

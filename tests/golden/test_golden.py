@@ -84,7 +84,8 @@ def _fields_set(value):
 
 def event_fields():
     kinds = [k for k in vars(events).values() if isinstance(k, type) and issubclass(k, Event)]
-    classes = {each for kind in kinds if kind is not Event for each in _classes(kind)}
+    bases = Event, events.Decision, events.Fact, events.Plan
+    classes = {each for kind in kinds if kind not in bases for each in _classes(kind)}
     return {(each.__name__, field.name) for each in classes for field in attrs.fields(each)}
 
 

@@ -21,6 +21,7 @@ from treadle import (
     open_store,
     to_jsonl,
 )
+from treadle.events import CallNotRun
 
 HERE = Path(__file__).parent
 SECURE = {"secure_context": {"key": "not-a-real-key"}}
@@ -95,6 +96,14 @@ def crash():
         return engine(store).resume_sync("crash")
 
 
+def not_run():
+    """A drive that was cancelled between a call's start and its tool."""
+    whole = engine().run_sync("Look at three orders.", "reader", id="not-run")
+    *events, started = cut_at(whole, "CallStarted").events
+    taken_back = CallNotRun(started.seq + 1, started.time, "__main__", None, started.call_id)
+    return engine().resume_sync(TaskExecution.from_events([*events, started, taken_back]))
+
+
 def deploy():
     return engine().resume_sync(engine(old=True).run_sync("Refund.", "teller", id="deploy"))
 
@@ -148,6 +157,7 @@ def write_pins(path, pins):
 
 
 LOGS = [approvals, doubts, troubles, crash, deploy, fork, threads, session, summary, board, later]
+LOGS += [not_run]
 
 if __name__ == "__main__":
     wanted = set(sys.argv[1:]) or sys.exit(__doc__)

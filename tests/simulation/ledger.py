@@ -38,7 +38,7 @@ class Ledger:
             if self.log is None:
                 self.log = TaskExecution.from_events([event])
             else:
-                fold.extend(self.log._state, [event])
+                fold.extend(self.log._replica.state, [event])
             self._world.note(event.type, event)
             if judge := _JUDGES.get(type(event)):
                 judge(self, event)
@@ -110,6 +110,9 @@ class Ledger:
         self._may_start(event)
         self.starts[self._tickets[event.call_id]] += 1
 
+    def _call_not_run(self, event):
+        self.starts[self._tickets[event.call_id]] -= 1
+
     def _stop(self, event):
         self._stopped = not isinstance(event, ev.ExecutionResumed | ev.ResumeRequested)
 
@@ -178,6 +181,7 @@ _JUDGES = {
     ev.ApprovalRequested: lambda ledger, event: ledger._renamed(event.replaces, event.call_id),
     ev.CallDoubted: lambda ledger, event: ledger._renamed(event.call_id, event.new_id),
     ev.CallStarted: Ledger._call_started,
+    ev.CallNotRun: Ledger._call_not_run,
     ev.CallCompleted: lambda ledger, event: ledger.results.add(event.result),
     ev.HaltRequested: Ledger._stop,
     ev.ExecutionCancelled: Ledger._stop,

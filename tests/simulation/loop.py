@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 
-import treadle.runtime.link  # noqa: F401 - else it is loaded too late for `seeded`
+import treadle.runtime.drive.storage  # noqa: F401 - else it is loaded too late for `seeded`
 from treadle.models import retries
 
 EPOCH = 1_800_000_000
@@ -111,7 +111,7 @@ class Courier:
 
 
 def unthread(engine, loop, slowest):
-    link, back = engine._host.link, Wire(loop, slowest)
+    link, back = engine._storage.store, Wire(loop, slowest)
     link._writer = Courier(loop, link._serve_writes, Wire(loop, slowest), back)
     link._reader = Courier(loop, link._serve_reads, Wire(loop, slowest), back)
 

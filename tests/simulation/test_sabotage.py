@@ -6,15 +6,18 @@ from itertools import count
 import pytest
 
 from tests.simulation import simulate
-from treadle import Store, Tool
-from treadle.execution import board, limits
-from treadle.runtime import review, rig, starts, tool_job
-from treadle.runtime.driver import Driver
-from treadle.runtime.lanes import Lane
-from treadle.runtime.link import Link
-from treadle.runtime.model_job import ModelJob
-from treadle.runtime.planner import Planner
-from treadle.runtime.tool_job import ToolJob
+from treadle import Tool
+from treadle.execution import limits as limit_values
+from treadle.execution.fold import board
+from treadle.runtime.drive.async_store import AsyncStore
+from treadle.runtime.drive.driver import Driver
+from treadle.runtime.drive.storage import Storage
+from treadle.runtime.jobs import tool_call
+from treadle.runtime.jobs.tool_call import ToolCall
+from treadle.runtime.plan import calls, environment, limits, outcomes, review
+from treadle.runtime.plan.notes import ThreadNotes
+from treadle.runtime.plan.planner import Planner
+from treadle.runtime.plan.step import CutOff
 from treadle.stores import SQLiteStore, sqlite
 
 _numbers = count()
@@ -41,28 +44,24 @@ def drop_the_last_commit(real, store, db, batch):
     return None if batch.summary and batch.summary.finished else real(store, db, batch)
 
 
-def forget_decisions(real, store, execution):
-    return [] if execution._saved else real(store, execution)
+async def forget_decisions(real, storage, execution):
+    pass
 
 
-def doubt_a_result(real, job, planner, result):
-    job.lost(planner)
+def count_without_an_event(real, draft, *reply):
+    draft.state.generations += 1
+    return real(draft, *reply)
 
 
-def count_without_an_event(real, job, planner, reply):
-    planner.state.generations += 1
-    return real(job, planner, reply)
-
-
-def leave_out_a_result(real, lane, setup):
-    request, digest = real(lane, setup)
+def leave_out_a_result(real, notes, setup):
+    request, digest = real(notes, setup)
     if request.messages[-1].role == "tool":
         request.messages = list(request.messages)[:-1]
     return request, digest
 
 
-def vary_the_request(real, lane, setup):
-    return real(lane, setup)[0], str(next(_numbers))
+def vary_the_request(real, notes, setup):
+    return real(notes, setup)[0], str(next(_numbers))
 
 
 def skip_halted_rows(real, db, n, batch, summary):
@@ -70,15 +69,9 @@ def skip_halted_rows(real, db, n, batch, summary):
         real(db, n, batch, summary)
 
 
-def start_the_next_at_once(real, planner, lane, call):
-    real(planner, lane, call)
+def start_the_next_at_once(real, draft, notes, call):
+    real(draft, notes, call)
     call.thread.alone = None
-
-
-def plan_through_a_halt(real, planner):
-    halt, planner.state.requested = planner.state.requested, None
-    real(planner)
-    planner.state.requested = halt
 
 
 def pass_a_failed_task(real, leader, task_id, succeeded, text):
@@ -86,34 +79,34 @@ def pass_a_failed_task(real, leader, task_id, succeeded, text):
 
 
 def overlook(limit):
-    return lambda real, planner, thread, reason: reason == limit or real(planner, thread, reason)
+    return lambda real, draft, thread, reason: reason == limit or real(draft, thread, reason)
 
 
 SABOTAGE = [
     ("approval", "unapproved", review, "_is_gated", always(False)),
     ("once", "2 times", Tool, "_invoke", retry_a_time_out),
-    ("key", "shared", rig, "idempotency_key", always("same")),
-    ("recorded", "unrecorded", Link, "append", do_not_wait_for_commits),
-    ("limit", "max_generations", Planner, "block", overlook("max_generations")),
-    ("limit", "max_delegations", Planner, "block", overlook("max_delegations")),
-    ("limit", "max_iterations", Planner, "block", overlook("max_iterations")),
-    ("limit", "max_tokens", Planner, "block", overlook("max_tokens")),
-    ("limit", "max_concurrency", Planner, "has_slot", always(True)),
-    ("limit", "max_depth", Planner, "too_deep", always(None)),
+    ("key", "shared", environment, "idempotency_key", always("same")),
+    ("recorded", "unrecorded", AsyncStore, "append", do_not_wait_for_commits),
+    ("limit", "max_generations", limits, "block", overlook("max_generations")),
+    ("limit", "max_delegations", limits, "block", overlook("max_delegations")),
+    ("limit", "max_iterations", limits, "block", overlook("max_iterations")),
+    ("limit", "max_tokens", limits, "block", overlook("max_tokens")),
+    ("limit", "max_concurrency", limits, "may_take_slot", always(True)),
+    ("limit", "max_depth", limits, "too_deep", always(None)),
     ("durable", "not what was acknowledged", SQLiteStore, "_append", drop_the_last_commit),
-    ("durable", "acknowledged, and lost", Store, "_save", forget_decisions),
-    ("kept", "lost", ToolJob, "_returned", doubt_a_result),
-    ("replay", "stats", ModelJob, "_accept", count_without_an_event),
-    ("results", "no result", Lane, "turn_request", leave_out_a_result),
-    ("truth", "No reply", tool_job, "_casts_doubt", always(False)),
-    ("sequential", "overlaps", starts, "_start_tool", start_the_next_at_once),
-    ("stop", "after a halt", Planner, "plan", plan_through_a_halt),
-    ("wake", "could run", limits, "ceiling", always(0)),
+    ("durable", "acknowledged, and lost", Storage, "save_decisions", forget_decisions),
+    ("kept", "lost", ToolCall, "_returned", always(CutOff())),
+    ("replay", "stats", outcomes, "_priced_usage", count_without_an_event),
+    ("results", "no result", ThreadNotes, "turn_request", leave_out_a_result),
+    ("truth", "No reply", tool_call, "_casts_doubt", always(False)),
+    ("sequential", "overlaps", calls, "_start_tool", start_the_next_at_once),
+    ("stop", "after a halt", Planner, "starts_nothing", always(False)),
+    ("wake", "could run", limit_values, "ceiling", always(0)),
     ("rows", "the log gives", sqlite, "_write_status", skip_halted_rows),
-    ("invalid_state", "nothing explains", Planner, "block", always(False)),
+    ("invalid_state", "nothing explains", limits, "block", always(False)),
     ("ends", "still waits", Driver, "_finish", always(None)),
     ("board", "its member did not", board, "task_returned", pass_a_failed_task),
-    ("verify", "other messages", Lane, "turn_request", vary_the_request),
+    ("verify", "other messages", ThreadNotes, "turn_request", vary_the_request),
 ]
 
 

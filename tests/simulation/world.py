@@ -170,7 +170,7 @@ class World:
         execution, self.replies_left = None, min(self.replies_left, 1)
         for _ in range(_ROUNDS_TO_END):
             log = self.ledger.log
-            if self.violations or (log and log.summary.finished and not log._state.driving):
+            if self.violations or (log and log.summary.finished and not log._replica.state.driving):
                 return
             if log and log.halt_reason and not log.summary.finished:
                 self._people.unblock(execution := execution or log.copy())
@@ -281,7 +281,7 @@ class World:
 
     async def _decide(self, live):
         """Decide on a copy and save or resume it, or on the very object that is being driven."""
-        driven = [drive for drive in live if drive.execution and drive.execution._driver]
+        driven = [drive for drive in live if drive.execution and drive.execution._replica.owner]
         drive = self.rng.choice(driven) if driven and self.rng.random() < 0.4 else None
         process = drive.process if drive else self._process(self.rng.randrange(2))
         with self._refusals(process):

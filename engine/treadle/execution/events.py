@@ -1,7 +1,8 @@
 """The events of a log. An event's `type` is the name of its class.
 
 These classes are the stored format. A field may be added only with a default, and what an
-existing event does to the state may never change.
+existing event does to the state may never change. Each is a `Decision`, a `Fact` or a `Plan`,
+which says what becomes of it if somebody else appends first.
 """
 
 from __future__ import annotations
@@ -31,6 +32,9 @@ class Event:
     """Something that happened. `seq` counts from 1, and `time` is in seconds since 1970."""
 
     type: ClassVar[str]
+    _changes_status: ClassVar[bool] = False  # whether the status row or the inbox can change
+    _moves_thread: ClassVar[bool] = True  # whether its thread becomes the active one
+    _settles: ClassVar[str | None] = None  # the stage at which its call waited for it
 
     seq: int
     time: float
@@ -57,12 +61,46 @@ class Event:
         return f"{self.type}({', '.join(shown)})"
 
 
+class Decision(Event):
+    """What a person decided. Anybody may append one, and it is checked again when it is saved."""
+
+    __slots__ = ()
+    _changes_status = True
+
+
+class Fact(Event):
+    """What a driver saw or showed, and so keeps when the log has moved under it."""
+
+    __slots__ = ()
+
+
+class Plan(Event):
+    """What a driver means to do. Until it is committed, it can be dropped and decided again."""
+
+    __slots__ = ()
+
+
+def changes_status(event: Event) -> bool:
+    ends_main = type(event) is ThreadCompleted and event.parent_thread_id is None
+    return event._changes_status or ends_main
+
+
+def moves_thread(event: Event) -> bool:
+    return event._moves_thread
+
+
+def stage_settled_by(event: Event) -> str | None:
+    return event._settles
+
+
 # The execution as a whole. These are on the main thread.
 
 
 @attrs.frozen(eq=False, repr=False)
 class ExecutionCreated(Event):
     """The first event. `key` tells this execution from any other that had its id."""
+
+    _changes_status = True
 
     version: int
     id: str
@@ -79,15 +117,21 @@ class ExecutionCreated(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class ExecutionResumed(Event):
+class ExecutionResumed(Plan):
     """A driver took the execution. Only the names in its secure context are recorded."""
+
+    _moves_thread = False
+    _changes_status = True
 
     secure_keys: tuple[str, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
-class ExecutionHalted(Event):
+class ExecutionHalted(Plan):
     """The driver stopped because nothing can run. `limits` names those that hold work back."""
+
+    _moves_thread = False
+    _changes_status = True
 
     reason: HaltReason
     detail: str | None = None
@@ -96,8 +140,11 @@ class ExecutionHalted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class ExecutionSuspended(Event):
+class ExecutionSuspended(Plan):
     """The driver left before the end: it crashed, was cancelled, or was told to stop."""
+
+    _moves_thread = False
+    _changes_status = True
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -107,39 +154,48 @@ class ExecutionForked(Event):
     A call that had started keeps the idempotency key that it had under `parent_key`.
     """
 
+    _moves_thread = False
+    _changes_status = True
+
     parent_id: str
     parent_key: str
     renamed: dict[str, str] = attrs.Factory(dict)
 
 
 @attrs.frozen(eq=False, repr=False)
-class HistoryAdded(Event):
+class HistoryAdded(Plan):
     """The earlier inputs and answers of the session were put before the input."""
 
     messages: tuple[Message, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
-class HaltRequested(Event):
+class HaltRequested(Decision):
     """Somebody asked that no more work be started."""
+
+    _moves_thread = False
 
     reason: HaltReason
     detail: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
-class ResumeRequested(Event):
+class ResumeRequested(Decision):
     """Somebody lifted the halt, so that a server or worker takes the execution up."""
+
+    _moves_thread = False
 
 
 @attrs.frozen(eq=False, repr=False)
-class ExecutionCancelled(Event):
+class ExecutionCancelled(Decision):
     """Somebody ended the execution for good."""
 
 
 @attrs.frozen(eq=False, repr=False)
-class LimitsChanged(Event):
+class LimitsChanged(Decision):
     """Somebody changed the limits named."""
+
+    _moves_thread = False
 
     changes: dict[str, Json]
 
@@ -148,22 +204,24 @@ class LimitsChanged(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class FollowUpAdded(Event):
+class FollowUpAdded(Decision):
     """The user went on after the final answer."""
 
     text: str
 
 
 @attrs.frozen(eq=False, repr=False)
-class AgentAssigned(Event):
+class AgentAssigned(Plan):
     """The thread got its first agent or, with `call_id`, was handed over to another."""
+
+    _changes_status = True
 
     agent_id: str
     call_id: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
-class ThreadOpened(Event):
+class ThreadOpened(Plan):
     """A call of the parent thread opened this one, for `task_id` if it works on a board."""
 
     agent_id: str
@@ -174,28 +232,28 @@ class ThreadOpened(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class AnswerReturned(Event):
+class AnswerReturned(Plan):
     """The answer did not fit the agent's output type, and went back to the model."""
 
     text: str
 
 
 @attrs.frozen(eq=False, repr=False)
-class ThreadCompleted(Event):
+class ThreadCompleted(Plan):
     """The thread's last reply stands as its answer. `output` is its validated JSON form."""
 
     output: Json = None
 
 
 @attrs.frozen(eq=False, repr=False)
-class ThreadFailed(Event):
+class ThreadFailed(Plan):
     """A sub-thread ended without an answer."""
 
     error: str
 
 
 @attrs.frozen(eq=False, repr=False)
-class ThreadCancelled(Event):
+class ThreadCancelled(Decision):
     """Somebody ended this sub-thread and those below it."""
 
 
@@ -203,7 +261,7 @@ class ThreadCancelled(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class GenerationStarted(Event):
+class GenerationStarted(Plan):
     """A model call is about to be made. The request is recorded only as digests.
 
     `tools` is left out while it is the same as in this agent's previous call. A summary
@@ -220,7 +278,7 @@ class GenerationStarted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class AttemptFailed(Event):
+class AttemptFailed(Fact):
     """One attempt failed, and another follows after `delay` seconds."""
 
     model: str
@@ -229,7 +287,7 @@ class AttemptFailed(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class GenerationCompleted(Event):
+class GenerationCompleted(Fact):
     """A model replied. `held` means that an answer check has yet to see `text`."""
 
     model: str
@@ -243,7 +301,7 @@ class GenerationCompleted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class GenerationFailed(Event):
+class GenerationFailed(Fact):
     """The model call failed, and no attempts are left."""
 
     error: str
@@ -251,7 +309,7 @@ class GenerationFailed(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class GenerationLost(Event):
+class GenerationLost(Fact):
     """The model call was cut off, so its usage is unknown."""
 
 
@@ -259,8 +317,10 @@ class GenerationLost(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class ApprovalRequested(Event):
+class ApprovalRequested(Fact):
     """A call waits for approval. If it is asked again, `replaces` is its former id."""
+
+    _changes_status = True
 
     call_id: str
     name: str
@@ -272,8 +332,10 @@ class ApprovalRequested(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallApproved(Event):
+class CallApproved(Decision):
     """Somebody approved a call, with other `arguments` if those are given."""
+
+    _settles = "approval"
 
     call_id: str
     by: str | None = None
@@ -281,8 +343,10 @@ class CallApproved(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallRejected(Event):
+class CallRejected(Decision):
     """Somebody rejected a call. With `withdraw`, that stands even against an unused approval."""
+
+    _settles = "approval"
 
     call_id: str
     reason: str | None = None
@@ -291,14 +355,16 @@ class CallRejected(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class ApprovalExpired(Event):
+class ApprovalExpired(Plan):
     """Nobody decided before the deadline."""
+
+    _changes_status = True
 
     call_id: str
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallStarted(Event):
+class CallStarted(Plan):
     """A tool is about to run. `arguments` is given if validation changed them.
 
     `repeatable` lets it run again by itself if its outcome is lost. `alone` holds back the
@@ -312,7 +378,14 @@ class CallStarted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallCompleted(Event):
+class CallNotRun(Fact):
+    """The drive ended between a call's start and its tool, so the call is not in doubt."""
+
+    call_id: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class CallCompleted(Fact):
     """A tool returned. `held` means that a check has yet to see the result."""
 
     call_id: str
@@ -321,8 +394,10 @@ class CallCompleted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallFailed(Event):
+class CallFailed(Fact):
     """A tool raised, or the call was refused before it ran. The model is given `error`."""
+
+    _changes_status = True
 
     call_id: str
     error: str
@@ -330,11 +405,13 @@ class CallFailed(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallDoubted(Event):
+class CallDoubted(Fact):
     """A started call has no known outcome. With `retry` it runs again by itself.
 
     A call that somebody has resolved before is in doubt under `new_id`.
     """
+
+    _changes_status = True
 
     call_id: str
     detail: str
@@ -343,8 +420,10 @@ class CallDoubted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class CallResolved(Event):
+class CallResolved(Decision):
     """Somebody settled a call in doubt. `value` is the result or the error."""
+
+    _settles = "doubt"
 
     call_id: str
     outcome: Literal["result", "error", "retry"]
@@ -353,16 +432,20 @@ class CallResolved(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class QuestionAsked(Event):
+class QuestionAsked(Fact):
     """A tool put a question to the user."""
+
+    _changes_status = True
 
     call_id: str
     question: str
 
 
 @attrs.frozen(eq=False, repr=False)
-class QuestionAnswered(Event):
+class QuestionAnswered(Decision):
     """The user answered. The answer is the call's result."""
+
+    _settles = "question"
 
     call_id: str
     text: str
@@ -370,7 +453,7 @@ class QuestionAnswered(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class ArtifactAdded(Event):
+class ArtifactAdded(Fact):
     """A tool attached a file. `data` is base64 if it is `binary`."""
 
     call_id: str
@@ -390,7 +473,7 @@ class CheckVerdict:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ChecksDecided(Event):
+class ChecksDecided(Fact):
     """The checks of one stage ran. `action` is their joint outcome, and `value` a replacement."""
 
     stage: CheckStage
@@ -418,7 +501,7 @@ class BoardTask:
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskCreated(Event):
+class TaskCreated(Plan):
     """The leader put a task on the board."""
 
     task_id: str
@@ -431,7 +514,7 @@ class TaskCreated(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskUpdated(Event):
+class TaskUpdated(Plan):
     """A task changed: by the leader's call `call_id`, or else by itself."""
 
     task_id: str
@@ -444,7 +527,7 @@ class TaskUpdated(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskNoted(Event):
+class TaskNoted(Plan):
     """The leader added a note to a task."""
 
     task_id: str
@@ -453,7 +536,7 @@ class TaskNoted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class TasksScheduled(Event):
+class TasksScheduled(Plan):
     """The leader asked for these tasks to be run."""
 
     call_id: str
@@ -461,7 +544,7 @@ class TasksScheduled(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskIterationStarted(Event):
+class TaskIterationStarted(Plan):
     """The leader begins a turn over the board, and is shown `prompt` if there is one."""
 
     iteration: int
@@ -470,7 +553,7 @@ class TaskIterationStarted(Event):
 
 
 @attrs.frozen(eq=False, repr=False)
-class TaskStateUpdated(Event):
+class TaskStateUpdated(Plan):
     """The tasks since the user last spoke, without descriptions and notes, long results cut."""
 
     tasks: tuple[BoardTask, ...]
@@ -484,36 +567,3 @@ class UnknownEvent(Event):
     """An event of a later version that is marked as safe to skip. It is kept as it came."""
 
     data: dict[str, Json]
-
-
-# What people decide. Anybody may append these, and each is checked again when it is saved.
-DECISIONS = frozenset(
-    {
-        CallApproved,
-        CallRejected,
-        CallResolved,
-        ExecutionCancelled,
-        FollowUpAdded,
-        HaltRequested,
-        LimitsChanged,
-        QuestionAnswered,
-        ResumeRequested,
-        ThreadCancelled,
-    }
-)
-# What a driver saw or showed, and so cannot take back when the log has moved under it.
-FACTS = frozenset(
-    {
-        ApprovalRequested,
-        ArtifactAdded,
-        AttemptFailed,
-        CallCompleted,
-        CallDoubted,
-        CallFailed,
-        ChecksDecided,
-        GenerationCompleted,
-        GenerationFailed,
-        GenerationLost,
-        QuestionAsked,
-    }
-)

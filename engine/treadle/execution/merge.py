@@ -6,7 +6,7 @@ The first decision on a call wins. The same one again changes nothing, and anoth
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -16,12 +16,7 @@ from treadle.execution import fold
 from treadle.execution.state import Call, InvalidEvent, State
 from treadle.execution.status import HaltReason
 
-_DECIDES = {
-    ev.CallApproved: "approval",
-    ev.CallRejected: "approval",
-    ev.CallResolved: "doubt",
-    ev.QuestionAnswered: "question",
-}
+CUT_OFF = "It was cut off after it had started."
 
 
 def mint(number: int) -> str:
@@ -51,7 +46,7 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
         return thread is not None and thread.ending == "cancelled"
     if isinstance(event, ev.ResumeRequested):
         return state.halt is None and state.requested is None
-    stage = _DECIDES.get(type(event))
+    stage = ev.stage_settled_by(event)
     call = state.calls.get(call_id := getattr(event, "call_id", ""))
     if stage is None or call is None or call.id != call_id:
         return False
@@ -68,40 +63,31 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
     raise InvalidEvent(f"call {call_id!r} has already been {verb}{how}{by}")
 
 
-def catch_up(
-    state: State, saved: int, stored: Sequence[ev.Event], refusals: list[str] | None = None
-) -> tuple[State, int]:
-    """The state, and how much of it is saved, given the events stored after `saved`.
-
-    Stored events that equal the unsaved ones are an append whose acknowledgement was lost.
-    After the others, unsaved decisions are checked again: if one is refused this raises, and
-    `state` is left as it was. A driver passes `refusals` to collect those instead. It keeps its
-    facts, and decides the rest anew.
-    """
-    own = state.events[saved:]
-    same = 0
-    while same < min(len(own), len(stored)) and own[same] == stored[same]:
-        same += 1
-    own, stored, saved = own[same:], stored[same:], saved + same
-    if not own:
-        fold.extend(state, stored)
-    elif stored:
-        task_id = state.created.id
-        if not saved:
-            raise TaskConflictError(f"The id {task_id!r} is taken. Choose another.", task_id)
-        state = fold.replay([*state.events[:saved], *stored])
-        if refusals is None:
-            redo_decisions(state, own)
-        else:
-            refusals += _redo_facts(state, own)
-    return state, saved + len(stored)
+def shared_length(own: Sequence[ev.Event], stored: Sequence[ev.Event]) -> int:
+    """How many events the two begin with alike: an append whose acknowledgement was lost."""
+    for index, (ours, theirs) in enumerate(zip(own, stored, strict=False)):
+        if ours is not theirs and ours != theirs:
+            return index
+    return min(len(own), len(stored))
 
 
-def redo_decisions(state: State, own: list[ev.Event]) -> None:
+def missing_from(stored: Iterable[ev.Event], own: Iterable[ev.Event]) -> list[ev.Event]:
+    """The events of `own` that `stored` lacks. A merge may have saved one under another `seq`."""
+    known = {(event.type, event.time, event.thread_id): event for event in stored}
+    return [
+        event
+        for event in own
+        if not (twin := known.get((event.type, event.time, event.thread_id)))
+        or attrs.evolve(twin, seq=event.seq) != event
+    ]
+
+
+def redo_decisions(state: State, own: Iterable[ev.Event]) -> None:
+    """Fold unsaved decisions after what others saved. Raises `TaskConflictError` if one fails."""
     task_id = state.created.id
     for event in own:
         try:
-            if type(event) not in ev.DECISIONS:
+            if not isinstance(event, ev.Decision):
                 raise InvalidEvent("this copy and the stored one have run apart")
             decide(state, event)
         except InvalidEvent as error:
@@ -110,35 +96,24 @@ def redo_decisions(state: State, own: list[ev.Event]) -> None:
             ) from None
 
 
-def _redo_facts(state: State, own: Sequence[ev.Event]) -> list[str]:
+def redo_facts(state: State, own: Iterable[ev.Event]) -> list[str]:
+    """Fold a driver's unsaved facts and decisions after what others saved, and drop its plans.
+
+    Gives the reasons why any of the decisions no longer stands.
+    """
     refusals = []
     for event in own:
         if isinstance(event, ev.CallCompleted | ev.CallFailed):
             keep = event.call_id in state.running  # else no tool ran, and it is decided anew
         else:
-            keep = type(event) in ev.FACTS or type(event) in ev.DECISIONS
+            keep = isinstance(event, ev.Fact | ev.Decision)
         try:
             if keep:
                 decide(state, event)
         except InvalidEvent as error:  # what was saved first has overtaken it, as a cancel does
-            if type(event) in ev.DECISIONS:
+            if isinstance(event, ev.Decision):
                 refusals.append(str(error))
     return refusals
-
-
-def without_plans(state: State, saved: int) -> State:
-    """The state less what a driver decided and never committed, so never acted on."""
-    if saved == len(state.events):
-        return state
-    kept = fold.replay(state.events[:saved])
-    _redo_facts(kept, state.events[saved:])
-    return kept
-
-
-def rewound(state: State, seq: int) -> tuple[State, list[str]]:
-    """The state at `seq` with the decisions made since, and why any of those no longer stands."""
-    kept = fold.replay(state.events[:seq])
-    return kept, _redo_facts(kept, [e for e in state.events[seq:] if type(e) in ev.DECISIONS])
 
 
 def record_doubt(state: State, call: Call, detail: str, retry: bool) -> None:
@@ -153,7 +128,7 @@ def record_losses(state: State) -> None:
     for thread in list(state.generating.values()):
         fold.record(state, thread, ev.GenerationLost)
     for call in list(state.running.values()):
-        record_doubt(state, call, "It was cut off after it had started.", call.repeatable)
+        record_doubt(state, call, CUT_OFF, call.repeatable)
 
 
 def suspend(state: State) -> None:

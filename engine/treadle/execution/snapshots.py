@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, cast
+from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution import fold
 from treadle.execution.board import Board
 from treadle.execution.messages import Message
-from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.status import FINAL, HaltReason, Status
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json, copied
-from treadle.execution.views import View
+from treadle.execution.values import Json
 
 CallKind = Literal["approval", "doubt", "question"]
 _REFUSALS = ((HaltReason.CHECK_FAILED, "input"), (HaltReason.ERROR, "invalid_request"))
@@ -123,121 +119,3 @@ class ExecutionSummary:
         Its session goes on without it. A resume with other checks or another model may still work.
         """
         return (self.halt_reason, self.halt_cause) in _REFUSALS
-
-
-class Threads(Mapping[str, Thread]):
-    """Threads by id. Each is made when it is asked for."""
-
-    def __init__(self, state: State) -> None:
-        self._threads = state.threads
-
-    def __getitem__(self, thread_id: str) -> Thread:
-        return thread_of(self._threads[thread_id])
-
-    def __contains__(self, thread_id: object) -> bool:
-        return thread_id in self._threads
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._threads))
-
-    def __len__(self) -> int:
-        return len(self._threads)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-
-def thread_of(thread: ThreadState) -> Thread:
-    return Thread(
-        id=thread.id,
-        agent_id=thread.agent_id,
-        parent_thread_id=thread.parent_id,
-        parent_tool_call_id=thread.parent_call.id if thread.parent_call else None,
-        status=thread.ending or "open",
-        result=thread.result,
-        task_id=thread.task_id,
-        board=thread.board.snapshot() if thread.board else None,
-        tokens=fold.tokens_by_model([thread]),
-        messages=View(thread.messages),
-        events=View(thread.events),
-    )
-
-
-def idempotency_key(state: State, call: Call) -> str:
-    return f"{call.key or state.created.key}-{call.request.id}"
-
-
-def _open_call(state: State, call: Call) -> OpenCall:
-    is_gate = call.stage == "approval"
-    return OpenCall(
-        id=call.id,
-        name=call.name,
-        arguments=copied(call.arguments),
-        thread_id=call.thread.id,
-        message_id=call.message_id,
-        execution_id=state.created.id,
-        agent_id=call.thread.agent_id,
-        kind=cast("CallKind", call.stage),
-        since=call.since,
-        idempotency_key=idempotency_key(state, call),
-        deadline=call.deadline if is_gate else None,
-        detail=call.detail,
-        schema=copied(call.schema) if is_gate else None,
-    )
-
-
-def open_calls(state: State, kind: CallKind) -> list[OpenCall]:
-    return [] if state.final else [_open_call(state, call) for call in state.waiting_at(kind)]
-
-
-def inbox_rows(state: State) -> list[OpenCall]:
-    """Every open call, for a store. Each row is made once, however often the list is written."""
-    rows = []
-    for call in () if state.final else state.waiting.values():
-        call.listed = call.listed or _open_call(state, call)
-        rows.append(call.listed)
-    return rows
-
-
-def artifact_of(event: ev.ArtifactAdded) -> Artifact:
-    data = base64.b64decode(event.data) if event.binary else event.data
-    return Artifact(event.name, event.media_type, data, event.call_id, event.thread_id)
-
-
-# The events that can change a status row. The main thread's ThreadCompleted is one too.
-_NOTABLE = ev.DECISIONS | {
-    ev.AgentAssigned,
-    ev.ApprovalExpired,
-    ev.ApprovalRequested,
-    ev.CallDoubted,
-    ev.CallFailed,
-    ev.ExecutionCreated,
-    ev.ExecutionForked,
-    ev.ExecutionHalted,
-    ev.ExecutionResumed,
-    ev.ExecutionSuspended,
-    ev.QuestionAsked,
-}
-
-
-def is_notable(event: ev.Event) -> bool:
-    kind = type(event)
-    return kind in _NOTABLE or (kind is ev.ThreadCompleted and event.parent_thread_id is None)
-
-
-def summary_of(state: State) -> ExecutionSummary:
-    created, halt = state.created, state.halt
-    return ExecutionSummary(
-        id=created.id,
-        status=state.status,
-        input=created.input.text[:200],
-        created_at=created.time,
-        updated_at=next(event.time for event in reversed(state.events) if is_notable(event)),
-        halt_reason=halt.reason if halt else None,
-        halt_detail=halt.detail if halt else None,
-        halt_cause=halt.cause if halt else None,
-        agent_id=state.main.agent_id,
-        session_id=created.session_id,
-        metadata=copied(created.metadata) if created.metadata else {},
-        deadline=state.next_deadline() if state.waiting else None,
-    )

@@ -5,12 +5,13 @@ Counters and small indexes keep every step constant in the length of the log.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
+from treadle.execution.board import BoardState
 from treadle.execution.events import (
     MAIN_THREAD_ID,
     ArtifactAdded,
@@ -21,16 +22,12 @@ from treadle.execution.events import (
     GenerationStarted,
 )
 from treadle.execution.messages import Message, StopReason, ToolRequest
+from treadle.execution.snapshots import OpenCall
 from treadle.execution.status import WAITS_ON_A_PERSON, Halt, HaltReason, Status
-from treadle.execution.usage import Tally, Usage
+from treadle.execution.usage import Tally, Usage, total_of
 from treadle.execution.values import Json
 
-if TYPE_CHECKING:
-    from treadle.execution.board import BoardState
-    from treadle.execution.snapshots import OpenCall
-
-# new -> running -> done is the common path. A call passes through `approval` before it runs,
-# and through `doubt`, `question` or `held` (for a check) after. `delegated` waits on threads.
+# The fold's module has the table of the ways from one stage to another.
 Stage = Literal["new", "approval", "running", "delegated", "doubt", "question", "held", "done"]
 Ending = Literal["completed", "failed", "cancelled"]
 
@@ -123,7 +120,7 @@ class State:
     fork: ExecutionForked | None = None
     inherited: Mapping[str, Usage] = MappingProxyType({})
     has_history = False
-    requested_at = 0.0
+    halts_requested = 0
     blocking_limits: tuple[str, ...] = ()
 
     def __init__(self, created: ExecutionCreated) -> None:
@@ -178,6 +175,13 @@ class State:
             return Status.RUNNING if self.driving else Status.PENDING
         return Status.COMPLETED if halt.reason is HaltReason.COMPLETED else Status.HALTED
 
+    @property
+    def awaits_history(self) -> bool:
+        """Whether it follows its session, and has yet to be given what came before."""
+        if not self.created.follows_session:
+            return False
+        return not (self.has_history or self.generations or self.generating or self.final)
+
     def person_halt(self) -> Halt | None:
         """The halt that the calls waiting on a person amount to."""
         for stage, reason, words in _WAITS:
@@ -215,3 +219,16 @@ def subtree(root: ThreadState) -> list[ThreadState]:
     for thread in threads:
         threads.extend(thread.children.values())
     return threads
+
+
+def tokens_by_model(of: Iterable[ThreadState]) -> dict[str, Usage]:
+    return grouped_usage(of, 0)
+
+
+def grouped_usage(of: Iterable[ThreadState], part: int) -> dict[str, Usage]:
+    """The usage of these threads by model (`part` 0) or by agent (1)."""
+    groups: dict[str, list[Usage]] = {}
+    for thread in of:
+        for key, tally in list(thread.tallies.items()):
+            groups.setdefault(key[part], []).append(tally.usage())
+    return {name: total_of(usages) for name, usages in groups.items()}

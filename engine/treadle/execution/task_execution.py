@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, ParamSpec, Protocol
 
 from treadle.errors import (
     TaskConflictError,
@@ -12,11 +12,12 @@ from treadle.errors import (
     TaskExecutionError,
     TaskNotFoundError,
 )
-from treadle.execution import codec, creation, definition, fold, merge, snapshots
+from treadle.execution import codec, creation, definition, fold, merge, readings
 from treadle.execution import events as ev
 from treadle.execution.board import Board
 from treadle.execution.creation import History, Input
 from treadle.execution.limits import Limits, changed
+from treadle.execution.replica import Replica
 from treadle.execution.snapshots import (
     Artifact,
     EventsWithStatistics,
@@ -25,22 +26,15 @@ from treadle.execution.snapshots import (
     Stats,
     Thread,
 )
-from treadle.execution.state import Call, InvalidEvent, State, ThreadState
+from treadle.execution.state import Call, State, ThreadState, grouped_usage, tokens_by_model
 from treadle.execution.status import FINAL, HaltReason, Status
 from treadle.execution.usage import Usage, total_of
 from treadle.execution.values import Json, UnstorableError, copied, normalise
-from treadle.execution.views import View
+from treadle.execution.views import DetachedView, detached
+
+P = ParamSpec("P")
 
 _UNSET: Any = object()
-_NO_MOVES = (
-    ev.ExecutionForked,
-    ev.ExecutionHalted,
-    ev.ExecutionResumed,
-    ev.ExecutionSuspended,
-    ev.HaltRequested,
-    ev.LimitsChanged,
-    ev.ResumeRequested,
-)
 
 
 class Named(Protocol):
@@ -56,33 +50,12 @@ class TaskExecution:
     `from_definition`.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_announced",
-        "_driver",
-        "_home",
-        "_parse",
-        "_refusal",
-        "_saved",
-        "_savers",
-        "_settle",
-        "_state",
-    )
+    __slots__ = ("__weakref__", "_replica")
 
-    def __init__(self, _state: State, _saved: int = 0) -> None:
-        if not isinstance(_state, State):
+    def __init__(self, _replica: Replica) -> None:
+        if not isinstance(_replica, Replica):
             raise TaskCreationError("Make an execution with TaskExecution.from_task(input).")
-        self._state = _state
-        self._saved = _saved
-        self._announced = len(_state.events)  # how far hooks and streams have been told
-        self._home: str | None = None  # the store that `_saved` speaks of
-        self._refusal: str | None = None  # why a decision made on it during a drive was dropped
-        self._savers = 0  # saves under way, each of which must hear of that
-        self._parse: Callable[[str | None, Json], Any] | None = None
-        # Set during a drive: it runs a decision on the driver's thread, and wakes the driver.
-        self._driver: Callable[[Callable[[], None]], None] | None = None
-        # Set while a store's thread may change the state: it waits until that is over.
-        self._settle: Callable[[], Awaitable[None]] | None = None
+        self._replica = _replica
 
     def __repr__(self) -> str:
         reason = f" ({self.halt_reason})" if self.status is Status.HALTED else ""
@@ -114,25 +87,22 @@ class TaskExecution:
         created = creation.first_event(
             input, name, id, limits, context, session_id, metadata, history, route
         )
-        execution = cls(State(created))
-        execution._announced = 0
-        return execution
+        return cls(Replica(State(created), announced=0))
 
     @classmethod
     def from_events(cls, events: Iterable[ev.Event | Mapping[str, Json]]) -> TaskExecution:
         """The execution that these events, or their dicts, fold into."""
-        return cls(
-            fold.replay(e if isinstance(e, ev.Event) else codec.event_from_dict(e) for e in events)
-        )
+        own = (detached(e) if isinstance(e, ev.Event) else codec.event_from_dict(e) for e in events)
+        return cls(Replica(fold.replay(own)))
 
     @classmethod
     def from_definition(cls, d: Mapping[str, Json]) -> TaskExecution:
         """The inverse of `definition`."""
-        return cls(*definition.read(d))
+        return cls(Replica(*definition.read(d)))
 
     def copy(self) -> TaskExecution:
         """An independent copy."""
-        return self.at(len(self._state.events))
+        return self.at(len(self._replica.state.events))
 
     __copy__ = copy
 
@@ -141,18 +111,17 @@ class TaskExecution:
 
     def at(self, seq: int) -> TaskExecution:
         """The execution as it was just after event `seq`. Saving it rewinds nothing."""
-        past = TaskExecution(fold.replay(self._until(seq)), min(self._saved, seq))
-        past._announced = min(self._announced, seq)
-        past._home, past._parse = self._home, self._parse
-        return past
+        return TaskExecution(self._replica.earlier(fold.replay(self._until(seq))))
 
     def fork(self, seq: int | None = None, *, id: str | None = None) -> TaskExecution:
         """The state just after event `seq` (by default the last), under a new id.
 
         Approvals that were not used are asked again, and calls that had started are in doubt.
         """
-        events = self._until(len(self._state.events) if seq is None else seq)
-        state = fold.replay([creation.first_event_of_fork(self._state.created, id), *events[1:]])
+        events = self._until(len(self._replica.state.events) if seq is None else seq)
+        state = fold.replay(
+            [creation.first_event_of_fork(self._replica.state.created, id), *events[1:]]
+        )
         unused = [
             call.id
             for thread in state.open_threads()
@@ -162,14 +131,12 @@ class TaskExecution:
         ]
         renamed = {old: merge.mint(len(state.calls) + n) for n, old in enumerate(unused, 1)}
         fold.record(
-            state, state.main, ev.ExecutionForked, self.id, self._state.created.key, renamed
+            state, state.main, ev.ExecutionForked, self.id, self._replica.state.created.key, renamed
         )
-        fork = TaskExecution(state)
-        fork._parse = self._parse
-        return fork
+        return TaskExecution(Replica(state, read_output=self._replica.read_output))
 
     def _until(self, seq: int) -> list[ev.Event]:
-        events = self._state.events
+        events = self._replica.state.events
         if type(seq) is not int or not 1 <= seq <= len(events):
             raise TaskExecutionError(
                 f"Execution {self.id!r} has events 1 to {len(events)}, and no event {seq!r}.",
@@ -181,43 +148,43 @@ class TaskExecution:
 
     @property
     def id(self) -> str:
-        return self._state.created.id
+        return self._replica.state.created.id
 
     @property
     def input(self) -> str:
         """The text that the task began with."""
-        return self._state.created.input.text
+        return self._replica.state.created.input.text
 
     @property
     def session_id(self) -> str | None:
-        return self._state.created.session_id
+        return self._replica.state.created.session_id
 
     @property
     def metadata(self) -> dict[str, Json]:
-        return dict(copied(self._state.created.metadata))
+        return dict(copied(self._replica.state.created.metadata))
 
     @property
     def context(self) -> Json:
-        context = self._state.created.context
+        context = self._replica.state.created.context
         return {} if context is None else copied(context)
 
     @property
     def limits(self) -> Limits:
-        return self._state.limits
+        return self._replica.state.limits
 
     @property
     def status(self) -> Status:
-        return self._state.status
+        return self._replica.state.status
 
     @property
     def halt_reason(self) -> HaltReason | None:
-        halt = self._state.halt
+        halt = self._replica.state.halt
         return halt.reason if halt else None
 
     @property
     def halt_detail(self) -> str | None:
         """Why it halted, in words."""
-        halt = self._state.halt
+        halt = self._replica.state.halt
         return halt.detail if halt else None
 
     @property
@@ -227,37 +194,37 @@ class TaskExecution:
         For `error`, the kind of the model's failure; for `check_failed`, the stage; for
         `completed`, `length` or `refusal` if the answer was cut off or declined.
         """
-        halt = self._state.halt
+        halt = self._replica.state.halt
         return halt.cause if halt else None
 
     @property
     def result(self) -> str | None:
         """The main thread's final answer."""
-        return self._state.main.result
+        return self._replica.state.main.result
 
     @property
     def output(self) -> Any:
         """The final answer as the agent's `output` type, or as JSON away from an engine."""
-        main = self._state.main
-        data = copied(main.output)
-        return self._parse(main.agent_id, data) if self._parse and data is not None else data
+        main = self._replica.state.main
+        data, read = copied(main.output), self._replica.read_output
+        return read(main.agent_id, data) if read and data is not None else data
 
     @property
     def summary(self) -> ExecutionSummary:
         """What `list` shows of it."""
-        return snapshots.summary_of(self._state)
+        return readings.summary_of(self._replica.state)
 
     @property
     def threads(self) -> Mapping[str, Thread]:
-        return snapshots.Threads(self._state)
+        return readings.Threads(self._replica.state)
 
     @property
     def active_thread_id(self) -> str:
         """The first thread that waits on a person, else the last to move."""
-        state = self._state
+        state = self._replica.state
         for call in list(state.waiting.values()):
             return call.thread.id
-        return next(e.thread_id for e in reversed(state.events) if not isinstance(e, _NO_MOVES))
+        return next(e.thread_id for e in reversed(state.events) if ev.moves_thread(e))
 
     @property
     def active_thread(self) -> Thread:
@@ -265,29 +232,30 @@ class TaskExecution:
 
     @property
     def events(self) -> Sequence[ev.Event]:
-        return View(self._state.events)
+        return DetachedView(self._replica.state.events)
 
     def get_events_by_thread(self, thread_id: str | None = None) -> Sequence[ev.Event]:
         """The events of one thread, by default the active one."""
-        return View(self._thread(self.active_thread_id if thread_id is None else thread_id).events)
+        thread = self._thread(self.active_thread_id if thread_id is None else thread_id)
+        return DetachedView(thread.events)
 
     @property
     def stats(self) -> Stats:
-        return Stats(self._state.generations, len(self._state.threads) - 1)
+        return Stats(self._replica.state.generations, len(self._replica.state.threads) - 1)
 
     @property
     def tokens(self) -> dict[str, Usage]:
         """Usage by the model's name, all threads included."""
-        return fold.tokens_by_model(list(self._state.threads.values()))
+        return tokens_by_model(list(self._replica.state.threads.values()))
 
     @property
     def tokens_by_agent(self) -> dict[str, Usage]:
-        return fold.grouped_usage(list(self._state.threads.values()), 1)
+        return grouped_usage(list(self._replica.state.threads.values()), 1)
 
     @property
     def tokens_by_thread(self) -> dict[str, Usage]:
-        threads = list(self._state.threads.values())
-        return {each.id: total_of(fold.tokens_by_model([each]).values()) for each in threads}
+        threads = list(self._replica.state.threads.values())
+        return {each.id: total_of(tokens_by_model([each]).values()) for each in threads}
 
     @property
     def usage(self) -> Usage:
@@ -297,12 +265,12 @@ class TaskExecution:
     @property
     def inherited_tokens(self) -> dict[str, Usage]:
         """The part of `tokens` that a fork's parent had spent."""
-        return dict(self._state.inherited)
+        return dict(self._replica.state.inherited)
 
     @property
     def forked_from(self) -> str | None:
         """The id of the execution that this is a fork of."""
-        return self._state.fork.parent_id if self._state.fork else None
+        return self._replica.state.fork.parent_id if self._replica.state.fork else None
 
     @property
     def events_with_statistics(self) -> EventsWithStatistics:
@@ -310,40 +278,40 @@ class TaskExecution:
 
     @property
     def tool_calls_with_pending_approvals(self) -> list[OpenCall]:
-        return snapshots.open_calls(self._state, "approval")
+        return readings.open_calls(self._replica.state, "approval")
 
     @property
     def tool_calls_in_doubt(self) -> list[OpenCall]:
-        return snapshots.open_calls(self._state, "doubt")
+        return readings.open_calls(self._replica.state, "doubt")
 
     @property
     def pending_questions(self) -> list[OpenCall]:
         """Calls that wait for `answer`. Each one's `detail` is the question."""
-        return snapshots.open_calls(self._state, "question")
+        return readings.open_calls(self._replica.state, "question")
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return [snapshots.artifact_of(event) for event in self._state.artifacts]
+        return [readings.artifact_of(event) for event in self._replica.state.artifacts]
 
     @property
     def board(self) -> Board | None:
         """The main thread's task board, if its agent leads one."""
-        board = self._state.main.board
+        board = self._replica.state.main.board
         return board.snapshot() if board else None
 
     @property
     def modified(self) -> bool:
         """Whether it holds events that no store has yet."""
-        return self._saved < len(self._state.events)
+        return self._replica.modified
 
     def mark_saved(self) -> None:
         """Clear `modified`, after saving `definition` to storage of your own."""
-        self._saved = len(self._state.events)
+        self._replica.saved = len(self._replica.state.events)
 
     @property
     def definition(self) -> dict[str, Json]:
         """The whole execution as a JSON-ready dict."""
-        return definition.write(self._state, self._saved, self.active_thread_id)
+        return definition.write(self._replica.state, self._replica.saved, self.active_thread_id)
 
     # Decide
 
@@ -382,6 +350,7 @@ class TaskExecution:
         """Settle a call in doubt: it gave `result`, it failed with `error`, or run it again."""
         if (result is not _UNSET) + (error is not None) + bool(retry) != 1:
             raise TaskExecutionError("Give exactly one of result, error and retry.", self.id)
+        outcome: Literal["result", "error", "retry"]
         outcome = "retry" if retry else "result" if error is None else "error"
         value = self._text(error, "error") if result is _UNSET else self._plain(result, "result")
         thread = self._call(call_id).thread
@@ -399,11 +368,13 @@ class TaskExecution:
         except TaskCreationError as error:
             raise TaskExecutionError(str(error), self.id) from None
         if changes:
-            self._decide(self._state.main, ev.LimitsChanged, changes)
+            self._decide(self._replica.state.main, ev.LimitsChanged, changes)
 
     def add_follow_up_user_message(self, text: str) -> None:
         """Go on with a completed execution."""
-        self._decide(self._state.main, ev.FollowUpAdded, self._text(text, "text", required=True))
+        self._decide(
+            self._replica.state.main, ev.FollowUpAdded, self._text(text, "text", required=True)
+        )
 
     def halt(self, reason: HaltReason | str = "paused", detail: str | None = None) -> None:
         """Stop starting work. Tools in flight finish, and a resume goes on."""
@@ -414,58 +385,43 @@ class TaskExecution:
                 self.id,
             )
         words = self._text(detail, "detail") or "A halt was asked for."
-        self._decide(self._state.main, ev.HaltRequested, HaltReason(reason), words)
+        self._decide(self._replica.state.main, ev.HaltRequested, HaltReason(reason), words)
 
     def request_resume(self) -> None:
         """Lift the halt without driving, so that a server or worker takes the execution up."""
-        self._decide(self._state.main, ev.ResumeRequested)
+        self._decide(self._replica.state.main, ev.ResumeRequested)
 
     def cancel(self) -> None:
         """End everything, for good."""
-        self._decide(self._state.main, ev.ExecutionCancelled)
+        self._decide(self._replica.state.main, ev.ExecutionCancelled)
 
     def cancel_thread(self, id: str) -> None:
         """End a thread and those below it, for good. Its parent is told, and goes on."""
         thread = self._thread(id)
-        self._decide(thread, ev.ThreadCancelled if thread.parent else ev.ExecutionCancelled)
-
-    def _decide(self, thread: ThreadState, kind: Callable[..., ev.Event], *fields: object) -> None:
-        event = kind(0, time.time(), thread.id, thread.parent_id, *fields)
-
-        def fold_it() -> None:
-            try:
-                merge.decide(self._state, event)
-            except InvalidEvent as error:
-                raise TaskConflictError(
-                    f"Execution {self.id!r} is unchanged: {error}.", self.id
-                ) from None
-
-        if self._driver is None:
-            fold_it()
+        if thread.parent:
+            self._decide(thread, ev.ThreadCancelled)
         else:
-            self._driver(fold_it)
+            self.cancel()
 
-    def _raise_refusal(self) -> None:
-        refusal = self._refusal
-        if not self._savers:
-            self._refusal = None
-        if refusal:
-            raise TaskConflictError(f"A decision on {self.id!r} was not saved: {refusal}.", self.id)
+    def _decide(
+        self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        self._replica.decide(kind(0, time.time(), thread.id, thread.parent_id, *args, **kwargs))
 
     def _thread(self, thread_id: str) -> ThreadState:
-        if not isinstance(thread_id, str) or thread_id not in self._state.threads:
+        if not isinstance(thread_id, str) or thread_id not in self._replica.state.threads:
             raise TaskNotFoundError(f"Execution {self.id!r} has no thread {thread_id!r}.", self.id)
-        return self._state.threads[thread_id]
+        return self._replica.state.threads[thread_id]
 
     def _call(self, call_id: str) -> Call:
-        if not isinstance(call_id, str) or call_id not in self._state.calls:
-            waiting = ", ".join(list(self._state.waiting)[:5]) or "none"
+        if not isinstance(call_id, str) or call_id not in self._replica.state.calls:
+            waiting = ", ".join(list(self._replica.state.waiting)[:5]) or "none"
             raise TaskNotFoundError(
                 f"Execution {self.id!r} has no call {repr(call_id)[:80]}. "
                 f"Calls that wait: {waiting}.",
                 self.id,
             )
-        call = self._state.calls[call_id]
+        call = self._replica.state.calls[call_id]
         if call is None:
             message = f"Execution {self.id!r} is unchanged: call {call_id!r} has ended."
             raise TaskConflictError(message, self.id)
@@ -499,3 +455,10 @@ class TaskExecution:
                 f"The arguments do not fit {call.name} ({problem}). The call still waits.", self.id
             )
         return None if edit == call.arguments and not call.edited else edit
+
+
+def replica_of(execution: object) -> Replica:
+    """The engine's and the stores' one way in to an execution."""
+    if not isinstance(execution, TaskExecution):
+        raise TaskExecutionError(f"Expected a TaskExecution, not {type(execution).__name__}.")
+    return execution._replica

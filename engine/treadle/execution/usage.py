@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import attrs
 
@@ -56,9 +55,6 @@ class Usage:
             cost,
             estimated_cost or 0.0,
         )
-
-    def _with(self, **changes: Any) -> Usage:
-        return Usage(**attrs.asdict(self) | changes)
 
     @property
     def total(self) -> int:

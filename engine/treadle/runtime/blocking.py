@@ -1,77 +1,95 @@
-"""Runs coroutines for callers that block, on a loop in a thread of its own.
+"""Runs coroutines for callers that block, through a portal to a loop in a thread of its own.
 
 One loop serves the process, so that connections to providers are reused from call to call. It
-also leaves the caller's thread free to take Ctrl-C, or to be inside another loop.
+also leaves the caller's thread free to take Ctrl-C, or to be inside another loop. It is shut
+down at exit, while the interpreter can still close those connections.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
-import sys
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Generic, TypeVar
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Generic, TypeVar
 
-if TYPE_CHECKING:
-    import asyncio
+import anyio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from treadle.os_threads import wait_for
 
 T = TypeVar("T")
 
-_TICK = 0.1  # on Windows, a wait without a time-out is deaf to Ctrl-C
-_lock = threading.Lock()
-_loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
-_here = threading.local()
 
-
-def _loop() -> asyncio.AbstractEventLoop:
+class _Portals:
     """A call that comes from one of these loops gets the next, or it would wait for itself."""
-    import asyncio
 
-    level = getattr(_here, "level", -1) + 1
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_level: dict[int, BlockingPortal] = {}
+        self._here = threading.local()
+        self._open = ExitStack()
 
-    def serve(loop: asyncio.AbstractEventLoop) -> None:
-        _here.level = level
-        loop.run_forever()
+    def get(self) -> BlockingPortal:
+        level = getattr(self._here, "level", -1) + 1
+        with self._lock:
+            if level not in self._by_level:
+                portal = self._open.enter_context(start_blocking_portal(name="treadle-loop"))
+                portal.call(setattr, self._here, "level", level)
+                self._by_level[level] = portal
+            return self._by_level[level]
 
-    with _lock:
-        key = os.getpid(), level
-        if key not in _loops:
-            loop = _loops[key] = asyncio.new_event_loop()
-            threading.Thread(target=serve, args=(loop,), name="treadle-loop", daemon=True).start()
-        return _loops[key]
+    def close(self) -> None:
+        """Cancel what daemon threads still have running, and end the loops."""
+        with self._lock:
+            portals, self._by_level = self._by_level, {}
+            closing = self._open.pop_all()
+        with closing:
+            for portal in portals.values():
+                portal.call(portal.stop, True)
+
+
+# By process. A forked child has none of its parent's threads, and must leave their loops alone.
+_portals: dict[int, _Portals] = {}
+
+
+def _own_portals() -> _Portals:
+    return _portals.get(pid := os.getpid()) or _portals.setdefault(pid, _Portals())
+
+
+atexit.register(lambda: _own_portals().close())
 
 
 class Background(Generic[T]):
     """`work`, running. `pause` asks it to wind down, and says whether it will."""
 
     def __init__(self, work: Callable[[], Awaitable[T]], pause: Callable[[], bool]) -> None:
-        self._loop, self._pause = _loop(), pause
+        self._portal, self._pause = _own_portals().get(), pause
+        # Not the portal's own future, which counts as done the moment that it is cancelled.
         self.future: Future[T] = Future()
-        self._loop.call_soon_threadsafe(self._start, work)
+        self._scope: anyio.CancelScope | None = None
+        self._portal.start_task_soon(self._run, work)
 
-    def _start(self, work: Callable[[], Awaitable[T]]) -> None:
-        async def run() -> None:
-            if sniffio := sys.modules.get("sniffio"):  # the caller's context may say trio
-                sniffio.current_async_library_cvar.set("asyncio")
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> None:
+        with anyio.CancelScope() as self._scope:
             try:
                 self.future.set_result(await work())
             except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
                 self.future.set_exception(error)
 
-        self._task = self._loop.create_task(run())
+    def _cancel(self) -> None:
+        assert self._scope, "the portal begins its tasks in order"
+        self._scope.cancel()
 
-    def _on_loop(self, action: Callable[[], object]) -> None:
-        # Two hops, so that the task has begun: one cancelled sooner never sets the future.
-        self._loop.call_soon_threadsafe(self._loop.call_soon, action)
-
-    def _wait(self) -> None:
-        while not self.future.done():
-            wait([self.future], _TICK)
+    def _wind_down(self) -> None:
+        if not self._pause():
+            self._cancel()
 
     def result(self) -> T:
         try:
-            self._wait()
+            wait_for(self.future)
         except BaseException:
             self.stop()
             raise
@@ -80,9 +98,9 @@ class Background(Generic[T]):
     def stop(self) -> None:
         """Pause, and wait for tools in flight. Another Ctrl-C leaves them in doubt."""
         try:
-            self._on_loop(lambda: self._pause() or self._task.cancel())
-            self._wait()
+            self._portal.start_task_soon(self._wind_down)
+            wait_for(self.future)
         except BaseException:
-            self._on_loop(lambda: self._task.cancel())
-            self._wait()
+            self._portal.start_task_soon(self._cancel)
+            wait_for(self.future)
             raise

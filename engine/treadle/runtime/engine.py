@@ -13,30 +13,30 @@ import anyio.to_thread
 
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
-from treadle.errors import TaskCreationError, TaskExecutionError
+from treadle.errors import TaskCreationError
 from treadle.execution.creation import Input
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.task_execution import TaskExecution
+from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.models.base import Model
 from treadle.models.prices import Price
-from treadle.runtime import readiness
-from treadle.runtime.host import Host
-from treadle.runtime.launch import Launch
-from treadle.runtime.options import (
+from treadle.runtime.drive import readiness
+from treadle.runtime.drive.options import (
     DriveOptions,
     EngineOptions,
-    RigOptions,
+    ObstacleOptions,
     RunOptions,
     TaskOptions,
     VerifyOptions,
     only,
 )
-from treadle.runtime.readiness import Obstacle
+from treadle.runtime.drive.readiness import Obstacle
+from treadle.runtime.drive.request import DriveRequest
+from treadle.runtime.drive.resources import Resources
 
 if TYPE_CHECKING:
+    from treadle.runtime.replay.verify import VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
-    from treadle.runtime.verify import VerifyReport
     from treadle.stores.base import Store
     from treadle.stores.opening import StoreLike
     from treadle.stores.queries import CallFilters, ListFilters, Page
@@ -82,30 +82,30 @@ class Engine:
             prices=prices,
             tracing=tracing,
         )
-        self._host = Host(agents, options)
+        self._resources = Resources(agents, options)
+        self._storage = self._resources.storage
 
     def with_options(self, **changes: Unpack[EngineOptions]) -> Engine:
         """A new engine with the same agents, and these arguments changed."""
-        host = self._host
-        store = host.link.target if host.link else None
-        options: Any = {**host.options, "store": store, **changes}
+        store = self._storage.store.target if self._storage else None
+        options: Any = {**self._resources.options, "store": store, **changes}
         return Engine(self.agents, **options)
 
     @property
     def agents(self) -> builtins.list[Agent]:
         """The entry agents."""
-        team = self._host.team
+        team = self._resources.team
         return [team.members[name].agent for name in team.entries]
 
     @property
     def store(self) -> Store | None:
         """The store, which is opened on first use."""
-        return self._host.link.store if self._host.link else None
+        return self._storage.store.blocking if self._storage else None
 
     @property
     def store_location(self) -> str | None:
         """Where the store is, without opening it, and without any password."""
-        return self._host.link.location if self._host.link else None
+        return self._storage.store.location if self._storage else None
 
     # Driving
 
@@ -116,7 +116,7 @@ class Engine:
 
         An `id` that exists with the same input and context continues that execution.
         """
-        return await self._new_launch(input, agent, options).go()
+        return await self._new_request(input, agent, options).run()
 
     async def resume(
         self, execution: TaskExecution | str, **options: Unpack[DriveOptions]
@@ -129,7 +129,7 @@ class Engine:
         `stop` is an event, or anything with `is_set()`, for shutting down. Once it is set nothing
         new starts, what is in flight finishes, and the execution is left pending.
         """
-        return await (await self._launch(execution, options)).go()
+        return await (await self._request(execution, options)).run()
 
     async def wake(self, id: str, **options: Unpack[DriveOptions]) -> TaskExecution:
         """`resume` for servers and workers: it never lifts a halt, so a spare call is harmless.
@@ -138,9 +138,11 @@ class Engine:
         deadline. One that waits for its session stays pending, and one whose secure context is
         lacking halts as `auth_required`.
         """
-        execution = await self._host.load(id)
+        execution = await self.load(id)
         only(options, DriveOptions)
-        return await Launch(self._host, execution, options, "id", lifts_halts=False).go()
+        return await DriveRequest(
+            self._resources, execution, options, "id", lifts_halts=False
+        ).run()
 
     def stream(
         self,
@@ -151,21 +153,21 @@ class Engine:
         """`run` an input or `resume` an execution, yielding committed events and text deltas."""
         from treadle.runtime.streams import Stream
 
-        return Stream(lambda: self._any_launch(input, agent, options))
+        return Stream(lambda: self._any_request(input, agent, options))
 
     def run_sync(
         self, input: Input, agent: str | Agent | None = None, **options: Unpack[RunOptions]
     ) -> TaskExecution:
         """`run`, blocking. Ctrl-C pauses the execution before it is raised."""
-        launch = self._new_launch(input, agent, options)
-        return _wait_for(launch.go, launch.pause)
+        request = self._new_request(input, agent, options)
+        return _wait_for(request.run, request.pause)
 
     def resume_sync(
         self, execution: TaskExecution | str, **options: Unpack[DriveOptions]
     ) -> TaskExecution:
         """`resume`, blocking. Ctrl-C pauses the execution before it is raised."""
-        launch = _wait_for(lambda: self._launch(execution, options))
-        return _wait_for(launch.go, launch.pause)
+        request = _wait_for(lambda: self._request(execution, options))
+        return _wait_for(request.run, request.pause)
 
     def stream_sync(
         self,
@@ -176,7 +178,7 @@ class Engine:
         """`stream`, blocking."""
         from treadle.runtime.streams import SyncStream
 
-        return SyncStream(lambda: self._any_launch(input, agent, options))
+        return SyncStream(lambda: self._any_request(input, agent, options))
 
     def follow(
         self, id: str, after: int = 0, *, through_halts: bool = False
@@ -187,7 +189,7 @@ class Engine:
         """
         from treadle.runtime.streams import follow
 
-        return follow(self._host.require_link(), id, after, through_halts)
+        return follow(self._resources.require_storage().store, id, after, through_halts)
 
     # Storing and deciding
 
@@ -197,30 +199,24 @@ class Engine:
         """Save a new execution without driving it. The same task again gives the stored one."""
         only(options, TaskOptions)
         execution = self._new_execution(input, agent, options)
-        await self._host.submit(execution)
+        await self._resources.require_storage().submit(execution)
         return execution
 
     async def load(self, id: str) -> TaskExecution:
         """The stored execution. Raises `TaskNotFoundError`."""
-        return await self._host.load(id)
+        return await self._resources.require_storage().load(id)
 
     async def save(self, execution: TaskExecution) -> None:
         """See `Store.save`."""
-        _execution(execution)._savers += 1
-        try:
-            await self._host.save(execution)
-        finally:
-            execution._savers -= 1
-        execution._raise_refusal()
+        await self._resources.require_storage().save_decisions(execution)
 
     async def list(self, **filters: Unpack[ListFilters]) -> Page[ExecutionSummary]:
         """See `Store.list`."""
-        return await self._host.require_link().read(lambda store: store.list(**filters))
+        return await self._read(lambda store: store.list(**filters))
 
     async def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:
         """See `Store.open_calls`."""
-        link = self._host.require_link()
-        return await link.read(lambda store: store.pending_approvals(**filters))
+        return await self._read(lambda store: store.pending_approvals(**filters))
 
     async def approve(
         self,
@@ -247,12 +243,13 @@ class Engine:
     # Comparing a log with today's agents
 
     async def obstacles(
-        self, execution: TaskExecution | str, **options: Unpack[RigOptions]
+        self, execution: TaskExecution | str, **options: Unpack[ObstacleOptions]
     ) -> builtins.list[Obstacle]:
         """What a resume with this engine would run into. It writes nothing and calls no model."""
-        only(options, RigOptions)
-        rig = await self._host.rig(await self._given(execution), options, options.get("model"))
-        return await readiness.all_obstacles(rig)
+        only(options, ObstacleOptions)
+        given = await self._given(execution)
+        env = await self._resources.environment(given, options, options.get("model"))
+        return await readiness.all_obstacles(env, replica_of(given).state)
 
     async def verify(
         self, execution: TaskExecution | str, *, after: int = 0, **options: Unpack[VerifyOptions]
@@ -261,10 +258,12 @@ class Engine:
 
         It calls no model and no tool. Only events after `after` are compared.
         """
-        from treadle.runtime.verify import verify
+        from treadle.runtime.replay.verify import verify
 
         only(options, VerifyOptions)
-        return await verify(await self._host.rig(await self._given(execution), options), after)
+        given = await self._given(execution)
+        env = await self._resources.environment(given, options)
+        return await verify(env, replica_of(given).state, after)
 
     def verify_sync(
         self, execution: TaskExecution | str, *, after: int = 0, **options: Unpack[VerifyOptions]
@@ -276,9 +275,9 @@ class Engine:
 
     def close(self) -> None:
         """Close what the engine opened: a store named by path or URL, and models named by text."""
-        if self._host.link:
-            self._host.link.close()
-        self._host.pool.close()
+        if self._storage:
+            self._storage.store.close()
+        self._resources.pool.close()
 
     async def aclose(self) -> None:
         """`close`, without blocking the event loop."""
@@ -300,7 +299,7 @@ class Engine:
     def _new_execution(
         self, input: Input, agent: str | Agent | None, options: Mapping[str, Any]
     ) -> TaskExecution:
-        team, name = self._host.team, getattr(agent, "name", agent)
+        team, name = self._resources.team, getattr(agent, "name", agent)
         if name is None and not options.get("route"):
             name = team.default
         elif name is not None and (not isinstance(name, str) or name not in team.members):
@@ -308,42 +307,47 @@ class Engine:
             raise TaskCreationError(f"The engine has no agent named {name!r}. It has: {known}.")
         fields = {key: options[key] for key in options.keys() & TaskOptions.__optional_keys__}
         execution = TaskExecution.from_task(input, name, **fields)
-        if execution._state.created.follows_session:
-            self._host.require_link()
-        execution._parse = self._host.parse_output
+        replica = replica_of(execution)
+        if replica.state.awaits_history:
+            self._resources.require_storage()
+        replica.read_output = self._resources.read_output
         return execution
 
-    def _new_launch(self, input: Input, agent: str | Agent | None, options: RunOptions) -> Launch:
+    def _new_request(
+        self, input: Input, agent: str | Agent | None, options: RunOptions
+    ) -> DriveRequest:
         only(options, RunOptions)
-        return Launch(self._host, self._new_execution(input, agent, options), options, "input")
+        return DriveRequest(
+            self._resources, self._new_execution(input, agent, options), options, "input"
+        )
 
-    async def _launch(self, execution: TaskExecution | str, options: DriveOptions) -> Launch:
+    async def _request(self, execution: TaskExecution | str, options: DriveOptions) -> DriveRequest:
         only(options, DriveOptions)
         source: Literal["id", "object"] = "id" if isinstance(execution, str) else "object"
-        return Launch(self._host, await self._given(execution), options, source)
+        return DriveRequest(self._resources, await self._given(execution), options, source)
 
     async def _given(self, execution: TaskExecution | str) -> TaskExecution:
-        return await self.load(execution) if isinstance(execution, str) else _execution(execution)
+        if isinstance(execution, str):
+            return await self.load(execution)
+        replica_of(execution)  # it raises for anything else
+        return execution
 
-    async def _any_launch(
+    async def _read(self, work: Callable[[Store], T]) -> T:
+        return await self._resources.require_storage().store.read(work)
+
+    async def _any_request(
         self, input: Input | TaskExecution, agent: str | Agent | None, options: RunOptions
-    ) -> Launch:
+    ) -> DriveRequest:
         if isinstance(input, TaskExecution):
             if agent is not None:
                 raise TypeError(
                     "An execution has its agent already: give `agent` only with an input."
                 )
-            return await self._launch(input, options)
-        return self._new_launch(input, agent, options)
+            return await self._request(input, options)
+        return self._new_request(input, agent, options)
 
 
 def _wait_for(work: Callable[[], Awaitable[T]], pause: Callable[[], bool] = bool) -> T:
     from treadle.runtime.blocking import Background
 
     return Background(work, pause).result()
-
-
-def _execution(value: object) -> TaskExecution:
-    if not isinstance(value, TaskExecution):
-        raise TaskExecutionError(f"Expected a TaskExecution, not {type(value).__name__}.")
-    return value

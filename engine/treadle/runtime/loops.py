@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
-import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
-import anyio.to_thread
 
+from treadle.os_threads import in_thread
+
+T = TypeVar("T")
 CallSoon = Callable[..., object]
 
 
@@ -28,9 +31,10 @@ def thread_safe_caller() -> CallSoon:
 class Signal:
     """A one-time event for one waiter. On asyncio it is a bare future, at a third of the cost."""
 
-    __slots__ = ("_event", "_future")
+    __slots__ = ("_call_soon", "_event", "_future")
 
     def __init__(self, call_soon: Any) -> None:
+        self._call_soon = call_soon
         create_future = getattr(call_soon.__self__, "create_future", None)
         self._future = create_future() if create_future else None
         self._event = None if create_future else anyio.Event()
@@ -40,6 +44,10 @@ class Signal:
             self._event.set()
         elif self._future and not self._future.done():
             self._future.set_result(None)
+
+    def set_from_any_thread(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed, so nobody waits
+            self._call_soon(self.set)
 
     def wait(self) -> Any:
         return self._event.wait() if self._event else self._future
@@ -71,11 +79,12 @@ def raise_if_cancelled(error: BaseException) -> None:
             raise error
 
 
-async def in_thread(function: Callable[..., Any], *args: object) -> Any:
-    """Run blocking user code, outside anyio's default pool so that it can starve nobody."""
-    return await anyio.to_thread.run_sync(
-        function, *args, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
-    )
+async def finished(future: Future[T]) -> T:
+    """Wait for a thread's future, which any number of tasks on any loops may share."""
+    done = Signal(thread_safe_caller())
+    future.add_done_callback(lambda _: done.set_from_any_thread())
+    await done.wait()
+    return future.result()
 
 
 async def awaited(value: Any) -> Any:

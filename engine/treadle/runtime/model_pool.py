@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from treadle.errors import DefinitionError
 from treadle.execution.usage import Usage
 from treadle.models.base import Model
 from treadle.models.prices import Price, find_price
 from treadle.models.registry import resolve_model
-from treadle.runtime.loops import in_thread
+from treadle.os_threads import start_daemon
+from treadle.runtime.loops import finished
 
 _PREFIX = r"^(openai|openai-responses|anthropic|local):"  # no part of a name
 
+T = TypeVar("T")
 Pricer = Callable[[Usage], float]
 
 
 class ModelPool:
+    """Shared by all of an engine's drives, on any number of event loops."""
+
     def __init__(self, prices: Mapping[str, Price] | None) -> None:
         if not isinstance(prices or {}, Mapping) or not all(
             isinstance(price, Price) for price in (prices or {}).values()
@@ -29,6 +37,8 @@ class ModelPool:
         self._named: dict[str, Model] = {}
         self._lasting: dict[int, Model] = {}  # held, so that no other object gets the same id
         self._prepared: set[int] = set()
+        self._under_way: dict[Hashable, Future[Any]] = {}
+        self._lock = threading.Lock()
 
     def get(self, model: Model | str, *, lasting: bool = False) -> Model:
         if isinstance(model, str):
@@ -44,7 +54,9 @@ class ModelPool:
     async def price_of(self, model: Model) -> Pricer | None:
         if model.name not in self.prices:
             provider = getattr(model, "provider", None)
-            self.prices[model.name] = await in_thread(find_price, model.name, provider)
+            self.prices[model.name] = await self._once(
+                model.name, lambda: find_price(model.name, provider)
+            )
         return self.prices[model.name]
 
     async def make_ready(self, model: Model, needs_price: bool) -> None:
@@ -54,9 +66,22 @@ class ModelPool:
             if needs_price and price is None:
                 raise no_price(model)
         if id(model) not in self._prepared and (prepare := getattr(model, "prepare", None)):
-            await in_thread(prepare)
+            await self._once(id(model), prepare)
             if id(model) in self._lasting:
                 self._prepared.add(id(model))
+
+    async def _once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Do slow work on a thread. Whoever asks for the same meanwhile shares its outcome."""
+        key = os.getpid(), key  # a forked child has none of its parent's threads
+        with self._lock:
+            if (future := self._under_way.get(key)) is None:
+                future = self._under_way[key] = start_daemon(work)
+        try:
+            result: T = await finished(future)
+            return result
+        finally:
+            if future.done() and self._under_way.get(key) is future:
+                self._under_way.pop(key, None)
 
     def close(self) -> None:
         """Close the models that were made here. The caller's own are the caller's to close."""

@@ -18,8 +18,8 @@ from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution
 from treadle.runtime.blocking import Background
 from treadle.runtime.deltas import TextDelta, TextReset, without_unchecked_text
-from treadle.runtime.launch import Launch
-from treadle.runtime.link import Link
+from treadle.runtime.drive.async_store import AsyncStore
+from treadle.runtime.drive.request import DriveRequest
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores.base import Store
 
@@ -27,23 +27,23 @@ if TYPE_CHECKING:
     from types import TracebackType
 
 StreamItem: TypeAlias = Event | TextDelta | TextReset
-Prepare: TypeAlias = Callable[[], Awaitable[Launch]]
+Prepare: TypeAlias = Callable[[], Awaitable[DriveRequest]]
 
 
 class _BaseStream:
     def __init__(self, prepare: Prepare) -> None:
         self._prepare = prepare
-        self._launch: Launch | None = None
+        self._request: DriveRequest | None = None
 
     @property
     def execution(self) -> TaskExecution:
         """The execution: live while the stream runs, and the result once it has ended."""
         return self._entered().execution
 
-    def _entered(self) -> Launch:
-        if self._launch is None:
+    def _entered(self) -> DriveRequest:
+        if self._request is None:
             raise TaskExecutionError("A stream works only inside its `with` block.")
-        return self._launch
+        return self._request
 
 
 class Stream(_BaseStream):
@@ -56,14 +56,14 @@ class Stream(_BaseStream):
     _ended = False
 
     async def __aenter__(self) -> Self:
-        if self._launch:
+        if self._request:
             raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
-        self._launch = await self._prepare()
+        self._request = await self._prepare()
         self._items: deque[StreamItem] = deque()
         self._arrival, self._scope = anyio.Event(), anyio.CancelScope()
-        self._launch.listener = self._put
+        self._request.audience.listener = self._put
         self._group = await anyio.create_task_group().__aenter__()
-        self._group.start_soon(self._drive, self._launch)
+        self._group.start_soon(self._drive, self._request)
         return self
 
     async def __aexit__(
@@ -97,10 +97,10 @@ class Stream(_BaseStream):
         self._items.append(item)
         self._arrival.set()
 
-    async def _drive(self, launch: Launch) -> None:
+    async def _drive(self, request: DriveRequest) -> None:
         try:
             with self._scope:
-                await launch.go()
+                await request.run()
         except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:  # noqa: BLE001 - the reader raises it
@@ -125,12 +125,12 @@ class SyncStream(_BaseStream):
     _told = False
 
     def __enter__(self) -> Self:
-        if self._launch:
+        if self._request:
             raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
-        launch = self._launch = Background(self._prepare, bool).result()
+        request = self._request = Background(self._prepare, bool).result()
         self._items: queue.SimpleQueue[StreamItem | None] = queue.SimpleQueue()
-        launch.listener = self._items.put
-        self._drive = Background(launch.go, launch.pause)
+        request.audience.listener = self._items.put
+        self._drive = Background(request.run, request.pause)
         self._drive.future.add_done_callback(lambda _: self._items.put(None))
         return self
 
@@ -155,7 +155,9 @@ class SyncStream(_BaseStream):
         raise StopIteration
 
 
-async def follow(link: Link, id: str, after: int, through_halts: bool) -> AsyncIterator[Event]:
+async def follow(
+    stored: AsyncStore, id: str, after: int, through_halts: bool
+) -> AsyncIterator[Event]:
     if type(after) is not int or not 0 <= after < 1 << 62:
         raise TaskExecutionError(f"after must be an event's seq, or 0, not {after!r}.", id)
     call_soon, moved, seen = thread_safe_caller(), anyio.Event(), after
@@ -169,12 +171,12 @@ async def follow(link: Link, id: str, after: int, through_halts: bool) -> AsyncI
         summary = store.summary(id)  # first, so that the events reach at least as far as it does
         return summary, codec.from_lines(store.read(id, seen), id, seen)
 
-    await link.read(lambda store: store.summary(id))
-    link.watch(id, on_head)
+    await stored.read(lambda store: store.summary(id))
+    stored.watch(id, on_head)
     try:
         while True:
             moved = anyio.Event()
-            summary, events = await link.read(read)
+            summary, events = await stored.read(read)
             seen += len(events)
             for event in events:
                 yield without_unchecked_text(event)
@@ -184,4 +186,4 @@ async def follow(link: Link, id: str, after: int, through_halts: bool) -> AsyncI
             if not events:
                 await moved.wait()
     finally:
-        link.unwatch(id, on_head)
+        stored.unwatch(id, on_head)

@@ -9,24 +9,26 @@
 from __future__ import annotations
 
 import builtins
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self, Unpack
 
 import attrs
 
 from treadle.errors import (
-    TaskBusyError,
     TaskConflictError,
     TaskExecutionError,
     TaskNotFoundError,
     UnreadableLogError,
 )
 from treadle.execution import codec, fold, merge
-from treadle.execution import events as ev
+from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason
-from treadle.execution.task_execution import TaskExecution
+from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.stores import saving
 from treadle.stores.batches import CALL_KINDS, Batch, HeadMovedError, batch_of, new_epoch
 from treadle.stores.queries import (
     MAX_PAGE,
@@ -42,7 +44,6 @@ from treadle.stores.queries import (
 )
 from treadle.stores.repair import RepairReport, readable_events, rows_from_log
 
-_READS_TO_DRAW_LEVEL = 8
 _TRIES_TO_REBUILD = 5
 
 
@@ -125,9 +126,8 @@ class Store(ABC):
         lines = self.read(id) if is_id(id) else []
         if not lines:
             raise self._not_found(id)
-        execution = TaskExecution(fold.replay(codec.from_lines(lines, id)), len(lines))
-        execution._home = self.location
-        return execution
+        state = fold.replay(codec.from_lines(lines, id))
+        return TaskExecution(Replica(state, len(lines), self.location))
 
     def summary(self, id: str) -> ExecutionSummary:
         """The execution's status row, without loading its log. Raises `TaskNotFoundError`."""
@@ -141,23 +141,22 @@ class Store(ABC):
 
         Raises `TaskConflictError`, and saves nothing, if somebody has decided otherwise.
         """
-        if execution._driver:
-            raise TaskBusyError(
-                f"This very object of execution {execution.id!r} is being driven, and its driver "
-                "saves it. To wait for that, use `await engine.save(execution)`.",
-                execution.id,
-            )
-        self._save(execution)
-        execution._raise_refusal()
+        replica = replica_of(execution)
+        news, _ = saving.exchange(self, saving.offer(replica))
+        with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
+            replica.learn(news)
+        replica.raise_refusal(threading.current_thread)
 
     def recover(self, id: str) -> TaskExecution:
         """Load an execution and, if its driver has died, record what was left in doubt.
 
         It needs no agents. Raises `TaskBusyError` if the driver is alive.
         """
-        while (execution := self.load(id))._state.driving:
-            merge.suspend(execution._state)
-            if self._commit(execution, epoch=new_epoch(), claim=True, release=True):
+        while (replica := replica_of(execution := self.load(id))).state.driving:
+            merge.suspend(replica.state)
+            batch = batch_of(replica.state, replica.saved, new_epoch(), claim=True, release=True)
+            if saving.try_append(self, batch):
+                replica.confirm(len(replica.state.events), self.location)
                 break
         return execution
 
@@ -296,87 +295,3 @@ class Store(ABC):
     def _not_found(self, id: object) -> TaskNotFoundError:
         message = f"There is no execution {repr(id)[:300]} in {self.location}."
         return TaskNotFoundError(message, id if isinstance(id, str) else None)
-
-    def _save(self, execution: TaskExecution) -> Sequence[ev.Event]:
-        """`save`, giving the events that this call appended."""
-        if execution._saved or len(execution._state.events) > 1:  # a new one just tries
-            self._catch_up(execution)
-        while True:
-            new = execution._state.events[execution._saved :]
-            # Only an owner may append what a driver recorded.
-            owns = bool(execution._saved) and any(type(e) not in ev.DECISIONS for e in new)
-            epoch = new_epoch() if owns else None
-            if not new or self._commit(execution, epoch=epoch, claim=owns, release=owns):
-                return new
-            if owns or not execution._saved:
-                self._catch_up(execution)
-            else:
-                self._overtake(execution)
-
-    def _overtake(self, execution: TaskExecution) -> None:
-        """Catch up with a log that keeps moving, for an execution with only decisions unsaved.
-
-        The slow part, folding anew, comes before the last read. Were it between that read and
-        the append, a busy driver with a long log would win every time.
-        """
-        events, saved = execution._state.events, execution._saved
-        own = events[saved:]
-        clean = TaskExecution(fold.replay(events[:saved]), saved)
-        for _ in range(_READS_TO_DRAW_LEVEL):
-            before = clean._saved
-            self._catch_up(clean)
-            if clean._saved == before:
-                break
-        state, head = clean._state, clean._saved
-        # Those that are stored already are an append whose acknowledgement was lost.
-        merge.redo_decisions(state, [e for e in own if state.events[e.seq - 1 : e.seq] != [e]])
-        execution._state, execution._saved = state, head
-
-    def _commit(self, execution: TaskExecution, **ownership: Any) -> bool:
-        """Append what is unsaved. False if the log has moved."""
-        batch = batch_of(execution._state, execution._saved, **ownership)
-        (refusal,) = self.append([batch])
-        if refusal is None:
-            execution._saved, execution._home = batch.after + len(batch.lines), self.location
-        elif not isinstance(refusal, HeadMovedError):
-            raise refusal
-        return refusal is None
-
-    def _fetch(self, execution: TaskExecution) -> tuple[int, Sequence[ev.Event]]:
-        """How many of its events the store is known to have, and the stored ones after those."""
-        id, state, saved = execution.id, execution._state, execution._saved
-        if saved and execution._home in (None, self.location):
-            stored = codec.from_lines(self.read(id, saved - 1), id, saved - 1)
-            if stored[:1] == [state.events[saved - 1]]:
-                return saved, stored[1:]
-            if not self.heads([id]):
-                raise TaskNotFoundError(
-                    f"Execution {id!r} is not in {self.location}: it was deleted, or saved "
-                    "elsewhere. To store it anew, save TaskExecution.from_events(its events).",
-                    id,
-                )
-        return 0, codec.from_lines(self.read(id), id)
-
-    def _merge(
-        self, execution: TaskExecution, fetched: tuple[int, Sequence[ev.Event]], driving: bool
-    ) -> None:
-        refusals: list[str] | None = [] if driving else None
-        execution._state, execution._saved = merge.catch_up(execution._state, *fetched, refusals)
-        if refusals:
-            execution._refusal = refusals[0]
-        execution._home = self.location
-
-    def _catch_up(self, execution: TaskExecution, *, driving: bool = False) -> None:
-        self._merge(execution, self._fetch(execution), driving)
-
-    def _suspend(self, execution: TaskExecution, epoch: int) -> None:
-        """End a drive that was cut off: keep its facts, record its doubts and let go."""
-        try:
-            while True:
-                self._catch_up(execution, driving=True)
-                execution._state = merge.without_plans(execution._state, execution._saved)
-                merge.suspend(execution._state)
-                if not execution.modified or self._commit(execution, epoch=epoch, release=True):
-                    return
-        finally:
-            self.release(execution.id, epoch)

@@ -14,7 +14,8 @@ from treadle.errors import (
     TaskConflictError,
     UnreadableLogError,
 )
-from treadle.execution import codec, snapshots
+from treadle.execution import codec, readings
+from treadle.execution import events as ev
 from treadle.execution.snapshots import CallKind, ExecutionSummary, OpenCall
 from treadle.execution.state import State
 
@@ -58,9 +59,9 @@ def batch_of(
     lines = list(map(codec.to_line, events))
     batch = Batch(state.created.id, saved, lines, None, (), epoch, claim, release)
     # After a cancel, the row names the calls that still have no outcome.
-    if any(map(snapshots.is_notable, events)) or (state.final and events):
-        batch.summary = snapshots.summary_of(state)
-        batch.calls = snapshots.inbox_rows(state)
+    if any(map(ev.changes_status, events)) or (state.final and events):
+        batch.summary = readings.summary_of(state)
+        batch.calls = readings.inbox_rows(state)
     return batch
 
 

@@ -14,8 +14,9 @@ import msgspec
 
 from treadle.errors import UnreadableLogError
 from treadle.execution import codec, fold
+from treadle.execution.replica import Replica
 from treadle.execution.state import State
-from treadle.execution.task_execution import TaskExecution
+from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.execution.values import MAX_LINE_BYTES
 
 # No decoder yields a lone surrogate, so one can stand for bytes that are not text. Raising at
@@ -37,7 +38,7 @@ class LogFile:
 
 def to_jsonl(execution: TaskExecution) -> str:
     """The execution's log, one event a line."""
-    return "".join(f"{codec.to_line(event)}\n" for event in execution.events)
+    return "".join(f"{codec.to_line(event)}\n" for event in replica_of(execution).state.events)
 
 
 def read_jsonl(source: str | os.PathLike[str] | bytes) -> LogFile:
@@ -69,14 +70,14 @@ def _read(file: IO[bytes], name: str) -> LogFile:
             state = _fold(state, line)
         except UnreadableLogError as error:
             if state and _is_cut_off(line) and next(lines, None) is None:
-                return LogFile(TaskExecution(state), number)
+                return LogFile(TaskExecution(Replica(state)), number)
             task_id = state.created.id if state else None
             raise UnreadableLogError(
                 f"Cannot read line {number} of {name}. {error}", task_id
             ) from None
     if state is None:
         raise UnreadableLogError(f"There are no events in {name}.")
-    return LogFile(TaskExecution(state))
+    return LogFile(TaskExecution(Replica(state)))
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:

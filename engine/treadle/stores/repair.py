@@ -7,7 +7,7 @@ from typing import Protocol
 import attrs
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
-from treadle.execution import codec, fold, snapshots
+from treadle.execution import codec, fold, readings
 from treadle.execution import events as ev
 from treadle.stores.batches import Batch
 
@@ -45,7 +45,7 @@ def rows_from_log(store: _Logs, id: str) -> Batch:
             "Restore the store from a backup, or delete the execution.",
             id,
         )
-    return Batch(id, len(lines), (), snapshots.summary_of(state), snapshots.inbox_rows(state))
+    return Batch(id, len(lines), (), readings.summary_of(state), readings.inbox_rows(state))
 
 
 def readable_events(lines: list[str], id: str) -> list[ev.Event]:

@@ -11,10 +11,8 @@ from treadle.agents.checks import Check
 from treadle.execution import codec
 from treadle.execution.task_execution import TaskExecution
 from treadle.execution.values import excerpt
-from treadle.runtime.blocking import Background
 from treadle.runtime.engine import Engine
-from treadle.runtime.options import VerifyOptions
-from treadle.runtime.verify import Divergence, VerifyReport, verify
+from treadle.runtime.replay.verify import Divergence
 from treadle.stores.jsonl import read_jsonl
 
 _EVENTS_SHOWN = 4
@@ -42,12 +40,10 @@ def assert_replays(
         if file.torn_line:
             raise AssertionError(f"Line {file.torn_line} of the log is cut off. Export it again.")
     engine = agents if isinstance(agents, Engine) else Engine(agents)
-    options = VerifyOptions(secure_context=secure_context, deps=deps, checks=checks)
-
-    async def work() -> VerifyReport:
-        return await verify(await engine._host.rig(execution, options), after)
-
-    if divergence := Background(work, bool).result().divergence:
+    report = engine.verify_sync(
+        execution, after=after, secure_context=secure_context, deps=deps, checks=checks
+    )
+    if divergence := report.divergence:
         raise AssertionError(_explain(execution, divergence))
 
 

@@ -143,6 +143,8 @@ class Outline:
         match event:
             case ev.CallStarted():
                 call.state, call.note = "running", ""
+            case ev.CallNotRun():
+                call.state, call.note = "new", "not run, as its drive ended"
             case ev.CallCompleted() | ev.CallFailed():
                 failed = isinstance(event, ev.CallFailed)
                 value = event.error if isinstance(event, ev.CallFailed) else event.result

@@ -17,7 +17,7 @@ from treadle.errors import OutcomeUnknown, TaskExecutionError
 from treadle.execution import events as ev
 from treadle.execution.messages import ToolRequest
 from treadle.execution.requests import Reply, Request
-from treadle.execution.task_execution import TaskExecution
+from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.engine import Engine
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, batch_of
@@ -102,15 +102,19 @@ def refusal(store: Store, batch: Batch) -> type[TaskExecutionError] | None:
 
 
 def creation(id: str = "a", **ownership: Any) -> Batch:
-    return batch_of(TaskExecution.from_task("pay", "clerk", id=id)._state, 0, **ownership)
+    return batch_of(
+        replica_of(TaskExecution.from_task("pay", "clerk", id=id)).state, 0, **ownership
+    )
 
 
 def addition(id: str = "a", after: int = 1, count: int = 1, **ownership: Any) -> Batch:
     """Events that may stand anywhere in a log, and that no other batch has."""
     execution = TaskExecution.from_task("pay", id=id)
     for number in range(after + count - 1):
-        execution.set_limits(max_tokens=hash((execution._state.created.key, number)) % 10**9)
-    return Batch(id, after, batch_of(execution._state, max(after, 1)).lines, **ownership)
+        execution.set_limits(
+            max_tokens=hash((replica_of(execution).state.created.key, number)) % 10**9
+        )
+    return Batch(id, after, batch_of(replica_of(execution).state, max(after, 1)).lines, **ownership)
 
 
 def ids(rows: Sequence[Any]) -> list[str]:
@@ -162,4 +166,4 @@ def inside_a_tool(id: str, epoch: int) -> Batch:
     """Creates and claims an execution whose driver has just started a tool."""
     whole = driven(id, "look")
     started = next(event.seq for event in whole.events if isinstance(event, ev.CallStarted))
-    return batch_of(whole.at(started)._state, 0, epoch, claim=True)
+    return batch_of(replica_of(whole.at(started)).state, 0, epoch, claim=True)

@@ -20,6 +20,7 @@ _TONES: dict[type[Event], Tone] = {
     **dict.fromkeys(
         (ev.CallApproved, ev.CallRejected, ev.CallResolved, ev.QuestionAnswered), "person"
     ),
+    ev.CallNotRun: "other",
     **dict.fromkeys((ev.CallFailed, ev.ApprovalExpired, ev.ThreadFailed), "fault"),
     **dict.fromkeys((ev.AttemptFailed, ev.GenerationFailed, ev.GenerationLost), "fault"),
 }

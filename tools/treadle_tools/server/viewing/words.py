@@ -40,6 +40,7 @@ _TEMPLATES: dict[type[Event], str] = {
     ev.CallCompleted: "{tool} returned",
     ev.CallDoubted: "{tool} is in doubt",
     ev.CallFailed: "{tool} failed",
+    ev.CallNotRun: "{tool} did not run, as its drive ended",
     ev.CallStarted: "{tool} started",
     ev.ChecksDecided: "Checks at {e.stage}: {e.action}",
     ev.ExecutionHalted: "Halted: {state}",

@@ -1,0 +1,309 @@
+"""Folds the events of tool calls.
+
+- A call that waits for approval cannot start, and neither can any other call of its reply.
+- A call starts again only after a doubt that allowed it, or that a person resolved.
+- When the last call of a reply settles, the thread gets one result per call, in call order.
+- A cancelled thread has settled its calls, but still takes the outcome of one that was running.
+
+The sentences here reach the model, so they are part of the stored format.
+"""
+
+from __future__ import annotations
+
+import re
+
+from treadle.execution import events as ev
+from treadle.execution.messages import Message
+from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
+from treadle.execution.status import NEEDS_A_RESUME
+from treadle.execution.values import Json, to_text
+
+_STAGES = {
+    "new": "has not started",
+    "approval": "waits for approval",
+    "running": "is running",
+    "delegated": "waits for a sub-thread",
+    "doubt": "is in doubt",
+    "question": "waits for an answer",
+    "held": "waits for a check",
+    "done": "has ended",
+}
+_BASE64 = r"[A-Za-z0-9+/]*={0,2}"
+_ON_A_PERSON = frozenset({"approval", "doubt", "question"})
+_UNDER_WAY = frozenset(_STAGES) - {"new", "approval", "done"}
+
+
+def find(state: State, thread: ThreadState, call_id: str, *stages: Stage) -> Call:
+    """The call, which must be in this thread and at one of `stages`."""
+    call = state.calls.get(call_id)
+    if call is None and call_id in state.calls:
+        raise InvalidEvent(f"call {call_id!r} has ended")
+    if call is None or call.thread is not thread:
+        raise InvalidEvent(f"thread {thread.id!r} has no call {call_id!r}")
+    if call.id != call_id:
+        raise InvalidEvent(f"call {call_id!r} was asked again as {call.id!r}")
+    if call.stage not in stages:
+        if thread.ending == "cancelled":
+            raise InvalidEvent(f"call {call_id!r} was cancelled")
+        raise InvalidEvent(f"call {call_id!r} {_STAGES[call.stage]}")
+    return call
+
+
+def move(state: State, call: Call, stage: Stage) -> None:
+    """Change a call's stage, and every count and index that depends on it."""
+    thread, old = call.thread, call.stage
+    call.stage = stage
+    if stage in _UNDER_WAY:
+        thread.under_way += 1
+    elif thread.alone is call:
+        thread.alone = None
+    if old in _UNDER_WAY:
+        thread.under_way -= 1
+
+    if old == "running":
+        del state.running[call.id]
+    elif old == "held":
+        thread.held -= 1
+    elif old in _ON_A_PERSON:
+        del state.waiting[call.id]
+        thread.undecided -= old == "approval"
+
+    if stage == "running":
+        state.running[call.id] = call
+    elif stage == "held":
+        thread.held += 1
+    elif stage in _ON_A_PERSON:
+        state.waiting[call.id] = call
+        thread.undecided += stage == "approval"
+    elif stage == "new":
+        thread.cursor = min(thread.cursor, call.index)
+        thread.revision += 1
+
+    if call.index == thread.cursor:
+        calls, cursor = thread.calls, call.index
+        while cursor < len(calls) and calls[cursor].stage not in {"new", "approval"}:
+            cursor += 1
+        thread.cursor = cursor
+
+
+def begin(state: State, call: Call, stage: Stage) -> None:
+    """Start a call. Starting those of one reply is one step of the drive."""
+    thread = call.thread
+    if thread.undecided:
+        raise InvalidEvent(f"call {call.id!r} cannot start while its reply waits for approval")
+    if thread.stepped != state.drives:
+        thread.stepped = state.drives
+        state.iterations += 1
+    move(state, call, stage)
+
+
+def settle(state: State, call: Call, result: Json, is_error: bool) -> None:
+    call.result, call.is_error = result, is_error
+    move(state, call, "done")
+    thread = call.thread
+    thread.unsettled -= 1
+    thread.errors += is_error
+    if not thread.unsettled:
+        for each in thread.calls:
+            text = to_text(each.result)
+            if each.edited:
+                text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
+            thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
+            if not each.since:
+                state.calls[each.id] = None
+        thread.calls = []
+
+
+def abandon(state: State, thread: ThreadState) -> None:
+    """Settle every open call of a thread that is being cancelled."""
+    for call in thread.calls:
+        stage = call.stage
+        if stage == "doubt":
+            state.cut_off += (call,)
+        if stage != "done":
+            unknown = " Its outcome is unknown." if stage in ("running", "doubt") else ""
+            settle(state, call, f"The call was cancelled.{unknown}", True)
+        if stage == "running":
+            state.running[call.id] = call
+
+
+def rename(state: State, call: Call, new_id: str) -> None:
+    move(state, call, "new")
+    call.id = new_id
+    state.calls[new_id] = call
+
+
+def require_unused(state: State, call_id: str | None) -> None:
+    if not call_id or call_id in state.calls:
+        raise InvalidEvent(f"the call id {call_id!r} is missing or already in use")
+
+
+def wait(state: State, call: Call, stage: Stage, since: float, detail: str | None) -> None:
+    call.since, call.detail, call.listed = since, detail, None
+    move(state, call, stage)
+
+
+def lift_halt(state: State, thread: ThreadState) -> None:
+    """After a decision: if the thread can move again, the execution is no longer halted."""
+    can_start = thread.cursor < len(thread.calls) and not (thread.undecided or thread.alone)
+    has_news = thread.board is not None and bool(thread.board.returned)
+    if (
+        (can_start or has_news or not thread.calls)
+        and state.stop
+        and state.stop.reason not in NEEDS_A_RESUME
+    ):
+        state.stop = None
+
+
+def _late(state: State, thread: ThreadState, call_id: str) -> Call | None:
+    """End and give the call, if it was running when its thread was cancelled."""
+    if thread.ending and (call := state.running.get(call_id)) and call.thread is thread:
+        return state.running.pop(call_id)
+    return None
+
+
+def approval_requested(state: State, thread: ThreadState, event: ev.ApprovalRequested) -> None:
+    if event.replaces is None:
+        call = find(state, thread, event.call_id, "new")
+    else:
+        call = find(state, thread, event.replaces, "new", "approval")
+        require_unused(state, event.call_id)
+        rename(state, call, event.call_id)
+    call.arguments, call.schema, call.deadline = event.arguments, event.schema, event.deadline
+    call.approved = False
+    wait(state, call, "approval", event.time, event.detail)
+
+
+def call_approved(state: State, thread: ThreadState, event: ev.CallApproved) -> None:
+    call = find(state, thread, event.call_id, "approval")
+    if call.deadline is not None and event.time > call.deadline:
+        raise InvalidEvent(f"the deadline for approving call {call.id!r} has passed")
+    call.approved = True
+    if event.arguments is not None:
+        call.arguments, call.edited, call.checked = event.arguments, True, False
+    state.decided["approval", call.id] = event
+    move(state, call, "new")
+    lift_halt(state, thread)
+
+
+def call_rejected(state: State, thread: ThreadState, event: ev.CallRejected) -> None:
+    call = find(state, thread, event.call_id, "approval", "new")
+    call.since = call.since or event.time
+    state.decided["approval", call.id] = event
+    reason = f" Reason: {event.reason}" if event.reason else ""
+    again = " again" if call.attempts else ""
+    settle(state, call, f"The call was rejected, and did not run{again}.{reason}", True)
+    lift_halt(state, thread)
+
+
+def approval_expired(state: State, thread: ThreadState, event: ev.ApprovalExpired) -> None:
+    call = find(state, thread, event.call_id, "approval")
+    state.decided["approval", call.id] = event
+    settle(state, call, "The request for approval expired, and the call did not run.", True)
+
+
+def call_started(state: State, thread: ThreadState, event: ev.CallStarted) -> None:
+    call = find(state, thread, event.call_id, "new")
+    begin(state, call, "running")
+    call.attempts += 1
+    call.repeatable = event.repeatable
+    if event.arguments is not None:
+        call.arguments = event.arguments
+    if event.alone:
+        thread.alone = call
+
+
+def call_not_run(state: State, thread: ThreadState, event: ev.CallNotRun) -> None:
+    if not _late(state, thread, event.call_id):
+        call = find(state, thread, event.call_id, "running")
+        call.attempts -= 1
+        move(state, call, "new")
+
+
+def _call_ended(state: State, call: Call, result: Json, is_error: bool, held: bool) -> None:
+    if held:
+        call.result, call.is_error = result, is_error
+        move(state, call, "held")
+    else:
+        settle(state, call, result, is_error)
+
+
+def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -> None:
+    if thread.ending and _late(state, thread, event.call_id):
+        return
+    call = find(state, thread, event.call_id, "running", "delegated", "new")
+    if call.stage == "new":  # a built-in tool, which has nothing to start
+        begin(state, call, "delegated")
+    elif call.stage == "delegated" and any(c.parent_call is call for c in thread.children.values()):
+        raise InvalidEvent(f"call {call.id!r} still has a sub-thread open")
+    _call_ended(state, call, event.result, False, event.held)
+
+
+def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None:
+    if not _late(state, thread, event.call_id):
+        call = find(state, thread, event.call_id, "running", "new", "approval")
+        _call_ended(state, call, event.error, True, event.held)
+
+
+def call_doubted(state: State, thread: ThreadState, event: ev.CallDoubted) -> None:
+    if late := _late(state, thread, event.call_id):
+        state.cut_off += (late,)
+        return
+    call = find(state, thread, event.call_id, "running", "new")
+    if not call.attempts or (event.retry and not call.repeatable):
+        raise InvalidEvent(f"call {call.id!r} has not started, or may not be repeated")
+    if event.new_id is not None:
+        require_unused(state, event.new_id)
+        rename(state, call, event.new_id)
+    call.retrying = event.retry
+    wait(state, call, "new" if event.retry else "doubt", event.time, event.detail)
+
+
+def call_resolved(state: State, thread: ThreadState, event: ev.CallResolved) -> None:
+    call = find(state, thread, event.call_id, "doubt")
+    state.decided["doubt", call.id] = event
+    if event.outcome == "retry":
+        move(state, call, "new")
+    else:
+        settle(state, call, event.value, event.outcome == "error")
+    lift_halt(state, thread)
+
+
+def question_asked(state: State, thread: ThreadState, event: ev.QuestionAsked) -> None:
+    if not _late(state, thread, event.call_id):
+        call = find(state, thread, event.call_id, "running")
+        wait(state, call, "question", event.time, event.question)
+
+
+def question_answered(state: State, thread: ThreadState, event: ev.QuestionAnswered) -> None:
+    call = find(state, thread, event.call_id, "question")
+    state.decided["question", call.id] = event
+    settle(state, call, event.text, False)
+    lift_halt(state, thread)
+
+
+def artifact_added(state: State, thread: ThreadState, event: ev.ArtifactAdded) -> None:
+    if event.call_id not in state.running:
+        raise InvalidEvent(f"call {event.call_id!r} is not running")
+    if event.binary and (len(event.data) % 4 or not re.fullmatch(_BASE64, event.data)):
+        raise InvalidEvent(f"the artifact {event.name!r} is not base64")
+    state.artifacts.append(event)
+
+
+def call_checked(state: State, thread: ThreadState, event: ev.ChecksDecided, reason: str) -> None:
+    before = event.stage == "before_tool"
+    call = find(state, thread, event.call_id or "", "new" if before else "held")
+    if event.action == "halt":
+        return
+    if event.action == "send_back":
+        words = "refused the call" if before else "withheld the result of the call, which ran"
+        settle(state, call, f"A check {words}: {reason}", True)
+    elif before:
+        call.checked = True
+        thread.revision += 1
+        if event.action == "replace" and event.value != call.arguments:
+            call.arguments, call.approved, call.edited = event.value, False, False
+    else:
+        settle(
+            state, call, event.value if event.action == "replace" else call.result, call.is_error
+        )

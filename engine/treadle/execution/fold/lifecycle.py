@@ -1,0 +1,103 @@
+"""Folds the events of the execution as a whole: its drives, halts, limits and forks."""
+
+from __future__ import annotations
+
+from treadle.errors import TaskCreationError
+from treadle.execution import events as ev
+from treadle.execution import limits
+from treadle.execution.fold import calls, threads
+from treadle.execution.state import InvalidEvent, State, ThreadState, tokens_by_model
+from treadle.execution.status import FINAL, NEEDS_A_RESUME, Halt, HaltReason
+
+
+def _require_unfinished(state: State) -> None:
+    if state.final:
+        raise InvalidEvent(f"the execution has ended ({state.final.reason})")
+
+
+def _wake_all(state: State) -> None:
+    state.ready.update((thread.id, thread) for thread in state.open_threads())
+
+
+def resumed(state: State, thread: ThreadState, event: ev.ExecutionResumed) -> None:
+    _require_unfinished(state)
+    state.driving, state.stop, state.requested, state.iterations = True, None, None, 0
+    state.drives += 1
+    state.secure_keys = tuple(sorted({*state.secure_keys, *event.secure_keys}))
+    _wake_all(state)
+
+
+def halted(state: State, thread: ThreadState, event: ev.ExecutionHalted) -> None:
+    if event.reason in FINAL and event.reason is not HaltReason.INVALID_STATE and not state.final:
+        raise InvalidEvent(f"the execution is not {event.reason}")
+    state.driving, state.blocking_limits = False, event.limits
+    state.stop = Halt(event.reason, event.detail, event.cause)
+    if event.reason is HaltReason.INVALID_STATE:
+        state.final = state.final or state.stop
+
+
+def suspended(state: State, thread: ThreadState, event: ev.Event) -> None:
+    state.driving = False
+    state.stop = state.person_halt() if state.waiting_at("doubt") else None
+
+
+def halt_requested(state: State, thread: ThreadState, event: ev.HaltRequested) -> None:
+    _require_unfinished(state)
+    if event.reason in FINAL:
+        raise InvalidEvent(f"nobody can ask for a halt as {event.reason}")
+    state.requested = Halt(event.reason, event.detail)
+    state.halts_requested += 1
+
+
+def resume_requested(state: State, thread: ThreadState, event: ev.Event) -> None:
+    _require_unfinished(state)
+    state.stop = state.requested = None
+    _wake_all(state)
+
+
+def cancelled(state: State, thread: ThreadState, event: ev.Event) -> None:
+    _require_unfinished(state)
+    threads.cancel(state, state.main)
+    state.final = Halt(HaltReason.CANCELLED, "Cancelled.")
+
+
+def limits_changed(state: State, thread: ThreadState, event: ev.LimitsChanged) -> None:
+    if state.main.ending != "completed":
+        _require_unfinished(state)
+    try:
+        old, state.limits = state.limits, limits.changed(state.limits, event.changes)
+    except TaskCreationError as error:
+        raise InvalidEvent(str(error).rstrip(".")) from None
+    raised = [n for n in event.changes if limits.ceiling(state.limits, n) > limits.ceiling(old, n)]
+    held_back = state.stop and state.stop.reason not in NEEDS_A_RESUME
+    if held_back and set(raised) & set(state.blocking_limits):
+        state.stop = None
+    _wake_all(state)
+
+
+def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None:
+    """Nothing that the parent began or was allowed carries over."""
+    if len(set(event.renamed.values())) < len(event.renamed):
+        raise InvalidEvent("two calls are given the same id")
+    for old_id, new_id in event.renamed.items():
+        calls.require_unused(state, new_id)
+        old = state.calls.get(old_id)
+        calls.find(state, old.thread if old else thread, old_id, "new", "approval")
+    for generating in list(state.generating.values()):
+        threads.generation_lost(state, generating, event)
+    for call in [call for each in state.open_threads() for call in each.calls]:
+        if call.attempts:
+            call.key = call.key or event.parent_key
+        if call.id in event.renamed:
+            calls.rename(state, call, event.renamed[call.id])
+            call.approved = False
+            if call.deadline is not None:
+                call.deadline += event.time - call.since
+            calls.wait(state, call, "approval", event.time, None)
+        elif call.stage == "running" or (call.stage == "new" and call.attempts):
+            call.retrying = False
+            state.decided.pop(("doubt", call.id), None)  # that settled the parent's doubt only
+            calls.wait(state, call, "doubt", event.time, "It had started before the fork.")
+    state.running.clear()
+    state.driving, state.requested, state.stop = False, None, state.person_halt()
+    state.fork, state.inherited = event, tokens_by_model(state.threads.values())

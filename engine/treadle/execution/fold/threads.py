@@ -1,0 +1,275 @@
+"""Folds the events of threads and their generations.
+
+- A thread does one thing at a time: a model call, the calls of one reply, or its answer.
+- A sub-thread's ending is the result of the call that opened it, or of its task on a board.
+- A cancelled thread still takes a reply that was on its way, for its tokens.
+
+The sentences here reach the model, so they are part of the stored format.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from treadle.execution import events as ev
+from treadle.execution.fold import board, calls
+from treadle.execution.messages import Message
+from treadle.execution.state import Call, Ending, InvalidEvent, State, ThreadState, subtree
+from treadle.execution.status import Halt, HaltReason
+from treadle.execution.usage import Tally, Usage
+
+_INCOMPLETE = {
+    "length": "The answer was cut off by the model's output limit.",
+    "refusal": "The model refused to answer.",
+}
+
+
+def require_idle(thread: ThreadState) -> None:
+    if thread.ending:
+        raise InvalidEvent(f"thread {thread.id!r} has ended")
+    if thread.calls or thread.generation:
+        raise InvalidEvent(f"thread {thread.id!r} has calls open")
+
+
+def _tell(thread: ThreadState, text: str) -> None:
+    thread.messages.append(Message("user", text))
+    thread.answer = None
+
+
+def follow_up_added(state: State, thread: ThreadState, event: ev.FollowUpAdded) -> None:
+    if thread is not state.main or thread.ending != "completed":
+        waiting = state.person_halt()
+        raise InvalidEvent(
+            "a follow-up needs a completed execution, and text never decides a call"
+            + (f". {waiting.detail}".rstrip(".") if waiting else "")
+        )
+    thread.ending = thread.result = thread.output = state.final = None
+    thread.input_index, thread.repairs = len(thread.messages), 0
+    thread.input_checked = thread.has_called = False
+    _tell(thread, event.text)
+    if thread.board:
+        thread.board.reopen()
+
+
+def history_added(state: State, thread: ThreadState, event: ev.HistoryAdded) -> None:
+    if thread is not state.main or state.has_history or state.generations or state.generating:
+        raise InvalidEvent("history comes once, before the first model call")
+    state.has_history = True
+    thread.messages = [*event.messages, *thread.messages]
+    thread.input_index += len(event.messages)
+
+
+def agent_assigned(state: State, thread: ThreadState, event: ev.AgentAssigned) -> None:
+    if event.call_id is None:
+        if thread.agent_id is not None:
+            raise InvalidEvent(f"thread {thread.id!r} already has an agent")
+        thread.input_checked = False
+    else:
+        call = calls.find(state, thread, event.call_id, "new")
+        if thread.unsettled != 1:
+            raise InvalidEvent("a handover waits for the other calls of its reply")
+        calls.begin(state, call, "delegated")
+        calls.settle(state, call, f"Handed over to {event.agent_id}.", False)
+    thread.agent_id, thread.has_called = event.agent_id, False
+
+
+def thread_opened(state: State, event: ev.ThreadOpened) -> ThreadState:
+    parent = state.threads.get(event.parent_thread_id or "")
+    if parent is None:
+        raise InvalidEvent(f"there is no parent thread {event.parent_thread_id!r}")
+    if event.task_id is None:
+        call = calls.find(state, parent, event.call_id, "new")
+        calls.begin(state, call, "delegated")
+    else:
+        call = calls.find(state, parent, event.call_id, "delegated")
+        board.task_taken(parent, event.task_id, event.thread_id)
+    message = Message("user", event.input)
+    if event.sees_request:
+        request = state.main.messages[state.main.input_index]
+        text = f"{event.input}\n\nThe user's request:\n{request.text}"
+        message = Message("user", text, attachments=request.attachments)
+    thread = ThreadState(
+        event.thread_id,
+        event.agent_id,
+        [message],
+        call,
+        parent,
+        parent.id,
+        parent.depth + 1,
+        event.task_id,
+    )
+    state.threads[thread.id] = parent.children[thread.id] = thread
+    return thread
+
+
+def _end(state: State, thread: ThreadState, ending: Ending, text: str) -> None:
+    """End a sub-thread, and give `text` to its parent."""
+    parent, call = thread.parent, thread.parent_call
+    assert parent and call
+    thread.ending = ending
+    del parent.children[thread.id]
+    state.ready[parent.id] = parent
+    if thread.task_id is None:
+        calls.settle(state, call, text, ending != "completed")
+    else:
+        succeeded = ending == "completed" and thread.stop_reason == "end"
+        board.task_returned(parent, thread.task_id, succeeded, text)
+
+
+def thread_completed(state: State, thread: ThreadState, event: ev.ThreadCompleted) -> None:
+    require_idle(thread)
+    if thread.answer is None:
+        raise InvalidEvent(f"thread {thread.id!r} has no answer")
+    thread.result, thread.output, thread.answer = thread.answer, event.output, None
+    warning = _INCOMPLETE.get(thread.stop_reason)
+    if thread.parent:
+        text = f"{thread.result}\n[{warning}]" if warning else thread.result
+        _end(state, thread, "completed", text)
+    else:
+        thread.ending = "completed"
+        state.exchanges.append((thread.input_index, len(thread.messages) - 1))
+        state.final = Halt(HaltReason.COMPLETED, warning, warning and thread.stop_reason)
+        state.driving, state.requested = False, None
+
+
+def thread_failed(state: State, thread: ThreadState, event: ev.ThreadFailed) -> None:
+    if thread.ending or thread.parent is None or thread.generation or thread.under_way:
+        raise InvalidEvent(f"thread {thread.id!r} cannot fail now")
+    calls.abandon(state, thread)
+    _end(state, thread, "failed", event.error)
+
+
+def cancel(state: State, root: ThreadState) -> None:
+    for thread in subtree(root):
+        calls.abandon(state, thread)
+        thread.ending, thread.children = "cancelled", {}
+        if thread.board:
+            thread.board.abandon()
+
+
+def thread_cancelled(state: State, thread: ThreadState, event: ev.ThreadCancelled) -> None:
+    if thread.ending or thread.parent is None:
+        raise InvalidEvent(f"thread {thread.id!r} has ended, or is the main one")
+    cancel(state, thread)
+    _end(state, thread, "cancelled", f"The work of {thread.agent_id} was cancelled.")
+    calls.lift_halt(state, thread.parent)
+
+
+def answer_returned(state: State, thread: ThreadState, event: ev.AnswerReturned) -> None:
+    require_idle(thread)
+    thread.repairs += 1
+    _tell(thread, event.text)
+
+
+def generation_started(state: State, thread: ThreadState, event: ev.GenerationStarted) -> None:
+    require_idle(thread)
+    if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
+        raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
+    thread.generation = event
+    thread.input_checked = True
+    state.generating[thread.id] = thread
+    state.iterations += 1
+    if event.tools is not None:
+        state.tool_digests[event.agent_id] = event.tools
+
+
+def _started(thread: ThreadState) -> ev.GenerationStarted:
+    if thread.generation is None:
+        raise InvalidEvent(f"thread {thread.id!r} has no model call under way")
+    return thread.generation
+
+
+def attempt_failed(state: State, thread: ThreadState, event: ev.AttemptFailed) -> None:
+    _started(thread)
+
+
+def generation_failed(state: State, thread: ThreadState, event: ev.Event) -> None:
+    _started(thread)
+    thread.generation = None
+    del state.generating[thread.id]
+
+
+def generation_lost(state: State, thread: ThreadState, event: ev.Event) -> None:
+    started = _started(thread)
+    _count(state, thread, (started.model, started.agent_id), Usage(unknown=1))
+
+
+def _count(state: State, thread: ThreadState, key: tuple[str, str], usage: Usage) -> None:
+    thread.generation = None
+    del state.generating[thread.id]
+    tally = thread.tallies.get(key)
+    if tally is None:
+        tally = thread.tallies[key] = Tally()
+    tally.add(usage)
+    state.spent_tokens += (
+        usage.input + usage.output + usage.estimated_input + usage.estimated_output
+    )
+    state.spent_cost += (usage.cost or 0.0) + usage.estimated_cost
+
+
+def generation_completed(state: State, thread: ThreadState, event: ev.GenerationCompleted) -> None:
+    started = _started(thread)
+    requests = event.tool_calls
+    for request in requests:
+        calls.require_unused(state, request.id)
+    if len(requests) > 1 and len({request.id for request in requests}) < len(requests):
+        raise InvalidEvent("two calls of one reply have the same id")
+    _count(state, thread, (event.model, started.agent_id), event.usage)
+    state.generations += 1
+    if thread.ending:
+        return
+    if started.purpose == "turn":
+        _take_turn(state, thread, event)
+    elif started.purpose == "routing":
+        thread.routed = event
+    else:
+        thread.summarised_at = len(thread.messages)
+        if event.text and event.stop_reason != "refusal":
+            thread.summary, thread.summary_covers = event.text, started.covers
+
+
+def _take_turn(state: State, thread: ThreadState, event: ev.GenerationCompleted) -> None:
+    message_id, requests = f"m{event.seq}", event.tool_calls
+    thread.messages.append(
+        Message("assistant", event.text, requests, None, False, message_id, (), event.blocks)
+    )
+    thread.turns[thread.agent_id] = thread.turns.get(thread.agent_id, 0) + 1
+    thread.stop_reason = event.stop_reason
+    if not requests:
+        thread.answer, thread.answer_checked, thread.answered_at = event.text, False, event.seq
+        return
+    for index, request in enumerate(requests):
+        call = Call(
+            request, request.id or "", request.name, request.arguments, index, thread, message_id
+        )
+        thread.calls.append(call)
+        state.calls[call.id] = call
+    thread.unsettled, thread.errors, thread.cursor, thread.stepped = len(requests), 0, 0, -1
+    thread.has_called = True
+    thread.revision += 1
+
+
+def checks_decided(state: State, thread: ThreadState, event: ev.ChecksDecided) -> None:
+    reason = (event.verdicts[-1].reason if event.verdicts else None) or "no reason was given"
+    if event.stage in ("before_tool", "after_tool"):
+        calls.call_checked(state, thread, event, reason)
+        return
+    require_idle(thread)
+    replaces = event.action == "replace" and event.stage != "before_model"
+    if (event.stage == "answer") != (thread.answer is not None):
+        raise InvalidEvent(f"thread {thread.id!r} is not at its {event.stage} checks")
+    if replaces and not isinstance(event.value, str):
+        raise InvalidEvent("an input or an answer is replaced by text")
+    if event.action == "halt":
+        return
+    if replaces:
+        index = thread.input_index if event.stage == "input" else -1
+        thread.messages = list(thread.messages)
+        thread.messages[index] = attrs.evolve(thread.messages[index], text=event.value, blocks=())
+    if event.stage == "input":
+        thread.input_checked = True
+    elif event.stage == "answer":
+        thread.answer, thread.answer_checked = thread.messages[-1].text, True
+    if event.action == "send_back":
+        words = "refused your answer" if event.stage == "answer" else "says"
+        _tell(thread, f"A check {words}: {reason}")

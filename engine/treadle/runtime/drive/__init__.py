@@ -1,0 +1,1 @@
+"""Drives an execution: plans, commits, runs the jobs, and tells hooks and streams."""

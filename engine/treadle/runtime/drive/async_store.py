@@ -1,0 +1,286 @@
+"""Carries a blocking store's work off the event loop.
+
+One long-lived thread writes, and commits together whatever has queued up. Another reads, and
+watches for what other processes append. Work that was handed over is done even if whoever
+waited for it is cancelled, and writes happen in the order in which they were handed over. The
+threads move lines and values. They never touch an execution that somebody holds.
+"""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from treadle.errors import StoreError, describe
+from treadle.execution import codec
+from treadle.runtime.loops import CallSoon, Signal, thread_safe_caller
+from treadle.stores.base import Store
+from treadle.stores.batches import Batch
+from treadle.stores.opening import StoreLike, checked_location, open_store
+from treadle.stores.urls import without_password
+
+T = TypeVar("T")
+Watcher = Callable[[int], None]
+
+POLL_SECONDS = 0.2
+_IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
+_MOST_AT_ONCE = 512
+_KIND_OF_WORK = attrgetter("work.__class__")
+
+
+class _Work:
+    """A batch to append or a function of the store, and then what came of it."""
+
+    __slots__ = ("call_soon", "done", "error", "value", "work")
+
+    def __init__(self, work: Batch | Callable[[Store], Any], call_soon: CallSoon) -> None:
+        self.work, self.call_soon, self.done = work, call_soon, Signal(call_soon)
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+
+def _report(items: Iterable[_Work]) -> None:
+    """Wake each loop once, however many items it waits for."""
+    by_loop: dict[CallSoon, list[_Work]] = {}
+    for item in items:
+        by_loop.setdefault(item.call_soon, []).append(item)
+    for call_soon, finished in by_loop.items():
+        try:
+            call_soon(_mark_done, finished)
+        except RuntimeError:  # that loop has closed
+            continue
+
+
+def _mark_done(items: list[_Work]) -> None:
+    for item in items:
+        item.done.set()
+
+
+class _StoreThread:
+    """A thread that starts on demand. `serve` says how long it may then wait for more."""
+
+    def __init__(self, name: str, serve: Callable[[list[_Work]], float | None]) -> None:
+        self._name, self._serve = name, serve
+        self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._stopping = False
+
+    def put(self, item: _Work | None) -> None:
+        """Raises `StoreError`, and queues nothing, if the thread cannot be started."""
+        with self._lock:
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    raise StoreError(
+                        f"Cannot start the store's thread: {error}. The process is at its limit "
+                        "of threads or memory."
+                    ) from error
+                self._thread = thread
+            self._queue.put(item)
+
+    def ensure_running(self) -> None:
+        self.put(None)
+
+    def stop(self) -> None:
+        self._stopping = True
+        if (thread := self._thread) and thread is not threading.current_thread():
+            self._queue.put(None)
+            thread.join()
+
+    def _run(self) -> None:
+        wait: float | None = None
+        while True:
+            try:
+                taken = [self._queue.get(timeout=wait or _IDLE_SECONDS)]
+            except queue.Empty:
+                taken = []
+            while len(taken) < _MOST_AT_ONCE and not self._queue.empty():
+                taken.append(self._queue.get())
+            wait = self._serve(list(filter(None, taken)))
+            if self._stopping or not (taken or wait):
+                with self._lock:
+                    if self._queue.empty():
+                        self._thread = None
+                        return
+
+
+class AsyncStore:
+    """An engine's way to its store, from any event loop."""
+
+    def __init__(self, store: StoreLike) -> None:
+        self.target = store if isinstance(store, Store) else checked_location(store)
+        self._store = store if isinstance(store, Store) else None
+        codec.prepare()
+        self._closed = False
+        self._inherited: list[Store] = []  # a parent's, whose connections a child must not close
+        self._begin()
+
+    def _begin(self) -> None:
+        """Make all that belongs to one process."""
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._writer = _StoreThread("treadle-writer", self._serve_writes)
+        self._reader = _StoreThread("treadle-reader", self._serve_reads)
+        self._watchers: dict[str, tuple[Watcher, ...]] = {}
+        self._next_poll = 0.0
+        self._polling = False
+        self._stop_listening: Callable[[], None] | None = None
+
+    def _notice_fork(self) -> None:
+        """A forked child starts its own threads, and opens a store that is named by text anew."""
+        if self._pid != os.getpid():
+            if self._store and self._store is not self.target:
+                self._inherited.append(self._store)
+                self._store = None
+            elif self._store:
+                raise StoreError(
+                    "This engine's store was open before a fork. Open it after, or give the "
+                    "engine its path or URL."
+                )
+            self._begin()
+
+    @property
+    def location(self) -> str:
+        target = self.target
+        return target.location if isinstance(target, Store) else without_password(target)
+
+    @property
+    def blocking(self) -> Store:
+        """The store, which is opened on first use."""
+        self._notice_fork()
+        if self._store is None:
+            with self._lock:
+                if self._closed:
+                    raise StoreError("The engine has been closed. Build a new one.")
+                if self._store is None and isinstance(self.target, str):
+                    self._store = open_store(self.target)
+        assert self._store
+        return self._store
+
+    def close(self) -> None:
+        """Finish what is queued, and close the store if it was opened here."""
+        self._closed = True
+        if self._pid != os.getpid():  # what is open here is the parent's
+            return
+        self._writer.stop()
+        self._reader.stop()
+        if self._stop_listening:
+            self._stop_listening()
+            self._stop_listening = None
+        if self._store and self._store is not self.target:
+            self._store.close()
+
+    def append(self, batch: Batch, call_soon: CallSoon) -> Coroutine[Any, Any, None]:
+        return self._send(_Work(batch, call_soon), writes=True)
+
+    async def write(self, work: Callable[[Store], T]) -> T:
+        return await self._send(_Work(work, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
+
+    async def read(self, work: Callable[[Store], T]) -> T:
+        return await self._send(_Work(work, thread_safe_caller()), writes=False)  # type: ignore[no-any-return]
+
+    async def _send(self, item: _Work, *, writes: bool) -> Any:
+        if self._closed:
+            raise StoreError("The engine has been closed. Build a new one.")
+        self._notice_fork()
+        (self._writer if writes else self._reader).put(item)
+        await item.done.wait()
+        if item.error:
+            raise item.error
+        return item.value
+
+    def watch(self, id: str, watcher: Watcher) -> None:
+        """Call `watcher`, on another thread and again and again, with the log's head (0: gone)."""
+        self._notice_fork()
+        with self._lock:
+            self._watchers[id] = (*self._watchers.get(id, ()), watcher)
+            idle, self._polling = not self._polling, True
+        if idle:
+            self._next_poll = time.monotonic() + POLL_SECONDS
+            self._wake_reader()
+
+    def unwatch(self, id: str, watcher: Watcher) -> None:
+        with self._lock:
+            if others := tuple(each for each in self._watchers.get(id, ()) if each != watcher):
+                self._watchers[id] = others
+            else:
+                self._watchers.pop(id, None)
+
+    def poll_now(self) -> None:
+        if self._watchers and self._next_poll:
+            self._next_poll = 0.0
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        try:
+            self._reader.ensure_running()
+        except StoreError:  # the next watcher, write or read tries again
+            self._polling, self._next_poll = False, time.monotonic()
+
+    def _serve_writes(self, items: list[_Work]) -> None:
+        for kind, group in groupby(items, _KIND_OF_WORK):
+            if kind is Batch:
+                self._append_all(list(group))
+            else:
+                self._run_each(group)
+                self.poll_now()
+
+    def _append_all(self, items: list[_Work]) -> None:
+        batches: list[Any] = [item.work for item in items]
+        try:
+            refusals = self.blocking.append(batches)
+        except Exception as error:  # noqa: BLE001 - each driver raises it
+            refusals = [StoreError(describe(error), batch.id) for batch in batches]
+            for failure in filter(None, refusals):
+                failure.__cause__ = error
+        except BaseException as error:  # noqa: BLE001 - likewise, but as it is
+            refusals = [error] * len(batches)  # type: ignore[list-item]
+        for item, batch, refusal in zip(items, batches, refusals, strict=True):
+            item.error = refusal
+            if refusal is None:
+                self._tell(batch.id, batch.after + len(batch.lines))
+        _report(items)
+
+    def _tell(self, id: str, head: int) -> None:
+        for watcher in self._watchers.get(id, ()):
+            watcher(head)
+
+    def _run_each(self, items: Iterable[_Work]) -> None:
+        for item in items:
+            try:
+                item.value = item.work(self.blocking)  # type: ignore[operator]
+            except BaseException as error:  # noqa: BLE001 - whoever waits raises it
+                item.error = error
+            _report([item])
+
+    def _serve_reads(self, items: list[_Work]) -> float | None:
+        self._run_each(items)
+        with self._lock:  # a drive often follows a read, and then need not wake this thread
+            self._polling = bool(self._watchers or items) and not self._closed
+        if not self._polling:
+            return None
+        if not self._watchers:
+            self._next_poll = time.monotonic() + POLL_SECONDS
+        elif time.monotonic() >= self._next_poll:
+            self._next_poll = time.monotonic() + POLL_SECONDS
+            with suppress(Exception):  # whoever next reads or writes will meet the failure
+                self._poll()
+        return max(self._next_poll - time.monotonic(), 0.001)
+
+    def _poll(self) -> None:
+        self._stop_listening = self._stop_listening or self.blocking.listen(self._tell)
+        watchers = self._watchers.copy()
+        heads = self.blocking.heads(list(watchers))
+        for id, each in watchers.items():
+            for watcher in each:
+                watcher(heads.get(id, 0))

@@ -1,0 +1,73 @@
+"""The keywords that an engine's methods take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+
+from treadle.agents.checks import Check
+from treadle.execution.creation import History
+from treadle.execution.limits import Limits
+from treadle.execution.task_execution import TaskExecution
+from treadle.models.base import Model
+from treadle.models.prices import Price
+
+if TYPE_CHECKING:
+    from treadle.stores.opening import StoreLike
+
+
+class Flag(Protocol):
+    def is_set(self) -> bool: ...
+
+
+class EngineOptions(TypedDict, total=False):
+    store: StoreLike | None
+    deps: Any
+    secure_context: Mapping[str, Any] | Callable[[TaskExecution], Any] | None
+    on_event: Callable[..., object] | Iterable[Callable[..., object]]
+    model: Model | str | None
+    checks: Sequence[Check]
+    prices: Mapping[str, Price] | None
+    tracing: bool | Literal["content"]
+
+
+class TaskOptions(TypedDict, total=False):
+    """The keywords of `TaskExecution.from_task`."""
+
+    id: str | None
+    limits: Limits | None
+    context: object
+    session_id: str | None
+    metadata: Mapping[str, object] | None
+    history: History | None
+    route: bool
+
+
+class VerifyOptions(TypedDict, total=False):
+    """What the agents' own functions and checks need."""
+
+    secure_context: Mapping[str, Any] | None
+    deps: Any
+    checks: Sequence[Check]
+
+
+class ObstacleOptions(VerifyOptions, total=False):
+    model: Model | str | None
+
+
+class DriveOptions(ObstacleOptions, total=False):
+    """What one drive is given. None of it is stored."""
+
+    stop: Flag | None
+
+
+class RunOptions(TaskOptions, DriveOptions, total=False):
+    pass
+
+
+def only(options: Mapping[str, object], kind: Any) -> None:
+    """Refuse a keyword that `kind` lacks, as a signature would."""
+    if not kind.__optional_keys__.issuperset(options):
+        unknown = min(options.keys() - kind.__optional_keys__)
+        known = ", ".join(sorted(kind.__optional_keys__))
+        raise TypeError(f"Unexpected keyword argument {unknown!r}. These are known: {known}.")

@@ -1,0 +1,122 @@
+"""What an engine keeps for all its drives: the team, the models, the store and the hooks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from treadle.agents.agent import Agent
+from treadle.agents.schemas import ArgumentError
+from treadle.agents.team import Team, accepts, by_stage, is_function
+from treadle.errors import DefinitionError, TaskExecutionError
+from treadle.execution.task_execution import TaskExecution
+from treadle.execution.values import Json
+from treadle.models.base import Model
+from treadle.runtime.drive.hooks import Audience, Hooks
+from treadle.runtime.drive.options import EngineOptions, VerifyOptions
+from treadle.runtime.loops import awaited
+from treadle.runtime.model_pool import ModelPool
+from treadle.runtime.plan.environment import Environment, Setup
+from treadle.runtime.secrets import Redactor
+
+if TYPE_CHECKING:
+    from treadle.runtime.drive.storage import Storage
+    from treadle.runtime.drive.tracing import Tracer
+
+
+class Resources:
+    """Checks an engine's arguments, and keeps what is made from them."""
+
+    def __init__(self, agents: Agent | Iterable[Agent], options: EngineOptions) -> None:
+        self.options = options
+        self.team = Team(agents, options.get("checks", ()))
+        self.pool = ModelPool(options.get("prices"))
+        model = options.get("model")
+        self.model = None if model is None else self.pool.get(model, lasting=True)
+        for member in self.team.members.values():
+            self._check_models(member.agent)
+        if not callable(secure := options.get("secure_context")):
+            _checked_secrets(secure)
+        self._makes_deps = _is_factory(options.get("deps"))
+        self.hooks = Hooks(options.get("on_event") or ())
+        if tracing := options.get("tracing"):
+            from treadle.runtime.drive.tracing import check_tracing
+
+            check_tracing(tracing)
+        self.live: dict[str, Audience] = {}  # the drives under way, by their execution's key
+        self.storage: Storage | None = None
+        if (store := options.get("store")) is not None:
+            from treadle.runtime.drive import storage
+
+            self.storage = storage.Storage(store, self.hooks, self.live, self.read_output)
+        self._setups: dict[tuple[str, bool], Setup] = {}
+
+    def _check_models(self, agent: Agent) -> None:
+        for model in (agent.model, agent.fallback_model):
+            if model is not None and not (model is agent.model and is_function(model)):
+                try:
+                    self.pool.get(model, lasting=True)  # type: ignore[arg-type]
+                except DefinitionError as error:
+                    raise DefinitionError(f"Agent {agent.name!r}: {error}") from None
+
+    def require_storage(self) -> Storage:
+        if self.storage is None:
+            raise TaskExecutionError(
+                "This engine has no store. Give it one with Engine(store='runs.db'), or keep "
+                "the execution object yourself."
+            )
+        return self.storage
+
+    async def environment(
+        self, execution: TaskExecution, given: VerifyOptions, model: Model | str | None = None
+    ) -> Environment:
+        deps, secure = given.get("deps"), given.get("secure_context")
+        if deps is None:
+            deps = self.options.get("deps")
+            deps = await awaited(deps(execution)) if deps is not None and self._makes_deps else deps
+        own: Any = self.options.get("secure_context")
+        if callable(own):
+            own = await awaited(own(execution))
+        secure = {**_checked_secrets(own), **_checked_secrets(secure)}
+        return Environment(
+            self.team,
+            self.pool,
+            self.model if model is None else self.pool.get(model),
+            deps,
+            secure,
+            (Redactor(secure) or None) if secure else None,
+            by_stage(given.get("checks", ())),
+            self._setups if model is None and not self.team.sources else {},
+        )
+
+    def tracer(self, execution: TaskExecution) -> Tracer | None:
+        if not (tracing := self.options.get("tracing")):
+            return None
+        from treadle.runtime.drive.tracing import Tracer
+
+        return Tracer(execution, content=tracing == "content")
+
+    def read_output(self, agent_id: str | None, data: Json) -> Any:
+        member = self.team.members.get(agent_id or "")
+        try:
+            return member.shape.parse(data) if member and member.shape else data
+        except ArgumentError as error:
+            raise TaskExecutionError(
+                f"The stored output no longer fits the output type of {agent_id!r}: {error} "
+                "Its text is in `result`."
+            ) from None
+
+
+def _is_factory(value: object) -> bool:
+    """A function of the execution, as against a dependency that happens to be callable."""
+    return (inspect.isroutine(value) or isinstance(value, functools.partial)) and accepts(value, 1)
+
+
+def _checked_secrets(value: Any) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise DefinitionError("secure_context must be a dict whose keys are text.")
+    return value

@@ -1,0 +1,111 @@
+"""Loads and saves an engine's executions, outside a drive, and tells its hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import anyio
+
+from treadle.errors import TaskConflictError, TaskCreationError
+from treadle.execution.events import Event
+from treadle.execution.replica import DrivenError, ReadOutput, Replica
+from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.runtime.drive.async_store import AsyncStore
+from treadle.runtime.drive.hooks import Audience, Hooks, Listener
+from treadle.runtime.drive.ownership import Ownership, probe
+from treadle.runtime.loops import Signal, thread_safe_caller
+from treadle.stores import saving
+from treadle.stores.batches import HeadMovedError, new_epoch
+from treadle.stores.opening import StoreLike
+
+
+class IdTakenError(TaskConflictError, TaskCreationError):
+    """Both a conflict with the log and a task that cannot be created."""
+
+
+class Storage:
+    """Each method sends values to the store's threads, and changes the execution on its return."""
+
+    def __init__(
+        self, store: StoreLike, hooks: Hooks, live: Mapping[str, Audience], read_output: ReadOutput
+    ) -> None:
+        self.store = AsyncStore(store)
+        self._hooks, self._live, self._read_output = hooks, live, read_output
+
+    async def load(self, id: str) -> TaskExecution:
+        execution = await self.store.read(lambda store: store.load(id))
+        replica_of(execution).read_output = self._read_output
+        return execution
+
+    def ownership_of(self, replica: Replica) -> Ownership:
+        return Ownership(self.store, replica)
+
+    async def require_no_owner(self, id: str) -> None:
+        """Raises `TaskBusyError` if a live driver has the execution."""
+        with suppress(HeadMovedError):
+            await self.store.append(probe(id, new_epoch(), claim=True), thread_safe_caller())
+
+    async def recover(self, id: str) -> None:
+        await self.store.write(lambda store: store.recover(id))
+
+    async def catch_up(self, execution: TaskExecution) -> Sequence[Event]:
+        """Take in what others have saved, and give it. Raises if a decision no longer stands."""
+        replica = replica_of(execution)
+        position = replica.position()
+        news = await self.store.read(lambda store: saving.fetch(store, position))
+        replica.learn(news, strict=True)
+        replica.announced = replica.saved
+        return news.events
+
+    async def save(self, execution: TaskExecution, listener: Listener | None = None) -> None:
+        replica = replica_of(execution)
+        while True:
+            try:
+                offer = saving.offer(replica)
+                break
+            except DrivenError:  # its driver commits decisions as they are made
+                if not await _decisions_moved(replica) and replica.owner:
+                    return
+        key = replica.state.created.key
+        live = self._live.get(key)
+        news, appended = await self.store.write(lambda store: saving.exchange(store, offer))
+        with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
+            replica.learn(news)
+            replica.announced = replica.saved
+        if (live := live or self._live.get(key)) and live.execution is not execution:
+            appended = live.leave_to_saver(appended)
+        self._hooks.tell(execution, appended, listener)
+
+    async def save_decisions(self, execution: TaskExecution) -> None:
+        """`save`, which also raises if a merge has dropped a decision made on this object."""
+        await self.save(execution)
+        replica_of(execution).raise_refusal(lambda: anyio.get_current_task().coro)
+
+    async def submit(self, execution: TaskExecution) -> None:
+        """Save a new execution, or become the stored one if this is the same task again."""
+        try:
+            await self.save(execution)
+        except TaskConflictError:
+            await self.adopt_stored(execution)
+
+    async def adopt_stored(self, new: TaskExecution) -> None:
+        stored = await self.load(new.id)
+        same_input = replica_of(new).state.created.input == replica_of(stored).state.created.input
+        if not same_input or new.context != stored.context:
+            what = "context" if same_input else "input"
+            raise IdTakenError(
+                f"Execution {new.id!r} exists, with another {what}. "
+                "Choose another id, or resume it.",
+                new.id,
+            )
+        replica_of(new).become(replica_of(stored))
+
+
+async def _decisions_moved(replica: Replica) -> bool:
+    """Wait until the driver has saved more, or has left. False if no decision waits for that."""
+    moved = Signal(thread_safe_caller())
+    waits = replica.when_decisions_move(moved.set_from_any_thread)
+    if waits:
+        await moved.wait()
+    return waits

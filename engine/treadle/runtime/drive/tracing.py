@@ -1,0 +1,159 @@
+"""OpenTelemetry spans for agents, generations and tool calls, nested as the threads are.
+
+This module is imported only when tracing is on. Attributes follow the `gen_ai` conventions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from treadle.errors import DefinitionError, missing_extra
+from treadle.execution import codec
+from treadle.execution import events as ev
+from treadle.execution.state import ThreadState
+from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.execution.values import excerpt, to_text
+from treadle.runtime.plan.step import Generate, Job, RunTool
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+_LONGEST = 32_000  # characters of content in one attribute
+
+
+def check_tracing(value: object) -> None:
+    if value not in (True, "content"):
+        raise DefinitionError(f'tracing must be True, False or "content", not {value!r}.')
+    try:
+        import opentelemetry.trace  # noqa: F401
+    except ImportError:
+        raise missing_extra("Tracing", "otel") from None
+
+
+class Tracer:
+    """The spans of one drive. A thread has one span for each agent that holds it."""
+
+    def __init__(self, execution: TaskExecution, *, content: bool) -> None:
+        from opentelemetry import context, trace
+
+        self._trace, self._tracer = trace, trace.get_tracer("treadle")
+        self._root = context.get_current()
+        self._execution, self._content = execution, content
+        self._replica = replica_of(execution)
+        self._agents: dict[str, tuple[str | None, Span]] = {}
+
+    @contextmanager
+    def span_of(self, job: Job) -> Iterator[None]:
+        """Run a job and record its outcome inside this."""
+        thread = self._replica.state.threads[job.thread_id]
+        parent, began = self._agent_span(thread), len(thread.events)
+        span = self._job_span(job, parent)
+        try:
+            with self._trace.use_span(span or parent, False, False, False):
+                yield
+        finally:
+            if span:
+                for event in self._replica.state.threads[job.thread_id].events[began:]:
+                    if getattr(event, "call_id", None) == getattr(job, "call_id", None):
+                        self._outcome(span, event)
+                span.end()
+
+    def sweep(self) -> None:
+        """End the spans of threads that have ended."""
+        threads = self._replica.state.threads
+        for thread_id in [each for each in self._agents if threads[each].ending]:
+            _, span = self._agents.pop(thread_id)
+            if threads[thread_id].ending == "failed":
+                span.set_status(self._trace.StatusCode.ERROR)
+            span.end()
+
+    def close(self) -> None:
+        reason = self._execution.halt_reason
+        for thread_id, (_, span) in reversed(self._agents.items()):
+            if reason and thread_id == ev.MAIN_THREAD_ID:
+                span.set_attribute("treadle.halt_reason", reason.value)
+            span.end()
+        self._agents.clear()
+
+    def _start(self, operation: str, name: str, parent: Span | None, **attributes: str) -> Span:
+        context = self._trace.set_span_in_context(parent) if parent else self._root
+        kind = self._trace.SpanKind.CLIENT if operation == "chat" else self._trace.SpanKind.INTERNAL
+        attributes |= {
+            "gen_ai.operation.name": operation,
+            "treadle.execution.id": self._execution.id,
+        }
+        if self._execution.session_id:
+            attributes["gen_ai.conversation.id"] = self._execution.session_id
+        return self._tracer.start_span(f"{operation} {name}".strip(), context, kind, attributes)
+
+    def _agent_span(self, thread: ThreadState) -> Span:
+        chain = [thread]
+        while (above := chain[-1].parent) and above.id not in self._agents:
+            chain.append(above)
+        for each in reversed(chain):
+            known = self._agents.get(each.id)
+            if known is None or known[0] != each.agent_id:
+                if known:
+                    known[1].end()
+                parent = self._agents[each.parent.id][1] if each.parent else None
+                name = each.agent_id or ""
+                attributes = {"gen_ai.agent.name": name, "treadle.thread.id": each.id}
+                span = self._start("invoke_agent", name, parent, **attributes)
+                self._agents[each.id] = each.agent_id, span
+        return self._agents[thread.id][1]
+
+    def _job_span(self, job: Job, parent: Span) -> Span | None:
+        if isinstance(job, RunTool):
+            attributes = {"gen_ai.tool.name": job.tool.name, "gen_ai.tool.call.id": job.call_id}
+            span = self._start("execute_tool", job.tool.name, parent, **attributes)
+            self._put(
+                span,
+                "gen_ai.tool.call.arguments",
+                self._replica.state.running[job.call_id].arguments,
+            )
+            return span
+        if isinstance(job, Generate):
+            name, request = job.model.name, job.request
+            attributes = {"gen_ai.request.model": name, "treadle.purpose": request.purpose}
+            if provider := getattr(job.model, "provider", None):
+                attributes["gen_ai.provider.name"] = provider
+            span = self._start("chat", name, parent, **attributes)
+            if self._content:
+                self._put(span, "gen_ai.system_instructions", _parts(request.instructions))
+                latest = [{"role": m.role, "parts": _parts(m.text)} for m in request.messages[-20:]]
+                self._put(span, "gen_ai.input.messages", latest)
+            return span
+        return None
+
+    def _outcome(self, span: Span, event: ev.Event) -> None:
+        if isinstance(event, ev.GenerationCompleted):
+            span.set_attribute("gen_ai.response.model", event.model)
+            span.set_attribute("gen_ai.response.finish_reasons", [event.stop_reason])
+            if not event.usage.unknown:
+                span.set_attribute("gen_ai.usage.input_tokens", event.usage.input)
+                span.set_attribute("gen_ai.usage.output_tokens", event.usage.output)
+                span.set_attribute("gen_ai.usage.cache_read.input_tokens", event.usage.cached)
+                span.set_attribute(
+                    "gen_ai.usage.cache_creation.input_tokens", event.usage.cache_write
+                )
+            calls = [{"type": "tool_call", **codec.to_json(call)} for call in event.tool_calls]
+            reply = {"role": "assistant", "parts": [*_parts(event.text), *calls]}
+            self._put(span, "gen_ai.output.messages", [reply])
+        elif isinstance(event, ev.CallCompleted):
+            self._put(span, "gen_ai.tool.call.result", event.result)
+        elif isinstance(event, ev.AttemptFailed):
+            span.add_event("attempt failed", {"gen_ai.request.model": event.model})
+        elif isinstance(event, ev.GenerationFailed | ev.CallFailed | ev.CallDoubted):
+            span.set_attribute("error.type", getattr(event, "kind", event.type))
+            words = event.detail if isinstance(event, ev.CallDoubted) else event.error
+            span.set_status(self._trace.StatusCode.ERROR, words if self._content else None)
+
+    def _put(self, span: Span, key: str, content: object) -> None:
+        if self._content:
+            span.set_attribute(key, excerpt(to_text(content), _LONGEST))
+
+
+def _parts(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "content": text}] if text else []

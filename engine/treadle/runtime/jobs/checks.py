@@ -1,0 +1,75 @@
+"""Runs user code that guards an execution: the checks of one stage, and async approval rules."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+import attrs
+
+from treadle.agents.checks import Check, Verdict, name_of
+from treadle.agents.context import RunContext
+from treadle.agents.team import accepts
+from treadle.execution import events as ev
+from treadle.execution.requests import Request
+from treadle.execution.values import Json, copied
+from treadle.runtime.loops import awaited, call_user, raise_if_cancelled
+from treadle.runtime.plan.environment import Environment
+from treadle.runtime.plan.rules import ask_rule
+from treadle.runtime.plan.step import AskRule, Checked, Ruled, RunChecks
+
+_REPLACED_BY = {"input": str, "answer": str, "before_tool": dict, "before_model": Request}
+
+
+async def run_rule(job: AskRule) -> Ruled:
+    """A rule that raises gates its call."""
+    try:
+        return Ruled(bool(await awaited(ask_rule(job.tool, job.arguments, job.ctx))))
+    except BaseException as error:  # noqa: BLE001
+        raise_if_cancelled(error)
+        return Ruled(True)
+
+
+async def run_checks(env: Environment, job: RunChecks) -> Checked:
+    """Each check sees the subject as the one before left it."""
+    seen, value = job.subject, None
+    action: ev.CheckAction = "pass"
+    verdicts = []
+    for check in job.checks:
+        verdict = await _ask(env, attrs.evolve(job.ctx), check, seen)
+        reason = None if verdict.reason is None else env.loggable(str(verdict.reason))
+        verdicts.append(ev.CheckVerdict(env.loggable(name_of(check)), verdict.action, reason))
+        if verdict.action != "pass":
+            action, value = verdict.action, verdict.value
+            if action != "replace":
+                break
+            seen = _with(seen, job.stage, value)
+    return Checked(tuple(verdicts), action, value)
+
+
+def _with(subject: Any, stage: ev.CheckStage, value: Json) -> Any:
+    if stage in ("before_tool", "after_tool"):
+        field = "arguments" if stage == "before_tool" else "value"
+        return attrs.evolve(subject, **{field: copied(value)})
+    return value
+
+
+async def _ask(env: Environment, ctx: RunContext[Any], check: Check, subject: object) -> Verdict:
+    """A check that fails to give a verdict halts: a guard must not fail open."""
+    try:
+        if accepts(check.function, 1):
+            said = await call_user(check.function, subject)
+        else:
+            said = await call_user(check.function, ctx, subject)
+        if said is None or isinstance(said, bool):
+            return Verdict.halt("It returned False.") if said is False else Verdict()
+        if not isinstance(said, Verdict) or said.action not in get_args(ev.CheckAction):
+            return Verdict.halt(f"It must return a Verdict or None, not {type(said).__name__}.")
+        if said.action != "replace":
+            return said
+        kind = _REPLACED_BY.get(check.stage, object)
+        if not isinstance(said.value, kind):
+            return Verdict.halt(f"At this stage a replacement must be a {kind.__name__}.")
+        return said if kind is Request else attrs.evolve(said, value=env.storable(said.value))
+    except BaseException as error:  # noqa: BLE001
+        raise_if_cancelled(error)
+        return Verdict.halt(f"It raised {env.loggable(error)}")

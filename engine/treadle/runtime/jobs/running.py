@@ -1,0 +1,49 @@
+"""A job under way, and what it may ask of the drive that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+import anyio
+
+from treadle.runtime.plan.environment import Environment
+from treadle.runtime.plan.step import CutOff, History, Job, Outcome, Retrying, SessionBusy
+
+J = TypeVar("J", bound=Job, covariant=True)
+
+
+class Drive(Protocol):
+    env: Environment
+    emit: Callable[[object], None] | None  # to the stream, if anybody listens
+
+    def report(self, job: Job, progress: Retrying) -> None:
+        """Record and commit something while the job goes on."""
+
+    def is_stopping(self) -> bool:
+        """Whether nothing new may start, as after a halt."""
+
+    async def read_session(self) -> History | SessionBusy: ...
+
+
+class Running(Generic[J]):
+    """It ends with the outcome of `run` or, if that is cancelled or never called, of `cut_off`."""
+
+    has_effects = False
+    is_doomed = False  # it is cut once its grace has run out
+    is_cut = False
+    scope: anyio.CancelScope | None = None
+
+    def __init__(self, job: J, drive: Drive) -> None:
+        self.job, self.drive = job, drive
+
+    async def run(self) -> Outcome:
+        raise NotImplementedError
+
+    def cut(self) -> None:
+        self.is_cut = True
+        if self.scope:
+            self.scope.cancel()
+
+    def cut_off(self) -> CutOff:
+        return CutOff()

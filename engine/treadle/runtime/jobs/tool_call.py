@@ -1,0 +1,101 @@
+"""Runs one tool call, and tells a result, a failure and a doubt apart."""
+
+from __future__ import annotations
+
+import base64
+import threading
+from inspect import isawaitable
+from types import CoroutineType
+
+import anyio
+
+from treadle.agents.context import Question
+from treadle.agents.toolbox import AnyTool
+from treadle.errors import OutcomeUnknown
+from treadle.execution.values import UnstorableError, normalise
+from treadle.os_threads import in_thread
+from treadle.runtime.jobs.running import Drive, Running
+from treadle.runtime.loops import raise_if_cancelled
+from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, ToolEnded
+
+
+class ToolCall(Running[RunTool]):
+    has_effects = True
+
+    def __init__(self, job: RunTool, drive: Drive) -> None:
+        super().__init__(job, drive)
+        # Taken once and never released: by the tool as it begins, perhaps on a thread of its
+        # own, or by `cut_off`. So a call that is reported as not run can no longer run.
+        self._first = threading.Lock()
+
+    async def run(self) -> ToolEnded:
+        tool = self.job.tool
+        try:
+            if tool.timeout is None:
+                result = await self._call()
+            else:
+                result = await self._call_within(tool.timeout)
+        except BaseException as error:  # noqa: BLE001
+            raise_if_cancelled(error)
+            in_doubt = self.is_cut or _casts_doubt(error, tool)
+            artifacts, _ = self._artifacts()
+            text = self.drive.env.loggable(error)
+            return ToolEnded("doubt" if in_doubt else "error", text, artifacts)
+        return self._returned(result)
+
+    def cut_off(self) -> CutOff:
+        return CutOff(begun=not self._first.acquire(blocking=False))
+
+    async def _call(self) -> object:
+        result = self._begin() if self.job.tool._is_async else await in_thread(self._begin)
+        return await result if type(result) is CoroutineType or isawaitable(result) else result
+
+    def _begin(self) -> object:
+        job = self.job
+        return job.tool._invoke(job.values, job.ctx) if self._first.acquire(False) else None
+
+    async def _call_within(self, seconds: float) -> object:
+        with anyio.move_on_after(seconds):
+            return await self._call()
+        raise OutcomeUnknown(f"It did not return within {seconds:g} s.")
+
+    def _returned(self, result: object) -> ToolEnded:
+        env = self.drive.env
+        artifacts, problem = self._artifacts() if self.job.ctx else ((), None)
+        if isinstance(result, Question):
+            return ToolEnded("question", env.loggable(str(result.text)), artifacts)
+        try:
+            value = env.storable(result)
+        except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
+            cause = str(error) if isinstance(error, UnstorableError) else "cannot be read"
+            problem = f"its result {cause}"
+        if problem:  # not a failure: the model must not try the side effect again
+            value = env.loggable(f"The tool ran, result unusable: {problem}.")
+        return ToolEnded("result", value, artifacts)
+
+    def _artifacts(self) -> tuple[list[NewArtifact], str | None]:
+        """What the tool attached, and what is wrong if one cannot be stored."""
+        ctx, artifacts, problem = self.job.ctx, [], None
+        for name, data, media_type in list(ctx._artifacts) if ctx else ():
+            try:
+                artifacts.append(self._artifact(name, data, media_type))
+            except UnstorableError as error:
+                problem = f"its artifact {name!r} {error}"
+        return artifacts, problem
+
+    def _artifact(self, name: str, data: str | bytes, media_type: str | None) -> NewArtifact:
+        import mimetypes
+
+        env, binary = self.drive.env, isinstance(data, bytes)
+        data = env.redact(data) if env.redact else data
+        default = "application/octet-stream" if binary else "text/plain"
+        media_type = str(media_type or mimetypes.guess_type(name)[0] or default)
+        text = normalise(base64.b64encode(data).decode() if isinstance(data, bytes) else data)
+        return NewArtifact(env.loggable(name), env.loggable(media_type), text, binary)
+
+
+def _casts_doubt(error: BaseException, tool: AnyTool) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(_casts_doubt(inner, tool) for inner in error.exceptions)
+    is_abrupt = not isinstance(error, Exception)
+    return is_abrupt or isinstance(error, (OutcomeUnknown, *tool.in_doubt_on))

@@ -1,0 +1,96 @@
+"""Starts the calls of a reply, once every one has been reviewed and every gate decided."""
+
+from __future__ import annotations
+
+from treadle.agents import builtins
+from treadle.agents.checks import ToolResult
+from treadle.execution import events as ev
+from treadle.execution.state import Call
+from treadle.execution.values import copied
+from treadle.runtime.plan import board_tools, boards, limits
+from treadle.runtime.plan.draft import Draft
+from treadle.runtime.plan.notes import Cleared, ThreadNotes
+from treadle.runtime.plan.review import review
+from treadle.runtime.plan.step import RunTool
+
+MAX_ATTEMPTS = 3  # of an idempotent tool, before a person must look
+
+
+def advance(draft: Draft, notes: ThreadNotes) -> None:
+    thread = notes.thread
+    if thread.held:
+        call = next(call for call in thread.calls if call.stage == "held")
+        seen = ToolResult(call.name, copied(call.arguments), copied(call.result), call.is_error)
+        draft.wait_for_checks(notes, "after_tool", seen, call.id)
+        return
+    if thread.board:
+        boards.go_on(draft, notes)
+    if thread.cursor >= len(thread.calls):
+        return
+    if (setup := notes.setup) is None:
+        draft.wait_for_setup(notes)
+        return
+    if notes.reviewed != thread.revision and not review(draft, notes, setup.toolbox):
+        return
+    if not thread.undecided:
+        _start_all(draft, notes, setup.toolbox.built_in)
+
+
+def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> None:
+    thread, state = notes.thread, draft.state
+    calls, handover, skipped = thread.calls, None, False
+    for index in range(thread.cursor, len(calls)):
+        call = calls[index]
+        if thread.alone:
+            return
+        if call.stage != "new":
+            continue
+        cleared = notes.cleared[call.id]
+        tool = cleared.tool
+        if tool is builtins.handover_to_agent:
+            if handover:
+                draft.record(thread, ev.CallFailed, call.id, "A reply can hand over only once.")
+            handover = handover or call
+            continue
+        if tool.sequential and (thread.under_way or skipped):
+            return
+        if thread.stepped != state.drives and not limits.may_step(draft, thread):
+            return
+        if tool is builtins.ask_agent:
+            skipped |= not _delegate(draft, call, cleared)
+        elif call.name in built_in:
+            board_tools.use_tool(draft, notes, call, cleared)
+        elif limits.may_take_slot(draft, thread):
+            _start_tool(draft, notes, call)
+        else:
+            return
+    if handover and thread.unsettled == 1:
+        _hand_over(draft, handover, notes.cleared[handover.id])
+
+
+def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
+    cleared, thread = notes.cleared.pop(call.id), call.thread
+    tool, values, shown = cleared.tool, cleared.values, cleared.shown
+    changed = None if shown == call.arguments else shown
+    repeatable = tool.idempotent and call.attempts + 1 < MAX_ATTEMPTS
+    draft.record(thread, ev.CallStarted, call.id, changed, repeatable, tool.sequential)
+    ctx = draft.env.tool_context(draft.state, call, tool)
+    held = "after_tool" in notes.checks
+    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held))
+
+
+def _delegate(draft: Draft, call: Call, cleared: Cleared) -> bool:
+    """False if a limit holds it back."""
+    if problem := limits.too_deep(draft, call.thread):
+        draft.record(call.thread, ev.CallFailed, call.id, problem)
+    elif limits.may_delegate(draft, call.thread):
+        draft.open_thread(call, cleared.shown["agent"], cleared.shown["task"])
+    return call.stage != "new"
+
+
+def _hand_over(draft: Draft, call: Call, cleared: Cleared) -> None:
+    thread = call.thread
+    if thread.board and thread.board.completed < len(thread.board.tasks):
+        draft.record(thread, ev.CallFailed, call.id, "Finish the board's tasks first.")
+    elif thread.stepped == draft.state.drives or limits.may_step(draft, thread):
+        draft.record(thread, ev.AgentAssigned, cleared.shown["agent"], call.id)

@@ -1,0 +1,102 @@
+"""The planner's working notes on one thread. All of it can be worked out again from the log."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import msgspec
+
+from treadle.agents.builtins import handover_to_agent
+from treadle.agents.team import Checks, Member
+from treadle.agents.toolbox import AnyTool, offer_agents
+from treadle.execution.messages import Message
+from treadle.execution.requests import ModelSettings, Request
+from treadle.execution.state import ThreadState
+from treadle.execution.values import Json
+from treadle.models.estimates import count_message, count_text, count_tools
+from treadle.runtime.plan.environment import Setup
+from treadle.runtime.plan.transcript import Transcript
+
+_SUMMARISE = (
+    "Summarise this part of an agent's work, for the agent itself to go on from. Keep every fact, "
+    "id, figure, decision and side effect that still matters, and what is left to do. Be brief."
+)
+_ROUTE = "Choose the agent that suits the user's request best, and hand the request over to it."
+
+
+class Cleared(msgspec.Struct):
+    """A call that has passed review: its tool, its Python values, and the same as JSON."""
+
+    tool: AnyTool
+    values: dict[str, Any]
+    shown: dict[str, Json]
+
+
+class ThreadNotes:
+    """They last as long as one agent has the thread, and the state is not folded anew."""
+
+    def __init__(self, thread: ThreadState, member: Member, checks: Checks) -> None:
+        self.thread, self.agent_id = thread, thread.agent_id
+        self.member, self.checks = member, checks
+        self.transcript = Transcript(thread, member.agent)
+        self.cleared: dict[str, Cleared] = {}
+        self.rulings: dict[str, bool] = {}  # what async approval rules said, by call id
+
+        self.setup: Setup | None = None
+        self.setup_at = 0  # the length of the thread when the agent's functions were last asked
+        self.reviewed = -1  # the thread's revision when its calls were last reviewed
+        self.request_checked = False
+        self.replacement: Request | None = None
+
+    def turn_request(self, setup: Setup) -> tuple[Request, str]:
+        """The agent's next request, and the digest of its messages."""
+        thread, member = self.thread, self.member
+        messages, digest = self.transcript.view()
+        settings = member.agent.settings
+        if thread.has_called and settings.tool_choice not in (None, "auto", "none"):
+            settings = attrs.evolve(settings, tool_choice=None)  # else it could never answer
+        request = Request(
+            member.name,
+            thread.id,
+            thread.turns.get(member.name, 0),
+            setup.instructions,
+            setup.toolbox.specs,
+            messages,
+            settings,
+            member.shape.schema if member.shape else None,
+        )
+        return request, digest
+
+    def estimate(self, request: Request) -> int:
+        """The input tokens of a request that these notes have just made."""
+        if request.purpose == "turn" and self.setup:
+            return self.setup.tokens + self.transcript.tokens()
+        return estimate_whole(request)
+
+    def summary_request(self, turn: Request, covers: int) -> Request:
+        return attrs.evolve(
+            turn,
+            instructions=_SUMMARISE,
+            tools=(),
+            messages=[Message("user", self.transcript.as_text(covers))],
+            settings=attrs.evolve(turn.settings, tool_choice=None),
+            output_schema=None,
+            purpose="summary",
+        )
+
+    def routing_request(self, turn: Request, entries: dict[str, str]) -> Request:
+        _, spec = offer_agents(handover_to_agent, entries)
+        return attrs.evolve(
+            turn,
+            instructions=_ROUTE,
+            tools=(spec,),
+            settings=ModelSettings(tool_choice=spec.name),
+            output_schema=None,
+            purpose="routing",
+        )
+
+
+def estimate_whole(request: Request) -> int:
+    messages = sum(map(count_message, request.messages))
+    return count_text(request.instructions) + count_tools(request.tools) + messages

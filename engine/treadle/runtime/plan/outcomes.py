@@ -1,0 +1,158 @@
+"""Turns the outcome of a job into events, and into what the planner must remember."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import attrs
+
+from treadle.execution import events as ev
+from treadle.execution import merge
+from treadle.execution.messages import Message, ToolRequest
+from treadle.execution.state import InvalidEvent, ThreadState
+from treadle.execution.status import Halt, HaltReason
+from treadle.execution.usage import Usage
+from treadle.models.estimates import count_message
+from treadle.runtime.plan import step
+from treadle.runtime.plan.draft import Draft
+from treadle.runtime.plan.environment import Setup
+from treadle.runtime.plan.notes import estimate_whole
+from treadle.runtime.plan.turns import MAKE_ROOM
+
+
+def holds(job: step.Job) -> bool:
+    """Whether the job is one that `Draft.wait_for` holds a thread for."""
+    return not isinstance(job, step.Generate | step.RunTool)
+
+
+def record(draft: Draft, job: step.Job, outcome: step.Outcome | step.Retrying) -> None:
+    thread = draft.state.threads[job.thread_id]
+    if isinstance(job, step.Generate):
+        _generated(draft, thread, job, outcome)
+    elif isinstance(job, step.RunTool):
+        _tool_ended(draft, thread, job, outcome)
+    else:
+        with suppress(InvalidEvent):  # a decision has overtaken what it found
+            _found(draft, thread, job, outcome)
+
+
+def _generated(draft: Draft, thread: ThreadState, job: step.Generate, outcome: object) -> None:
+    match outcome:
+        case step.Replied():
+            calls = tuple(
+                [ToolRequest(name, args, draft.mint(), id) for name, args, id in outcome.calls]
+            )
+            draft.record(
+                thread,
+                ev.GenerationCompleted,
+                outcome.model,
+                _priced_usage(draft, job, outcome, calls),
+                outcome.text,
+                calls,
+                outcome.stop_reason,
+                outcome.blocks,
+                job.request.purpose,
+                job.held,
+            )
+        case step.Retrying():
+            draft.record(thread, ev.AttemptFailed, outcome.model, outcome.error, outcome.delay)
+        case step.ModelFailed():
+            draft.record(thread, ev.GenerationFailed, outcome.error, outcome.kind)
+            if not outcome.stopped:
+                _hold_after_failure(draft, job, outcome)
+        case step.CutOff() if thread.generation:
+            draft.record(thread, ev.GenerationLost)
+
+
+def _priced_usage(
+    draft: Draft, job: step.Generate, reply: step.Replied, calls: tuple[ToolRequest, ...]
+) -> Usage:
+    """What the server reported, with its cost, and with a guess for what it left out."""
+    usage, price = reply.usage, draft.env.pool.prices.get(reply.model)
+    if price and usage.cost is None and (usage.total or not usage.unknown):
+        usage = attrs.evolve(usage, cost=float(price(usage)))
+    if usage.unknown:
+        notes = draft.notes.get(job.thread_id)
+        estimate = notes.estimate if notes else estimate_whole
+        guess = Usage(
+            0 if usage.input else estimate(job.request),
+            0 if usage.output else count_message(Message("assistant", reply.text, calls)),
+        )
+        usage = attrs.evolve(
+            usage,
+            estimated_input=guess.input,
+            estimated_output=guess.output,
+            estimated_cost=float(price(guess)) if price else 0.0,
+        )
+    draft.longest_output = max(draft.longest_output, usage.output or usage.estimated_output)
+    return usage
+
+
+def _hold_after_failure(draft: Draft, job: step.Generate, failure: step.ModelFailed) -> None:
+    detail = f"The model {failure.model!r} failed: {failure.error}"
+    if failure.kind != "context_overflow":
+        draft.wait_for_resume(job.thread_id, Halt(HaltReason.ERROR, detail, failure.kind))
+        return
+    halt = Halt(HaltReason.CONTEXT_OVERFLOW, f"{detail} {MAKE_ROOM}")
+    if job.request.purpose == "turn":  # a summary may yet make room
+        draft.overflowed[job.thread_id] = halt
+    else:
+        draft.wait_for_resume(job.thread_id, halt)
+
+
+def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: object) -> None:
+    call_id = job.call_id
+    if not isinstance(outcome, step.ToolEnded):
+        if outcome == step.CutOff(begun=False):
+            draft.record(thread, ev.CallNotRun, call_id)
+        else:
+            _doubt(draft, call_id, merge.CUT_OFF)
+        return
+    for new in outcome.artifacts:
+        draft.record(
+            thread, ev.ArtifactAdded, call_id, new.name, new.media_type, new.data, new.binary
+        )
+    match outcome.how:
+        case "result":
+            draft.record(thread, ev.CallCompleted, call_id, outcome.value, job.held)
+        case "error":
+            draft.record(thread, ev.CallFailed, call_id, outcome.value, job.held)
+        case "question":
+            draft.record(thread, ev.QuestionAsked, call_id, outcome.value)
+        case "doubt":
+            _doubt(draft, call_id, outcome.value)
+
+
+def _doubt(draft: Draft, call_id: str, detail: str) -> None:
+    if call := draft.state.running.get(call_id):
+        merge.record_doubt(draft.state, call, detail, call.repeatable)
+
+
+def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) -> None:
+    """The outcome of a job with no effects. If the notes have gone meanwhile, it is run again."""
+    notes = draft.notes.get(thread.id)
+    match job, outcome:
+        case step.RunChecks() as checks, step.Checked() as checked:
+            _checked(draft, thread, checks, checked)
+        case step.AskRule(call_id=call_id), step.Ruled(needs_approval) if notes:
+            notes.rulings[call_id] = needs_approval
+        case _, Setup() as setup if notes:
+            notes.setup, notes.setup_at = setup, len(thread.messages)
+        case _, step.SetUpFailed(error):
+            detail = f"Agent {thread.agent_id!r} cannot be set up. {error}"
+            draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
+        case _, step.History(messages) if draft.state.awaits_history:
+            draft.record(thread, ev.HistoryAdded, messages)
+
+
+def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:
+    stage, action, verdicts = job.stage, checked.action, checked.verdicts
+    replacement = checked.value if action == "replace" else None
+    logged = None if stage == "before_model" else replacement
+    draft.record(thread, ev.ChecksDecided, stage, verdicts, action, logged, job.call_id)
+    if action == "halt":
+        detail = f"The check {verdicts[-1].check} halted it: {verdicts[-1].reason}"
+        draft.wait_for_resume(thread.id, Halt(HaltReason.CHECK_FAILED, detail, stage))
+        draft.frozen = True
+    elif stage == "before_model" and (notes := draft.notes.get(thread.id)):
+        notes.request_checked, notes.replacement = True, replacement

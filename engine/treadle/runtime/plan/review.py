@@ -1,0 +1,154 @@
+"""Reviews the calls of a reply before any starts: arguments, checks, then approval.
+
+Each drive reviews afresh, against today's tools. So a call whose schema has changed since it
+was put to a person is asked again, under a new id.
+"""
+
+from __future__ import annotations
+
+import inspect
+import time
+from contextlib import suppress
+
+from treadle.agents.builtins import ask_agent, handover_to_agent
+from treadle.agents.schemas import ArgumentError
+from treadle.agents.team import Member
+from treadle.agents.toolbox import AnyTool, Toolbox
+from treadle.execution import events as ev
+from treadle.execution import merge
+from treadle.execution.messages import ToolRequest
+from treadle.execution.state import Call
+from treadle.execution.values import Json, copied
+from treadle.runtime.plan.draft import FOR_A_JOB, Draft
+from treadle.runtime.plan.notes import Cleared, ThreadNotes
+from treadle.runtime.plan.rules import ask_rule
+from treadle.runtime.plan.step import AskRule, Timer
+
+_INCOMPLETE = {
+    "length": "Your reply was cut off by the output limit, so its calls did not run. Ask for less.",
+    "refusal": "The reply was a refusal, so its calls did not run.",
+}
+
+
+def bind(member: Member, toolbox: Toolbox, call: Call) -> Cleared:
+    """The call, ready for its tool. Raises `ArgumentError` with words for the model."""
+    if call.thread.stop_reason != "end":
+        raise ArgumentError(_INCOMPLETE[call.thread.stop_reason])
+    tool = toolbox.tools.get(call.name)
+    if tool is None:
+        known = ", ".join(toolbox.tools) or "none"
+        raise ArgumentError(f"There is no tool named {call.name[:100]!r}. Your tools: {known}.")
+    if type(call.arguments) is not dict:
+        raise ArgumentError(
+            f"The arguments must be one whole JSON object, unlike: {call.arguments!s:.200}"
+        )
+    values, shown = tool._bind(call.arguments)
+    asked = call.request.arguments
+    if call.arguments is not asked and shown != call.arguments and type(asked) is dict:
+        # A validator that changes values must not change them a second time after approval.
+        with suppress(ArgumentError):
+            if (first := tool._bind(asked))[1] == call.arguments:
+                values, shown = first
+    if tool is ask_agent or tool is handover_to_agent:
+        allowed = member.delegates if tool is ask_agent else member.transfers
+        if values["agent"] not in allowed:
+            name, known = values["agent"][:100], ", ".join(allowed)
+            raise ArgumentError(
+                f"You cannot call on an agent named {name!r}. Choose from: {known}."
+            )
+    return Cleared(tool, values, shown)
+
+
+def review(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> bool:
+    """False while user code has yet to answer."""
+    thread = notes.thread
+    for call in thread.calls[thread.cursor :]:
+        if call.stage == "approval":
+            _review_waiting(draft, notes, toolbox, call)
+        elif call.stage == "new" and call.id not in notes.cleared:
+            _review_new(draft, notes, toolbox, call)
+            if draft.holds.get(thread.id) is FOR_A_JOB:
+                return False
+    notes.reviewed = thread.revision
+    return True
+
+
+def _review_waiting(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) -> None:
+    if call.deadline is not None and time.time() > call.deadline:
+        draft.record(call.thread, ev.ApprovalExpired, call.id)
+    elif not _asked_again(draft, notes, toolbox, call) and call.deadline is not None:
+        draft.timers.append(Timer(call.deadline, call.thread.id))
+
+
+def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) -> None:
+    if call.schema is not None and _asked_again(draft, notes, toolbox, call):
+        return
+    try:
+        cleared = bind(notes.member, toolbox, call)
+    except ArgumentError as error:
+        words = draft.env.loggable(str(error))
+        if call.retrying:  # it may have had its effect, so the model must not hear of a failure
+            merge.record_doubt(draft.state, call, f"It cannot be run again. {words}", False)
+        else:
+            draft.record(call.thread, ev.CallFailed, call.id, words)
+        return
+    tool = cleared.tool
+    if call.retrying and not tool.idempotent:
+        merge.record_doubt(draft.state, call, "Its tool is no longer idempotent.", False)
+    elif not call.checked and "before_tool" in notes.checks:
+        subject = ToolRequest(call.name, copied(cleared.shown), call.id)
+        draft.wait_for_checks(notes, "before_tool", subject, call.id)
+    elif call.schema is not None and not call.approved:
+        _ask(draft, call, tool, cleared.shown, "A check changed its arguments.")
+    elif tool.approval is False or call.approved or call.attempts:
+        notes.cleared[call.id] = cleared
+    elif gated := _is_gated(draft, notes, call, tool):
+        _ask(draft, call, tool, cleared.shown)
+    elif gated is not None:
+        notes.cleared[call.id] = cleared
+
+
+def _is_gated(draft: Draft, notes: ThreadNotes, call: Call, tool: AnyTool) -> bool | None:
+    """`None` while an async rule has yet to answer."""
+    if call.id in notes.rulings:
+        return notes.rulings.pop(call.id)
+    ctx = draft.env.tool_context(draft.state, call, tool)
+    said = ask_rule(tool, call.arguments, ctx)
+    if isinstance(said, bool):
+        return said
+    if inspect.iscoroutine(said):
+        said.close()  # this step may yet be dropped, so the job asks again
+    draft.wait_for(AskRule(call.thread.id, call.id, tool, call.arguments, ctx))
+    return None
+
+
+def _asked_again(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) -> bool:
+    tool = toolbox.tools.get(call.name)
+    if tool is None or call.schema is None or call.schema == tool._spec.parameters:
+        return False
+    detail = schema_change(call.schema, tool._spec.parameters)
+    try:
+        arguments = bind(notes.member, toolbox, call).shown
+    except ArgumentError as error:
+        arguments, detail = call.arguments, f"{detail} Edit the arguments, or reject: {error}"
+    _ask(draft, call, tool, arguments, draft.env.loggable(detail))
+    return True
+
+
+def schema_change(old: dict[str, Json], new: dict[str, Json]) -> str:
+    was, now = (p if isinstance(p := each.get("properties"), dict) else {} for each in (old, new))
+    changes = [f"{name} was removed" for name in was if name not in now]
+    changes += [f"{name} was added" for name in now if name not in was]
+    changes += [f"{name} changed" for name in now if name in was and was[name] != now[name]]
+    return f"The tool's schema has changed{': ' if changes else ''}{', '.join(changes)}."
+
+
+def _ask(
+    draft: Draft, call: Call, tool: AnyTool, arguments: Json, why_again: str | None = None
+) -> None:
+    deadline = None if tool.approval_timeout is None else time.time() + tool.approval_timeout
+    call_id, replaces = (draft.mint(), call.id) if why_again else (call.id, None)
+    fields = call.name, arguments, copied(tool._spec.parameters), deadline, replaces, why_again
+    draft.record(call.thread, ev.ApprovalRequested, call_id, *fields)
+    if deadline is not None:
+        draft.timers.append(Timer(deadline, call.thread.id))

@@ -1,0 +1,146 @@
+"""Takes a thread with no open calls to its next model call."""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from treadle.agents.toolbox import digest
+from treadle.execution import events as ev
+from treadle.execution.requests import Request
+from treadle.execution.state import ThreadState
+from treadle.execution.status import Halt, HaltReason
+from treadle.execution.views import View, detached
+from treadle.models.base import Model
+from treadle.runtime.plan import answers, boards, limits
+from treadle.runtime.plan.draft import Draft
+from treadle.runtime.plan.environment import Setup
+from treadle.runtime.plan.notes import ThreadNotes
+from treadle.runtime.plan.step import Generate, ReadSession
+
+MAKE_ROOM = "Give the agent a window or summarize_at, or resume with a larger model."
+
+
+def advance(draft: Draft, thread: ThreadState) -> None:
+    if draft.state.awaits_history:
+        draft.wait_for(ReadSession(thread.id))
+        return
+    if thread.agent_id is None:
+        _assign(draft, thread)
+    notes = draft.notes_on(thread)
+    if not thread.input_checked and "input" in notes.checks:
+        draft.wait_for_checks(notes, "input", thread.messages[thread.input_index].text)
+        return
+    if notes.member.leads and thread.agent_id and not boards.begin_turn(draft, notes):
+        return
+    if thread.answer is not None:
+        answers.conclude(draft, notes, thread.answer)
+    if thread.answer is None and not thread.ending and limits.may_generate(draft, thread):
+        _generate(draft, notes)
+
+
+def _assign(draft: Draft, thread: ThreadState) -> None:
+    """Give the main thread its agent, unless a routing generation is still to choose one."""
+    team, reply = draft.env.team, thread.routed
+    named: list[object] = []
+    if reply:
+        named = [c.arguments.get("agent") for c in reply.tool_calls if type(c.arguments) is dict]
+        named += [reply.text.strip(), *re.findall(r"[\w-]+", reply.text)]
+    elif draft.state.created.route and len(team.entries) > 1:
+        return
+    chosen = (name for name in named if isinstance(name, str) and name in team.entries)
+    draft.record(thread, ev.AgentAssigned, next(chosen, team.default))
+
+
+def _generate(draft: Draft, notes: ThreadNotes) -> None:
+    state, thread, setup = draft.state, notes.thread, notes.setup
+    if setup is None or (notes.member.is_dynamic and notes.setup_at != len(thread.messages)):
+        draft.wait_for_setup(notes)
+        return
+    if state.limits.max_cost is not None and not _is_priced(draft, setup):
+        draft.wait_for_setup(notes)  # the limit was set after the drive made its models ready
+        return
+    assert setup.model
+    request, messages = notes.turn_request(setup)
+    covers = 0
+    if thread.agent_id is None:
+        request = notes.routing_request(request, draft.env.team.entries)
+    elif (room := _make_room(draft, notes, setup.model, request)) is None:
+        return
+    elif covers := room:
+        request = notes.summary_request(request, covers)
+    if "before_model" in notes.checks and not notes.request_checked:
+        draft.wait_for_checks(notes, "before_model", _for_checks(request))
+    else:
+        _start(draft, notes, setup, request, messages, covers)
+
+
+def _start(
+    draft: Draft, notes: ThreadNotes, setup: Setup, request: Request, messages: str, covers: int
+) -> None:
+    assert setup.model
+    state, thread = draft.state, notes.thread
+    agent_id, is_turn = notes.member.name, request.purpose == "turn"
+    tools = setup.toolbox.digests
+    known = state.tool_digests.get(agent_id)
+    name = setup.model.name
+    draft.record(
+        thread,
+        ev.GenerationStarted,
+        agent_id,
+        name,
+        setup.digest if is_turn else digest(request.instructions),
+        messages,
+        tools if is_turn and known is not tools and known != tools else None,
+        request.purpose,
+        covers,
+    )
+    if state.limits.max_tokens is not None or state.limits.max_cost is not None:
+        limits.reserve(draft, notes, name, request)
+    if notes.request_checked:
+        request = attrs.evolve(notes.replacement or request, purpose=request.purpose)
+        notes.request_checked, notes.replacement = False, None
+    if draft.overflowed:
+        draft.overflowed.pop(thread.id, None)
+    retry, held = notes.member.agent.retry, is_turn and "answer" in notes.checks
+    draft.jobs.append(Generate(thread.id, request, setup.model, setup.fallback, retry, held))
+
+
+def _is_priced(draft: Draft, setup: Setup) -> bool:
+    prices = draft.env.pool.prices
+    return all(prices.get(model.name) for model in (setup.model, setup.fallback) if model)
+
+
+def _for_checks(request: Request) -> Request:
+    """A check may change this in place, and change neither the thread nor the agent's tools."""
+    messages = request.messages
+    return attrs.evolve(
+        request,
+        tools=detached(tuple(request.tools)),
+        messages=messages.detached() if isinstance(messages, View) else messages,
+        output_schema=detached(request.output_schema),
+    )
+
+
+def _make_room(draft: Draft, notes: ThreadNotes, model: Model, request: Request) -> int | None:
+    """How many messages to summarise first, if any; `None` if the request cannot fit."""
+    agent, thread = notes.member.agent, notes.thread
+    overflow = draft.overflowed.get(thread.id)
+    window = agent.context_window or getattr(model, "context_window", None)
+    if not (overflow or window or agent.summarize_at):
+        return 0
+    size = notes.estimate(request)
+    if window and size > window:
+        overflow = Halt(
+            HaltReason.CONTEXT_OVERFLOW,
+            f"The request of {agent.name!r} has about {size} tokens, and the context window "
+            f"{window}. {MAKE_ROOM}",
+        )
+    covers = (
+        notes.transcript.to_summarise() if overflow or size > (agent.summarize_at or size) else 0
+    )
+    if overflow and not covers:
+        draft.wait_for_resume(thread.id, overflow)
+        return None
+    return covers

@@ -1,0 +1,1 @@
+"""Compares recorded logs with today's agents."""
