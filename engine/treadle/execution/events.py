@@ -12,6 +12,7 @@ from typing import ClassVar, Literal
 import attrs
 
 from treadle.errors import FailureKind
+from treadle.execution.deferred import deferrable
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.requests import Purpose
@@ -162,6 +163,7 @@ class ExecutionForked(Event):
     renamed: dict[str, str] = attrs.Factory(dict)
 
 
+@deferrable("messages")
 @attrs.frozen(eq=False, repr=False)
 class HistoryAdded(Plan):
     """The earlier inputs and answers of the session were put before the input."""
@@ -384,6 +386,7 @@ class CallNotRun(Fact):
     call_id: str
 
 
+@deferrable("result")
 @attrs.frozen(eq=False, repr=False)
 class CallCompleted(Fact):
     """A tool returned. `held` means that a check has yet to see the result."""
@@ -452,6 +455,7 @@ class QuestionAnswered(Decision):
     by: str | None = None
 
 
+@deferrable("data")
 @attrs.frozen(eq=False, repr=False)
 class ArtifactAdded(Fact):
     """A tool attached a file. `data` is base64 if it is `binary`."""

@@ -6,12 +6,14 @@ from typing import Literal
 
 import attrs
 
+from treadle.execution.deferred import deferrable
 from treadle.execution.values import Json
 
 Role = Literal["user", "assistant", "tool"]
 StopReason = Literal["end", "length", "refusal"]
 
 
+@deferrable("data")
 @attrs.frozen
 class Attachment:
     """An image or document in a task's input: base64 `data`, or a `url` that is never fetched.

@@ -11,12 +11,12 @@ import anyio.from_thread
 import anyio.to_thread
 
 from treadle import Engine
+from treadle.os_threads import result_of
 from treadle_tools.batch.errors import BatchError
 from treadle_tools.batch.output import write_results
 from treadle_tools.batch.plan import BatchOptions, Settings, Tasks, make_plan
 from treadle_tools.batch.results import BatchInterrupted, BatchReport
 from treadle_tools.batch.runner import Runner
-from treadle_tools.threads import result_of
 
 
 async def run_batch(

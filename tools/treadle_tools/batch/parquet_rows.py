@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from treadle.errors import missing_extra
 from treadle_tools.batch.errors import BatchError, brief
 from treadle_tools.batch.reading import Rows
-from treadle_tools.extras import missing_extra
 
 
 def parquet_rows(data: bytes) -> Rows:

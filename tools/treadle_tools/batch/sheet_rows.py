@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from typing import Any
 
+from treadle.errors import missing_extra
 from treadle_tools.batch.errors import BatchError, brief, listed
 from treadle_tools.batch.names import as_text
 from treadle_tools.batch.reading import Reading, Rows
 from treadle_tools.batch.sources import require_small
 from treadle_tools.batch.table_rows import Record, grid_rows, has_known_header
-from treadle_tools.extras import missing_extra
 
 
 def sheet_rows(data: bytes, reading: Reading) -> Rows:

@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+from treadle.errors import missing_extra
 from treadle_tools.batch.errors import BatchError, listed
-from treadle_tools.extras import missing_extra
 
 _LARGEST_UNPACKED = 1 << 30
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from treadle import Engine, Limits
+from treadle.errors import missing_extra
 from treadle_tools.cli.apps import open_engine
 from treadle_tools.cli.errors import CommandError
 from treadle_tools.cli.options import (
@@ -27,7 +28,6 @@ from treadle_tools.cli.options import (
 from treadle_tools.cli.output import say, warn
 from treadle_tools.cli.process import STOP_SIGNALS, start_logging
 from treadle_tools.cli.stores import choose_store, store_of
-from treadle_tools.extras import missing_extra
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

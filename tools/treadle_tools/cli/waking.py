@@ -17,6 +17,7 @@ from treadle import (
     TaskBusyError,
     TreadleError,
 )
+from treadle.os_threads import result_of, start_daemon
 from treadle_tools.cli import report
 from treadle_tools.cli.driving import PAUSING
 from treadle_tools.cli.errors import ERROR, HALTED, OK, failure_json
@@ -24,7 +25,6 @@ from treadle_tools.cli.hints import Hints
 from treadle_tools.cli.output import print_json, say, warn
 from treadle_tools.cli.process import on_stop
 from treadle_tools.cli.stores import store_of
-from treadle_tools.threads import in_daemon
 
 AT_ONCE = 8
 
@@ -33,7 +33,7 @@ def wake_all(engine: Engine, hints: Hints, *, json: bool) -> int:
     waker = _Waker(engine, hints, quiet=json)
     with on_stop(waker.interrupt), redirect_stdout(sys.stderr):
         queues = _queues(store_of(engine))
-        in_daemon(lambda: anyio.run(waker.run, queues))
+        result_of(start_daemon(lambda: anyio.run(waker.run, queues)))
     rows = waker.rows
     if json:
         print_json(rows)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from typing import Annotated
 
+from treadle.os_threads import result_of, start_daemon
 from treadle_tools.cli.apps import open_engine
 from treadle_tools.cli.options import AppArgument, ModelOption, StoreOption, at_least
 from treadle_tools.cli.output import say
 from treadle_tools.cli.process import on_stop, start_logging
-from treadle_tools.threads import in_daemon
 from treadle_tools.worker import Worker
 
 
@@ -51,4 +51,4 @@ def worker(
         start_logging()
         with on_stop(stop):
             say(f"Working on {engine.store_location}, {concurrency} at a time.")
-            in_daemon(lambda: asyncio.run(running.run()))
+            result_of(start_daemon(lambda: asyncio.run(running.run())))

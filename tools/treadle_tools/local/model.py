@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from treadle import DefinitionError, Reply, Request
-from treadle_tools.extras import missing_extra
+from treadle.errors import missing_extra
+from treadle.os_threads import in_thread
 from treadle_tools.local.chat import Exchange
 from treadle_tools.local.header import Header, read_header
 from treadle_tools.local.names import DEFAULT, parse_name
-from treadle_tools.threads import off_loop
 
 if TYPE_CHECKING:
     from treadle_tools.local.llama import Llama
@@ -62,8 +62,8 @@ class LocalModel:
 
     async def generate(self, request: Request) -> Reply:
         """Make one reply. Calls take turns, and a cancelled one gives up its turn."""
-        llama, header = self._loaded or await off_loop(self._load)
-        exchange = await off_loop(lambda: Exchange(request, header))
+        llama, header = self._loaded or await in_thread(self._load)
+        exchange = await in_thread(lambda: Exchange(request, header))
         await _send(exchange, llama)
         if exchange.starts_over():
             await _send(exchange, llama)
@@ -120,7 +120,7 @@ async def _send(exchange: Exchange, llama: Llama) -> None:
 
     threading.Thread(target=complete, name="treadle-local", daemon=True).start()
     try:
-        while (chunk := await off_loop(chunks.get)) is not None:
+        while (chunk := await in_thread(chunks.get)) is not None:
             if isinstance(chunk, Exception):
                 raise chunk
             exchange.feed(chunk)

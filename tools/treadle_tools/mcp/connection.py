@@ -16,9 +16,9 @@ import anyio
 from anyio.from_thread import BlockingPortal
 
 from treadle import OutcomeUnknown, TreadleError
-from treadle_tools.extras import missing_extra
+from treadle.errors import missing_extra
+from treadle.os_threads import in_thread
 from treadle_tools.mcp.endpoints import Endpoint
-from treadle_tools.threads import off_loop
 
 if TYPE_CHECKING:
     from mcp import types
@@ -74,7 +74,7 @@ class Connection:
                 raise OutcomeUnknown("The connection to the MCP server was closed.") from None
 
         try:
-            return await off_loop(outcome)
+            return await in_thread(outcome)
         finally:
             future.cancel()  # if the drive was cut off, this tells the server
 

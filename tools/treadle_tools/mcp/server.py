@@ -13,11 +13,11 @@ import anyio
 import attrs
 
 from treadle import DefinitionError, RunContext, Tool, ToolContext, TreadleError, tool
+from treadle.os_threads import in_thread
 from treadle_tools.mcp.connection import Connection
 from treadle_tools.mcp.endpoints import Address, Endpoint, HeadersFunction, Program, redacted
 from treadle_tools.mcp.names import usable_names
 from treadle_tools.mcp.results import unpack
-from treadle_tools.threads import off_loop
 
 if TYPE_CHECKING:
     from mcp import types
@@ -182,7 +182,7 @@ class MCPServer:
             endpoint = self._shared_endpoint()
         connection = Connection(endpoint, self._rules.connect_timeout)
         try:
-            return connection, await off_loop(lambda: self._open(connection, secrets))
+            return connection, await in_thread(lambda: self._open(connection, secrets))
         except BaseException:
             await _close(connection)
             raise
@@ -217,7 +217,7 @@ class MCPServer:
 
 async def _close(connection: Connection) -> None:
     with anyio.CancelScope(shield=True):
-        await off_loop(connection.close)
+        await in_thread(connection.close)
 
 
 def _wrap(

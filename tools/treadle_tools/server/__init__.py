@@ -1,6 +1,6 @@
 """An engine behind HTTP: `create_app` serves it, and `TaskDialer` calls it."""
 
-from treadle_tools.extras import missing_extra
+from treadle.errors import missing_extra
 
 try:
     from treadle_tools.server.app import TreadleApp, create_app

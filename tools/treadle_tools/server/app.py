@@ -22,7 +22,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import Receive, Scope, Send
 
 from treadle import Agent, DefinitionError, Engine, Limits, Store, StoreError, TreadleError
-from treadle_tools.extras import missing_extra
+from treadle.errors import missing_extra
 from treadle_tools.server import openapi, routes, views
 from treadle_tools.server.driving import Dispatcher, log
 from treadle_tools.server.guards import Tokens, TokenSpec

@@ -28,6 +28,13 @@ _REPLACE_ROWS = (
     "SELECT treadle_hand_on(n) FROM treadle_executions WHERE n = %(n)s AND owner IS NULL",
 )
 
+# A new task takes its number and commits under its session's lock. Otherwise a later number could
+# commit first, see no earlier task, and run beside it.
+_SESSION_LOCKS = (
+    "(SELECT count(pg_advisory_xact_lock(key)) FROM (SELECT hashtextextended(id, 0) AS key"
+    " FROM unnest(%s::text[]) id ORDER BY key) keys) locked WHERE locked.count >= 0"
+)
+
 
 class PostgresStore(SQLStore, Store):
     """Logs in PostgreSQL. Saving a runnable execution queues its wake-up in the same transaction.
@@ -123,8 +130,9 @@ class PostgresStore(SQLStore, Store):
         if any(batch.claim and not batch.release for batch in batches):
             self._lease.hold()
         payload = msgspec.json.encode([_as_json(batch) for batch in batches]).decode()
-        call = f"SELECT treadle_append(%s::jsonb, %s) {self._as_this_version}"
-        ((refusals,),) = self._database.run(call, (payload, self._lease.token))
+        call = f"SELECT treadle_append(%s::jsonb, %s) {self._as_this_version}, {_SESSION_LOCKS}"
+        sessions = {b.summary.session_id for b in batches if b.summary and not b.after} - {None}
+        ((refusals,),) = self._database.run(call, (payload, self._lease.token, list(sessions)))
         return [self._refusal(word, b.id) for word, b in zip(refusals, batches, strict=True)]
 
     def _refusal(self, word: str | None, id: str) -> TaskExecutionError | None:

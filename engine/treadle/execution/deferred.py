@@ -1,0 +1,53 @@
+"""Fields of events and messages whose value is worked out, or fetched, only when it is read.
+
+Readers see a plain attribute. The fold and the codec look at what the field really holds, so that
+a large value can pass from a tool to the log, or from a store to a list, and never be unpacked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+C = TypeVar("C", bound=type)
+
+
+class Deferred:
+    """Stands in a `deferrable` field for its value."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        """The value. One that can be changed in place is a new copy each time."""
+        raise NotImplementedError
+
+
+class _Field:
+    def __init__(self, slot: Any) -> None:
+        self.slot = slot
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else resolved(self.slot.__get__(instance))
+
+    def __set__(self, instance: object, value: object) -> None:
+        self.slot.__set__(instance, value)
+
+
+def deferrable(name: str) -> Callable[[C], C]:
+    """Let this field of a slotted attrs class be given a `Deferred`."""
+
+    def decorate(cls: C) -> C:
+        setattr(cls, name, _Field(getattr(cls, name)))
+        return cls
+
+    return decorate
+
+
+def held(instance: object, name: str) -> Any:
+    """What a field holds, be that its value or a `Deferred`."""
+    field = getattr(type(instance), name)
+    return field.slot.__get__(instance) if type(field) is _Field else getattr(instance, name)
+
+
+def resolved(value: Any) -> Any:
+    return value.get() if isinstance(value, Deferred) else value
