@@ -1,5 +1,6 @@
 """OpenTelemetry spans, and the libraries that stay unloaded until they are used."""
 
+import json
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.features.helpers import Script, approve_all, call
-from treadle import Agent, DefinitionError, Engine, Reply, Usage, tool
+from treadle import Agent, DefinitionError, Engine, ModelSettings, Reply, Usage, tool
 
 
 @pytest.fixture
@@ -66,6 +67,56 @@ def test_spans_carry_usage_and_failures(spans):
     assert (last["gen_ai.usage.cache_read.input_tokens"], last["treadle.execution.id"]) == (4, "x")
     tools = [span for span in spans() if span.name == "execute_tool fetch"]
     assert sorted(span.status.is_ok for span in tools) == [False, True]
+
+
+def chats(spans):
+    return [span.attributes for span in spans() if span.name.startswith("chat")]
+
+
+def test_calls_and_their_results_are_parts_of_the_messages(spans):
+    def add(n: int) -> dict:
+        return {"sum": n + 1}
+
+    model = Script(call("add", n=1), "2")
+    model.provider = "mistral"
+    agent = Agent("a", model, tools=[add], settings=ModelSettings(temperature=0.0))
+    Engine(agent, tracing="content").run_sync("go")
+    first, second = chats(spans)
+    [id] = [s.attributes["gen_ai.tool.call.id"] for s in spans() if s.name == "execute_tool add"]
+    asked = [{"type": "tool_call", "id": id, "name": "add", "arguments": {"n": 1}}]
+    told = [{"type": "tool_call_response", "id": id, "response": '{"sum":2}'}]
+    assert json.loads(first["gen_ai.output.messages"]) == [
+        {"role": "assistant", "parts": asked, "finish_reason": "tool_call"}
+    ]
+    assert json.loads(second["gen_ai.input.messages"]) == [
+        {"role": "user", "parts": [{"type": "text", "content": "go"}]},
+        {"role": "assistant", "parts": asked},
+        {"role": "tool", "parts": told},
+    ]
+    assert first["gen_ai.response.finish_reasons"] == ("tool_call",)
+    assert (first["gen_ai.provider.name"], first["gen_ai.request.temperature"]) == ("mistral_ai", 0)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("end", "stop"), ("length", "length"), ("refusal", "content_filter")]
+)
+def test_finish_reasons_are_those_of_the_conventions(spans, ours, theirs):
+    Engine(Agent("a", Script(Reply("Hi", stop_reason=ours))), tracing=True).run_sync("go")
+    assert chats(spans)[0]["gen_ai.response.finish_reasons"] == (theirs,)
+
+
+@pytest.mark.parametrize(("size", "calls"), [(20_000, 2), (200, 300)])
+def test_content_that_is_cut_is_still_json(spans, size, calls):
+    def echo(text: str) -> list:
+        return [text]
+
+    long = '"\n\x00' * size
+    model = Script([call("echo", text=long)] * calls, long)
+    Engine(Agent("a", model, instructions=long, tools=[echo]), tracing="content").run_sync(long)
+    keys = "system_instructions input.messages output.messages tool.call.arguments tool.call.result"
+    for key in keys.split():
+        values = {span.attributes.get(f"gen_ai.{key}") for span in spans()} - {None}
+        assert values and all(json.loads(value) and len(value) <= 32_000 for value in values)
 
 
 @pytest.mark.parametrize("tracing", [True, "content"])

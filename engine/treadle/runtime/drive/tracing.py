@@ -5,22 +5,21 @@ This module is imported only when tracing is on. Attributes follow the `gen_ai` 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from treadle.errors import DefinitionError, missing_extra
-from treadle.execution import codec
 from treadle.execution import events as ev
 from treadle.execution.state import ThreadState
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.values import excerpt, to_text
+from treadle.runtime.drive import gen_ai
 from treadle.runtime.plan.step import Generate, Job, RunTool
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-_LONGEST = 32_000  # characters of content in one attribute
+T = TypeVar("T")
 
 
 def check_tracing(value: object) -> None:
@@ -106,31 +105,29 @@ class Tracer:
 
     def _job_span(self, job: Job, parent: Span) -> Span | None:
         if isinstance(job, RunTool):
-            attributes = {"gen_ai.tool.name": job.tool.name, "gen_ai.tool.call.id": job.call_id}
+            attributes = {
+                "gen_ai.tool.name": job.tool.name,
+                "gen_ai.tool.type": "function",
+                "gen_ai.tool.call.id": job.call_id,
+            }
             span = self._start("execute_tool", job.tool.name, parent, **attributes)
-            self._put(
-                span,
-                "gen_ai.tool.call.arguments",
-                self._replica.state.running[job.call_id].arguments,
-            )
+            arguments = self._replica.state.running[job.call_id].arguments
+            self._put(span, "gen_ai.tool.call.arguments", gen_ai.tool_value, arguments)
             return span
         if isinstance(job, Generate):
             name, request = job.model.name, job.request
             attributes = {"gen_ai.request.model": name, "treadle.purpose": request.purpose}
-            if provider := getattr(job.model, "provider", None):
-                attributes["gen_ai.provider.name"] = provider
+            attributes |= gen_ai.request_attributes(request, getattr(job.model, "provider", None))
             span = self._start("chat", name, parent, **attributes)
-            if self._content:
-                self._put(span, "gen_ai.system_instructions", _parts(request.instructions))
-                latest = [{"role": m.role, "parts": _parts(m.text)} for m in request.messages[-20:]]
-                self._put(span, "gen_ai.input.messages", latest)
+            self._put(span, "gen_ai.system_instructions", gen_ai.instructions, request)
+            self._put(span, "gen_ai.input.messages", gen_ai.input_messages, request)
             return span
         return None
 
     def _outcome(self, span: Span, event: ev.Event) -> None:
         if isinstance(event, ev.GenerationCompleted):
             span.set_attribute("gen_ai.response.model", event.model)
-            span.set_attribute("gen_ai.response.finish_reasons", [event.stop_reason])
+            span.set_attribute("gen_ai.response.finish_reasons", [gen_ai.finish_reason(event)])
             if not event.usage.unknown:
                 span.set_attribute("gen_ai.usage.input_tokens", event.usage.input)
                 span.set_attribute("gen_ai.usage.output_tokens", event.usage.output)
@@ -138,11 +135,11 @@ class Tracer:
                 span.set_attribute(
                     "gen_ai.usage.cache_creation.input_tokens", event.usage.cache_write
                 )
-            calls = [{"type": "tool_call", **codec.to_json(call)} for call in event.tool_calls]
-            reply = {"role": "assistant", "parts": [*_parts(event.text), *calls]}
-            self._put(span, "gen_ai.output.messages", [reply])
+                if reasoning := event.usage.reasoning:
+                    span.set_attribute("gen_ai.usage.reasoning.output_tokens", reasoning)
+            self._put(span, "gen_ai.output.messages", gen_ai.output_messages, event)
         elif isinstance(event, ev.CallCompleted):
-            self._put(span, "gen_ai.tool.call.result", event.result)
+            self._put(span, "gen_ai.tool.call.result", gen_ai.tool_value, event.result)
         elif isinstance(event, ev.AttemptFailed):
             span.add_event("attempt failed", {"gen_ai.request.model": event.model})
         elif isinstance(event, ev.GenerationFailed | ev.CallFailed | ev.CallDoubted):
@@ -150,10 +147,6 @@ class Tracer:
             words = event.detail if isinstance(event, ev.CallDoubted) else event.error
             span.set_status(self._trace.StatusCode.ERROR, words if self._content else None)
 
-    def _put(self, span: Span, key: str, content: object) -> None:
+    def _put(self, span: Span, key: str, spell: Callable[[T], str], content: T) -> None:
         if self._content:
-            span.set_attribute(key, excerpt(to_text(content), _LONGEST))
-
-
-def _parts(text: str) -> list[dict[str, str]]:
-    return [{"type": "text", "content": text}] if text else []
+            span.set_attribute(key, spell(content))
