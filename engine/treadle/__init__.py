@@ -6,6 +6,7 @@ from treadle.agents.agent import Agent
 from treadle.agents.builtins import ask_user
 from treadle.agents.checks import Check, ToolResult, Verdict, check
 from treadle.agents.context import Question, RunContext, ToolContext
+from treadle.agents.instructions import Document
 from treadle.agents.sources import ToolSource
 from treadle.agents.tools import Tool, tool
 from treadle.errors import (
@@ -86,6 +87,7 @@ __all__ = [
     "Citation",
     "DefinitionError",
     "Divergence",
+    "Document",
     "Engine",
     "Event",
     "EventsWithStatistics",

@@ -9,6 +9,7 @@ import attrs
 
 from treadle.agents.checks import Check
 from treadle.agents.context import RunContext
+from treadle.agents.instructions import Document
 from treadle.agents.sources import ToolSource
 from treadle.execution.requests import ModelSettings
 
@@ -30,7 +31,7 @@ class Agent:
     Args:
         name: How the log and other agents know it.
         model: A model, or a string such as `"openai:gpt-6-sol"`. By default the engine's.
-        instructions: The system prompt.
+        instructions: The system prompt: text, or a list of texts and such functions.
         description: What the agents that can call on it are told.
         tools: Functions, `@tool`s and tool sources.
         delegates: Agents, or their names, that it can give a task to with `ask_agent`.
@@ -47,11 +48,12 @@ class Agent:
         window: The model sees the task and about this many of the latest messages.
         summarize_at: Past this many estimated tokens, older turns are summarised.
         context_window: A request estimated to be larger is not sent. By default the model's.
+        documents: Texts that are always in its system prompt, such as a policy.
     """
 
     name: str = attrs.field(kw_only=False)
     model: OrFunction[Model | str] | None = attrs.field(default=None, kw_only=False)
-    instructions: OrFunction[str] = ""
+    instructions: OrFunction[str | Sequence[str]] | Sequence[OrFunction[str | Sequence[str]]] = ""
     description: str = ""
     tools: OrFunction[Sequence[Callable[..., Any] | ToolSource]] = ()
     delegates: Sequence[Agent | str] = ()
@@ -68,6 +70,7 @@ class Agent:
     window: int | None = None
     summarize_at: int | None = None
     context_window: int | None = None
+    documents: Sequence[Document] = ()
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from treadle.agents import builtins
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
+from treadle.agents.instructions import Document, Instructions, as_parts, joined
 from treadle.agents.schemas import Shape
 from treadle.agents.sources import ToolSource
 from treadle.agents.toolbox import Toolbox, offer, offer_agents, offer_board, roster
@@ -48,7 +50,10 @@ class Member:
         listed = () if callable(agent.tools) else agent.tools
         self.sources = [each for each in listed if isinstance(each, ToolSource)]
         self.own_tools = [each for each in listed if not isinstance(each, ToolSource)]
-        self.is_dynamic = any(map(is_function, (agent.model, agent.instructions, agent.tools)))
+        self.instructions = Instructions(agent.instructions, agent.documents)
+        self.is_dynamic = (
+            self.instructions.is_dynamic or is_function(agent.model) or is_function(agent.tools)
+        )
         self._toolboxes = {False: self.toolbox_of(self.own_tools, False)}
         choice, offered = agent.settings.tool_choice, self._toolboxes[False].tools
         is_known = choice in (None, "auto", "none", "required", "report_failure", *offered)
@@ -76,7 +81,7 @@ class Member:
                 "Give your final answer as JSON that fits this schema, and nothing else:\n"
                 + to_text(self.shape.schema)
             )
-        return clean_text("\n\n".join(filter(None, parts)))
+        return clean_text(joined(parts))
 
 
 class Team:
@@ -104,6 +109,7 @@ def _gather(entries: list[Agent]) -> dict[str, Agent]:
         if not isinstance(agent, Agent):
             raise DefinitionError(f"An engine takes Agent objects, not {repr(agent)[:80]}.")
         _check_fields(agent)
+        _check_documents(agent)
         if agent.name not in agents:
             agents[agent.name] = agent
             queue += [a for a in (*agent.delegates, *agent.transfers) if not isinstance(a, str)]
@@ -126,8 +132,9 @@ def _check_fields(agent: Agent) -> None:
     def takes_context(value: Any) -> bool:
         return callable(value) and not hasattr(value, "_prepare") and accepts(value, 1)
 
-    text, tools = agent.instructions, agent.tools
-    require("instructions", isinstance(text, str) or takes_context(text), "text or function(ctx)")
+    tools = agent.tools
+    is_text = all(isinstance(p, str) or takes_context(p) for p in as_parts(agent.instructions))
+    require("instructions", is_text, "text or function(ctx), or a list of them")
     require(
         "tools", isinstance(tools, list | tuple) or takes_context(tools), "a list or function(ctx)"
     )
@@ -143,7 +150,7 @@ def _check_fields(agent: Agent) -> None:
     require("settings", numeric, "temperature and top_p as numbers of 0 or more")
     require("retry", agent.retry is None or hasattr(agent.retry, "delay"), "a Retry")
     require("mode", agent.mode in ("chat", "tasks"), '"chat" or "tasks"')
-    for field in ("delegates", "transfers", "checks"):
+    for field in ("delegates", "transfers", "checks", "documents"):
         require(field, isinstance(getattr(agent, field), list | tuple), "a list")
     require("delegates", agent.mode != "tasks" or bool(agent.delegates), "the team that it leads")
     retries = agent.output_retries
@@ -151,6 +158,18 @@ def _check_fields(agent: Agent) -> None:
     for field in ("max_result_chars", "window", "summarize_at", "context_window"):
         value = getattr(agent, field)
         require(field, value is None or (type(value) is int and value > 0), "1 or more, or None")
+
+
+def _check_documents(agent: Agent) -> None:
+    for each in agent.documents:
+        if not isinstance(each, Document):
+            raise DefinitionError(
+                f"Agent {agent.name!r}: each of its documents must be a Document(id, text), "
+                f"not {repr(each)[:80]}."
+            )
+    for id, count in Counter(each.id for each in agent.documents).items():
+        if count > 1:
+            raise DefinitionError(f"Agent {agent.name!r} has {count} documents with the id {id!r}.")
 
 
 def _colleagues(agent: Agent, field: str, agents: Mapping[str, Agent]) -> dict[str, str]:

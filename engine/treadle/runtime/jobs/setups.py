@@ -35,9 +35,7 @@ async def ask_setup(env: Environment, member: Member, ctx: RunContext[Any], on_t
     model, fallback = env.models_of(member)
     if model is None and is_function(agent.model):
         model = env.pool.get(await awaited(agent.model(ctx)))
-    text = agent.instructions
-    if callable(text) and not isinstance(text := await awaited(text(ctx)), str):
-        raise DefinitionError(f"Its instructions function gave {type(text).__name__}, not text.")
+    text = await member.instructions.text(ctx)
     if callable(agent.tools):
         toolbox = member.toolbox_of(await awaited(agent.tools(ctx)), on_task)
     else:

@@ -68,7 +68,7 @@ class Environment(msgspec.Struct, eq=False):
     def fixed_setup(self, member: Member, on_task: bool) -> Setup:
         key = member.name, on_task
         if key not in self.setups:
-            instructions = member.full_instructions(str(member.agent.instructions))
+            instructions = member.full_instructions(member.instructions.fixed)
             self.setups[key] = Setup(
                 *self.models_of(member), instructions, self.toolbox(member, on_task)
             )
