@@ -3,7 +3,7 @@
 import copy
 import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -82,6 +82,7 @@ NINE = datetime(2025, 3, 4, 9, 30)
         (Slot, {"start": "2025-03-04T09:30", "seats": None}, Slot(start=NINE)),
         (datetime, "2025-03-04 09:30", NINE),
         (datetime, "2025-03-04T09:30Z", NINE.replace(tzinfo=UTC)),
+        (date | datetime, "2025-03-04T09:30", NINE),
         (time | None, "08:00", time(8)),
         (Plan, {"start": "2025-03-04T09:30", "steps": []}, Plan(NINE, [])),
         (Span, ["08:00", "08:00"], Span("08:00", time(8))),

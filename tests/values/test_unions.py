@@ -29,7 +29,9 @@ def make(request):
     return request.param
 
 
-@pytest.fixture(params=["bare", "optional", "list", "lists", "dict", "field", "model field"])
+@pytest.fixture(
+    params=["bare", "optional", "list", "lists", "dict", "dicts", "field", "model field"]
+)
 def placed(request, make):
     """Puts a union somewhere. Gives a function that reads a member's JSON from there."""
 
@@ -40,6 +42,7 @@ def placed(request, make):
             "optional": (Annotated[one | other | None, "A note."], lambda v: v, lambda v: v),
             "list": (list[one | other], lambda v: [v], lambda v: v[0]),
             "lists": (list[one] | list[other], lambda v: [v], lambda v: v[0]),
+            "dicts": (dict[str, one] | dict[str, other], lambda v: {"k": v}, lambda v: v["k"]),
             "dict": (dict[str, one | other], lambda v: {"k": v}, lambda v: v["k"]),
         }.get(request.param) or (
             holder("Holder", {"held": one | other}),
@@ -100,6 +103,15 @@ def test_members_that_differ_get_no_tag(make):
 def test_a_tag_avoids_the_members_own_keys(make):
     one, other = (make(name, {"type": str}) for name in ("One", "Other"))
     assert Shape(one | other).parse({"_type": "Other", "type": "t"}) == other(type="t")
+
+
+def test_classes_of_one_name_are_numbered(make):
+    one, other = make("Same", {"a": int}), make("Same", {"a": float})
+    shape = Shape(one | other)
+    assert [type(shape.parse({"type": name, "a": 1})) for name in ("Same", "Same 2")] == [
+        one,
+        other,
+    ]
 
 
 class Refund(pydantic.BaseModel):

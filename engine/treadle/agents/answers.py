@@ -27,7 +27,7 @@ _THOUGHT_END = re.compile(rf"</{_THOUGHT}>", re.I)
 # Some chat templates open the block in the prompt, so that the reply has only its end.
 _THOUGHT_END_OF_LINE = re.compile(rf"^</{_THOUGHT}>[ \t\r]*$", re.I | re.M)
 _THOUGHT_START = re.compile(rf"\s*<(?P<thought>{_THOUGHT})>", re.I)
-_FENCED = re.compile(r"(```+|~~~+)(?:json\w?|[a-z]*(?=[ \r]*\n))?(?P<body>.*)\1", re.I | re.S)
+_FENCED = re.compile(r"(`{3,6}|~~~)(?:json\w?|[a-z]*(?=[ \r]*\n))?(?P<body>.*)\1", re.I | re.S)
 _SCALAR = r"(?:-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|true|false|null)"
 _MARK = re.compile(
     rf"""
@@ -136,7 +136,7 @@ class _Scan:
     """One pass over a reply, which parts its outermost objects and arrays from its prose."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self._text, self._has_left_reasoning = text, False
         self._start_afresh()
         position = 0
         while mark := _MARK.search(text, position):
@@ -158,6 +158,7 @@ class _Scan:
             return self._take_json(mark.start())
         if mark["thought_end"]:  # all before it was reasoning
             self._start_afresh()
+            self._has_left_reasoning = True
         elif not mark["code"]:
             self.prose.append(mark[0])
             self._open_brackets += 1 if mark["opening"] else -1
@@ -171,7 +172,7 @@ class _Scan:
         except (ValueError, RecursionError) as error:
             # What follows may lie in one of its strings, unless this was a draft in reasoning.
             thought_end = _THOUGHT_END.search(text, max(start, getattr(error, "pos", start)))
-            if thought_end is None:
+            if thought_end is None or self._has_left_reasoning:
                 raise ArgumentError(f"It is not valid JSON ({error}).") from None
             return thought_end.start()
         self.has_stray_bracket |= self._open_brackets > 0

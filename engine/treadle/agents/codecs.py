@@ -161,8 +161,9 @@ class _Choice(Codec):
                 member.update(self._document.root["$defs"][member.pop("$ref").rpartition("/")[2]])
             if unions.is_record(member):
                 records.append((class_of(alternative), member))
-            elif unions.is_record(member.get("items") or {}):
-                listed.append((class_of(get_args(bare(alternative))[0]), member["items"]))
+            elif unions.is_record(inner := unions.contents(member)):
+                held = get_args(bare(alternative))[0 if "items" in member else 1]
+                listed.append((class_of(held), inner))
         unions.add_tags([records, listed], self._document)
 
     def decode(self, text: bytes) -> Any:

@@ -74,7 +74,8 @@ class PydanticUnions:
             ]
         fields = {
             key: self._prepare(document.part(member, key), item, f"{place}.{key}")
-            for key, item in unions.without_tag(member, value).items()
+            for key, item in value.items()
+            if key != unions.tag_key(member)
         }
         if member.get(_CLASS) in self._classes:
             return self._build(member[_CLASS], fields, place)
@@ -93,8 +94,8 @@ class PydanticUnions:
 
 def _items_of(members: list[Schema], document: Document) -> list[Schema]:
     """`list[A] | list[B]` is as easily confused as `A | B`."""
-    lists = [member for member in members if "items" in member]
-    items = (item for each in lists for item in document.alternatives(each["items"]))
+    held = filter(None, map(unions.contents, members))
+    items = (item for each in held for item in document.alternatives(each))
     return list({id(item): item for item in items}.values())
 
 

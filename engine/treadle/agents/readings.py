@@ -93,6 +93,8 @@ class _Reading:
             return value  # to pick the one that fits would hide a mistake in the other
         tried = [(member, self._of_one(member, value)) for member in exact or meant]
         readings = [reading for member, reading in tried if accepts(member, reading)]
+        if type(value) is str and all("format" in member for member in exact):
+            readings = [each for each in readings if each is not value]  # as in `datetime | date`
         if not readings or any(each is value or each != readings[0] for each in readings):
             return value
         return readings[0]

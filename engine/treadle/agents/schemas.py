@@ -155,7 +155,7 @@ def _explain(error: Exception, path: str) -> str:
             locate(".".join([path, *map(str, found["loc"])]), found["msg"])
             for found in error.errors()[:5]
         )
-    return locate(path, describe(error))
+    return locate(path, str(error) if type(error) is ValueError and error.args else describe(error))
 
 
 def _no_schema(annotation: Any, error: Exception) -> DefinitionError:

@@ -6,12 +6,13 @@ object that has a record's keys is meant for that record, so no looser member ge
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, count, permutations
 from typing import Any
 
-from treadle.agents.json_schema import Document, Schema, allowed_values, json_types
-from treadle.execution.values import Json
+from treadle.agents.json_schema import Document, Schema, allowed_values, json_type, json_types
+from treadle.execution.values import Json, to_text
 
 _TAG_NOTE = "Which kind of object this is."
 _DEEPEST_COMPARED = 4
@@ -42,17 +43,19 @@ def add_tags(unions: Iterable[Sequence[Record]], document: Document) -> None:
     }.values()
     taken = {key for _, node in alike for key in node["properties"]}
     key = next(key for n in count() if (key := "_" * n + "type") not in taken)
-    kinds = {kind for kind, _ in alike}
-    for kind, node in alike:
-        short, full = _names(kind)
-        name = short if sum(other.__name__ == short for other in kinds) == 1 else full
+    names: Counter[str] = Counter()
+    for kind, node in sorted(alike, key=lambda record: (record[0].__module__, to_text(record[1]))):
+        names[kind.__name__] += 1
+        name = kind.__name__ + ("" if names[kind.__name__] == 1 else f" {names[kind.__name__]}")
         tag = {"description": _TAG_NOTE, "enum": [name], "type": "string"}
         node["properties"] = {key: tag, **node["properties"]}
         node["required"] = [key, *node.get("required", ())]
 
 
-def _names(kind: type) -> tuple[str, str]:
-    return kind.__name__, f"{kind.__module__}.{kind.__name__}"
+def contents(node: Schema) -> Schema:
+    """The schema of a list's items or a dict's values. It is empty for any other type."""
+    inner = None if is_record(node) else node.get("items", node.get("additionalProperties"))
+    return inner if type(inner) is dict else {}
 
 
 def _overlap(one: Schema, other: Schema, document: Document, depth: int) -> bool:
@@ -143,41 +146,40 @@ def chosen(members: Sequence[Schema], value: Json, document: Document) -> list[i
 
 
 def without_tag(member: Schema, value: Json) -> Json:
-    if type(value) is list and tag_key(items := member.get("items") or {}):
-        return [without_tag(items, item) for item in value]
-    tag = tag_key(member)
-    return value if tag is None else {key: item for key, item in value.items() if key != tag}
+    """`value` without the tag of `member`, or the tags of the records that it lists."""
+    if tag := tag_key(member):
+        return {key: item for key, item in value.items() if key != tag}
+    if not tag_key(inner := contents(member)):
+        return value
+    if type(value) is list:
+        return [without_tag(inner, item) for item in value]
+    return {key: without_tag(inner, item) for key, item in value.items()}
 
 
 def restore_tags(document: Document, node: Schema, plain: Json, value: Any) -> Json:
     """`plain`, which is a dump of `value`, with the tags that its schema asks for."""
-    if type(plain) not in (dict, list):
+    is_list = type(plain) is list and isinstance(value, Sequence)  # a set's dump is reordered
+    if not is_list and type(plain) is not dict:
         return plain
-    kind = "object" if type(plain) is dict else "array"
-    members = [each for each in document.alternatives(node) if kind in json_types(each)]
-    for member in (members[n] for n in meant(members, plain)):
-        if type(plain) is list:
-            if not isinstance(value, Sequence):  # a set's dump is in another order
-                return plain
-            items = [
-                restore_tags(document, document.part(member, n), item, own)
-                for n, (item, own) in enumerate(zip(plain, value, strict=True))
-            ]
-            if document.accepts(member, items):
-                return items
-            continue
+    parts = dict(enumerate(value)) if is_list else _parts_by_key(plain, value)
+    for member in document.alternatives(node):
         tag = tag_key(member)
-        name = member["properties"][tag]["enum"][0] if tag else None
-        if name is None or name in _names(type(value)):
-            parts = _parts_by_key(plain, value)
-            return ({tag: name} if tag else {}) | {
-                key: restore_tags(document, document.part(member, key), item, parts[key])
-                for key, item in plain.items()
-            }
+        own = {tag: type(value).__name__} if tag else {}
+        if json_type(plain) not in json_types(member) or (
+            is_record(member) and not _claims(member, own | plain)
+        ):
+            continue
+        inner = {
+            key: restore_tags(document, document.part(member, key), plain[key], part)
+            for key, part in parts.items()
+        }
+        restored = list(inner.values()) if is_list else own | inner
+        if document.accepts(member, restored):
+            return restored
     return plain
 
 
-def _parts_by_key(plain: dict[str, Json], value: Any) -> dict[str, Any]:
+def _parts_by_key(plain: dict[str, Json], value: Any) -> dict[Any, Any]:
     if isinstance(value, Mapping):
         return dict(zip(plain, value.values(), strict=True))
     fields = getattr(type(value), "model_fields", {})
