@@ -19,6 +19,7 @@ from treadle import (
     TaskExecution,
     ToolRequest,
     open_store,
+    read_jsonl,
     to_jsonl,
 )
 from treadle.events import CallNotRun
@@ -133,6 +134,11 @@ def board():
     return engine().run_sync("Write a line.", "leader", id="board")
 
 
+def edition():
+    """Begun by the first release, and ended by the second edition of the reading rules."""
+    return engine().resume_sync(read_jsonl(HERE / "logs" / "board.jsonl").execution.at(10))
+
+
 def later():
     """With an event of some later version, which this one may skip."""
     events = TaskExecution.from_task("Hello.", "writer", id="later").events
@@ -156,7 +162,20 @@ def write_pins(path, pins):
     path.with_suffix(".json").write_bytes(json.dumps(pins, indent=1).encode() + b"\n")
 
 
-LOGS = [approvals, doubts, troubles, crash, deploy, fork, threads, session, summary, board, later]
+LOGS = [
+    approvals,
+    doubts,
+    troubles,
+    crash,
+    deploy,
+    fork,
+    threads,
+    session,
+    summary,
+    board,
+    edition,
+    later,
+]
 LOGS += [not_run]
 
 if __name__ == "__main__":

@@ -61,6 +61,13 @@ def read_answer(shape: Shape, reply: str, stop_reason: StopReason) -> Json:
     return answer
 
 
+def write_answer(shape: Shape, output: object) -> str:
+    """The reply that is read as `output`. Raises `ValueError` if that is not of the type."""
+    plain = shape.dump(output)
+    shape.parse(plain)
+    return msgspec.json.encode(plain).decode()
+
+
 def _find_as_at_first(shape: Shape, reply: str) -> Json:
     text, is_text = reply.strip(), shape.schema.get("type") == "string"
     if text.count("```") == 2 and text[0] not in '{["':

@@ -7,8 +7,11 @@ from typing import Any
 
 import attrs
 
+from treadle.errors import DefinitionError
 from treadle.execution.events import CheckAction, CheckStage
 from treadle.execution.values import Json
+
+_MAX_SEND_BACKS = 5
 
 
 @attrs.frozen
@@ -52,6 +55,18 @@ class Check:
     stage: CheckStage
     function: Callable[..., Any]
     name: str | None = None
+    typed: bool = attrs.field(default=False, kw_only=True)
+    max_send_backs: int | None = attrs.field(default=_MAX_SEND_BACKS, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        most = self.max_send_backs
+        if self.stage != "answer" and (self.typed or most != _MAX_SEND_BACKS):
+            problem = f"typed and max_send_backs are for the stage 'answer', not {self.stage!r}"
+        elif most is not None and (type(most) is not int or most < 0):
+            problem = f"max_send_backs must be 0 or more, or None, not {most!r}"
+        else:
+            return
+        raise DefinitionError(f"The check {name_of(self)}: {problem}.")
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
@@ -62,7 +77,13 @@ def name_of(check: Check) -> str:
     return check.name or str(getattr(check.function, "__name__", type(check.function).__name__))
 
 
-def check(stage: CheckStage, *, name: str | None = None) -> Callable[[Callable[..., Any]], Check]:
+def check(
+    stage: CheckStage,
+    *,
+    name: str | None = None,
+    typed: bool = False,
+    max_send_backs: int | None = _MAX_SEND_BACKS,
+) -> Callable[[Callable[..., Any]], Check]:
     """Make a function a check, for `Agent(checks=...)` or `Engine(checks=...)`.
 
     | Stage | Is given | Replaces |
@@ -74,5 +95,11 @@ def check(stage: CheckStage, *, name: str | None = None) -> Callable[[Callable[.
     | `answer` | the final answer, as text | the text |
 
     A check that raises halts the execution.
+
+    Args:
+        name: How the log knows it. By default, the function's name.
+        typed: An `answer` check is given the agent's typed output, and replaces it by another.
+        max_send_backs: How often an `answer` check may send back the answer to one input. The
+            next time it halts the execution instead. `None` leaves that to the limits.
     """
-    return lambda function: Check(stage, function, name)
+    return lambda function: Check(stage, function, name, typed=typed, max_send_backs=max_send_backs)

@@ -119,12 +119,16 @@ class ExecutionCreated(Event):
 
 @attrs.frozen(eq=False, repr=False)
 class ExecutionResumed(Plan):
-    """A driver took the execution. Only the names in its secure context are recorded."""
+    """A driver took the execution. Only the names in its secure context are recorded.
+
+    `edition` numbers the rules that read the replies which this drive asks for.
+    """
 
     _moves_thread = False
     _changes_status = True
 
     secure_keys: tuple[str, ...] = ()
+    edition: int = 1
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -22,7 +22,7 @@ from treadle.execution import fold, merge
 from treadle.execution.state import InvalidEvent, State
 from treadle.execution.values import Json
 
-ReadOutput = Callable[[str | None, Json], Any]
+ReadOutput = Callable[[str | None, Json, int], Any]
 
 
 class Owner(Protocol):

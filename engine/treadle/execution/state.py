@@ -99,6 +99,8 @@ class ThreadState:
     answer_checked: bool = False
     answered_at: int = 0
     repairs: int = 0  # answers sent back for not fitting the output type
+    sent_back_by: tuple[str, ...] = ()  # a check's name for each answer that it sent back
+    edition: int = 1  # of the drive that asked for the latest reply
 
     calls: list[Call] = attrs.Factory(list)
     unsettled: int = 0
@@ -144,6 +146,7 @@ class State:
 
         self.driving = False
         self.drives = 0
+        self.edition = 1  # of the latest drive
         self.iterations = 0  # in this drive
         self.generations = 0
         self.spent_tokens = 0  # estimates included

@@ -28,6 +28,7 @@ from treadle.execution.snapshots import (
 )
 from treadle.execution.state import Call, State, ThreadState, grouped_usage, tokens_by_model
 from treadle.execution.status import FINAL, HaltReason, Status
+from treadle.execution.times import TIME_FORMATS
 from treadle.execution.usage import Usage, total_of
 from treadle.execution.values import Json, UnstorableError, copied, normalise
 from treadle.execution.views import DetachedView, detached
@@ -207,7 +208,7 @@ class TaskExecution:
         """The final answer as the agent's `output` type, or as JSON away from an engine."""
         main = self._replica.state.main
         data, read = copied(main.output), self._replica.read_output
-        return read(main.agent_id, data) if read and data is not None else data
+        return read(main.agent_id, data, main.edition) if read and data is not None else data
 
     @property
     def summary(self) -> ExecutionSummary:
@@ -447,7 +448,9 @@ class TaskExecution:
         edit = self._plain(arguments, "edit")
         problem = None if isinstance(edit, dict) else "they must be an object"
         try:
-            jsonschema_rs.validate(call.schema or {}, edit, offline=True, validate_formats=True)
+            jsonschema_rs.validate(
+                call.schema or {}, edit, offline=True, validate_formats=True, formats=TIME_FORMATS
+            )
         except jsonschema_rs.ValidationError as error:
             problem = ": ".join([*map(str, error.instance_path), error.message[:300]])
         if problem:

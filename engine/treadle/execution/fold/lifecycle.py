@@ -23,6 +23,7 @@ def resumed(state: State, thread: ThreadState, event: ev.ExecutionResumed) -> No
     _require_unfinished(state)
     state.driving, state.stop, state.requested, state.iterations = True, None, None, 0
     state.drives += 1
+    state.edition = event.edition
     state.secure_keys = tuple(sorted({*state.secure_keys, *event.secure_keys}))
     _wake_all(state)
 

@@ -44,7 +44,7 @@ def follow_up_added(state: State, thread: ThreadState, event: ev.FollowUpAdded) 
             + (f". {waiting.detail}".rstrip(".") if waiting else "")
         )
     thread.ending = thread.result = thread.output = state.final = None
-    thread.input_index, thread.repairs = len(thread.messages), 0
+    thread.input_index, thread.repairs, thread.sent_back_by = len(thread.messages), 0, ()
     thread.input_checked = thread.has_called = False
     _tell(thread, event.text)
     if thread.board:
@@ -165,7 +165,7 @@ def generation_started(state: State, thread: ThreadState, event: ev.GenerationSt
     require_idle(thread)
     if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
         raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
-    thread.generation = event
+    thread.generation, thread.edition = event, state.edition
     thread.input_checked = True
     state.generating[thread.id] = thread
     state.iterations += 1
@@ -270,6 +270,8 @@ def checks_decided(state: State, thread: ThreadState, event: ev.ChecksDecided) -
         thread.input_checked = True
     elif event.stage == "answer":
         thread.answer, thread.answer_checked = thread.messages[-1].text, True
+        if event.action == "send_back":
+            thread.sent_back_by += tuple(verdict.check for verdict in event.verdicts[-1:])
     if event.action == "send_back":
         words = "refused your answer" if event.stage == "answer" else "says"
         _tell(thread, f"A check {words}: {reason}")

@@ -70,7 +70,8 @@ async def _tool_obstacles(env: Environment, state: State, thread: ThreadState) -
         return []
     try:
         member, ctx = env.team.members[agent_id], env.run_context(state, thread)
-        tools = (await ask_setup(env, member, ctx, thread.task_id is not None)).toolbox.tools
+        setup = await ask_setup(env, member, ctx, thread.task_id is not None)
+        tools = setup.toolbox.in_edition(thread.edition).tools
     except BaseException as error:  # noqa: BLE001
         raise_if_cancelled(error)
         return [

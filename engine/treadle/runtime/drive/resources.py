@@ -98,10 +98,11 @@ class Resources:
 
         return Tracer(execution, content=tracing == "content")
 
-    def read_output(self, agent_id: str | None, data: Json) -> Any:
+    def read_output(self, agent_id: str | None, data: Json, edition: int) -> Any:
         member = self.team.members.get(agent_id or "")
         try:
-            return member.shape.parse(data) if member and member.shape else data
+            shape = member and member.shape
+            return shape.in_edition(edition).parse(data) if shape else data
         except ArgumentError as error:
             raise TaskExecutionError(
                 f"The stored output no longer fits the output type of {agent_id!r}: {error} "

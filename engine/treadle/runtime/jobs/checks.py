@@ -6,8 +6,10 @@ from typing import Any, get_args
 
 import attrs
 
+from treadle.agents.answers import read_answer, write_answer
 from treadle.agents.checks import Check, Verdict, name_of
 from treadle.agents.context import RunContext
+from treadle.agents.schemas import Shape
 from treadle.agents.team import accepts
 from treadle.execution import events as ev
 from treadle.execution.requests import Request
@@ -35,7 +37,7 @@ async def run_checks(env: Environment, job: RunChecks) -> Checked:
     action: ev.CheckAction = "pass"
     verdicts = []
     for check in job.checks:
-        verdict = await _ask(env, attrs.evolve(job.ctx), check, seen)
+        verdict = await _ask(env, attrs.evolve(job.ctx), check, seen, job.shape)
         reason = None if verdict.reason is None else env.loggable(str(verdict.reason))
         verdicts.append(ev.CheckVerdict(env.loggable(name_of(check)), verdict.action, reason))
         if verdict.action != "pass":
@@ -53,9 +55,14 @@ def _with(subject: Any, stage: ev.CheckStage, value: Json) -> Any:
     return value
 
 
-async def _ask(env: Environment, ctx: RunContext[Any], check: Check, subject: object) -> Verdict:
+async def _ask(
+    env: Environment, ctx: RunContext[Any], check: Check, subject: Any, shape: Shape | None
+) -> Verdict:
     """A check that fails to give a verdict halts: a guard must not fail open."""
+    shape = shape if check.typed else None
     try:
+        if shape:
+            subject = shape.parse(read_answer(shape, subject, "end"))
         if accepts(check.function, 1):
             said = await call_user(check.function, subject)
         else:
@@ -66,6 +73,8 @@ async def _ask(env: Environment, ctx: RunContext[Any], check: Check, subject: ob
             return Verdict.halt(f"It must return a Verdict or None, not {type(said).__name__}.")
         if said.action != "replace":
             return said
+        if shape:
+            said = attrs.evolve(said, value=write_answer(shape, said.value))
         kind = _REPLACED_BY.get(check.stage, object)
         if not isinstance(said.value, kind):
             return Verdict.halt(f"At this stage a replacement must be a {kind.__name__}.")

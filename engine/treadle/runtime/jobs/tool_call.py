@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import base64
 import threading
+from collections.abc import AsyncIterator
 from inspect import isawaitable
 from types import CoroutineType
+from typing import cast
 
 import anyio
+import msgspec
 
 from treadle.agents.context import Question
 from treadle.agents.toolbox import AnyTool
 from treadle.errors import OutcomeUnknown
-from treadle.execution.values import UnstorableError, normalise
+from treadle.execution.values import Json, UnstorableError, drain_async, normalise
 from treadle.os_threads import in_thread
 from treadle.runtime.jobs.running import Drive, Running
 from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, ToolEnded
+
+
+class _Result(msgspec.Struct):
+    """What a tool returned, as plain JSON, or else why it has no such form."""
+
+    value: Json
+    problem: str | None
 
 
 class ToolCall(Running[RunTool]):
@@ -46,31 +56,59 @@ class ToolCall(Running[RunTool]):
     def cut_off(self) -> CutOff:
         return CutOff(begun=not self._first.acquire(blocking=False))
 
-    async def _call(self) -> object:
-        result = self._begin() if self.job.tool._is_async else await in_thread(self._begin)
-        return await result if type(result) is CoroutineType or isawaitable(result) else result
+    async def _call(self) -> Question | _Result:
+        result = self._begin() if self.job.tool._is_async else await in_thread(self._run_sync)
+        if type(result) is _Result:
+            return result
+        if type(result) is CoroutineType or isawaitable(result):
+            result = await result
+        if isinstance(result, Question):
+            return result
+        if not hasattr(type(result), "__anext__"):
+            return self._read(result)
+        try:
+            return _Result(await drain_async(cast("AsyncIterator[object]", result)), None)
+        except UnstorableError as error:
+            return self._unusable(error)
+
+    def _run_sync(self) -> object:
+        """A lazy result is read here too: it may block, and a cursor may refuse other threads."""
+        result = self._begin()
+        is_for_the_loop = isawaitable(result) or isinstance(result, AsyncIterator | Question)
+        return result if is_for_the_loop else self._read(result)
 
     def _begin(self) -> object:
         job = self.job
         return job.tool._invoke(job.values, job.ctx) if self._first.acquire(False) else None
 
-    async def _call_within(self, seconds: float) -> object:
+    async def _call_within(self, seconds: float) -> Question | _Result:
         with anyio.move_on_after(seconds):
             return await self._call()
         raise OutcomeUnknown(f"It did not return within {seconds:g} s.")
 
-    def _returned(self, result: object) -> ToolEnded:
+    def _read(self, result: object) -> _Result:
+        try:
+            return _Result(normalise(result, drain=True), None)
+        except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
+            return self._unusable(error)
+
+    def _unusable(self, error: Exception) -> _Result:
+        """Raises what a lazy result raised, if that leaves the tool's effect unknown."""
+        if error.__cause__ and _casts_doubt(error.__cause__, self.job.tool):
+            raise error.__cause__
+        cause = str(error) if isinstance(error, UnstorableError) else "cannot be read"
+        return _Result(None, f"its result {cause}")
+
+    def _returned(self, result: Question | _Result) -> ToolEnded:
         env = self.drive.env
         artifacts, problem = self._artifacts() if self.job.ctx else ((), None)
         if isinstance(result, Question):
             return ToolEnded("question", env.loggable(str(result.text)), artifacts)
-        try:
-            value = env.storable(result)
-        except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
-            cause = str(error) if isinstance(error, UnstorableError) else "cannot be read"
-            problem = f"its result {cause}"
-        if problem:  # not a failure: the model must not try the side effect again
+        if problem := result.problem or problem:
+            # It is no failure, because the model must not try the side effect again.
             value = env.loggable(f"The tool ran, result unusable: {problem}.")
+        else:
+            value = env.redact(result.value) if env.redact else result.value
         return ToolEnded("result", value, artifacts)
 
     def _artifacts(self) -> tuple[list[NewArtifact], str | None]:

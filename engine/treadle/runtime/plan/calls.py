@@ -30,10 +30,11 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
     if (setup := notes.setup) is None:
         draft.wait_for_setup(notes)
         return
-    if notes.reviewed != thread.revision and not review(draft, notes, setup.toolbox):
+    toolbox = setup.toolbox.in_edition(thread.edition)
+    if notes.reviewed != thread.revision and not review(draft, notes, toolbox):
         return
     if not thread.undecided:
-        _start_all(draft, notes, setup.toolbox.built_in)
+        _start_all(draft, notes, toolbox.built_in)
 
 
 def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> None:

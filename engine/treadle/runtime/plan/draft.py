@@ -106,7 +106,8 @@ class Draft:
     ) -> None:
         thread, checks = notes.thread, notes.checks.get(stage, ())
         ctx = self.env.run_context(self.state, thread)
-        self.wait_for(RunChecks(thread.id, stage, checks, ctx, subject, call_id))
+        shape = notes.shape if stage == "answer" else None
+        self.wait_for(RunChecks(thread.id, stage, checks, ctx, subject, call_id, shape))
 
     def wait_for_setup(self, notes: ThreadNotes) -> None:
         thread, needs_price = notes.thread, self.state.limits.max_cost is not None

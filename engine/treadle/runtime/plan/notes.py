@@ -8,6 +8,7 @@ import attrs
 import msgspec
 
 from treadle.agents.builtins import handover_to_agent
+from treadle.agents.schemas import Shape
 from treadle.agents.team import Checks, Member
 from treadle.agents.toolbox import AnyTool, offer_agents
 from treadle.execution.messages import Message
@@ -48,6 +49,12 @@ class ThreadNotes:
         self.reviewed = -1  # the thread's revision when its calls were last reviewed
         self.request_checked = False
         self.replacement: Request | None = None
+
+    @property
+    def shape(self) -> Shape | None:
+        """The agent's output type, in the edition that reads the thread's latest reply."""
+        shape = self.member.shape
+        return shape and shape.in_edition(self.thread.edition)
 
     def turn_request(self, setup: Setup) -> tuple[Request, str]:
         """The agent's next request, and the digest of its messages."""

@@ -146,6 +146,8 @@ def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) ->
 
 
 def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:
+    if job.stage == "answer" and checked.action == "send_back":
+        checked = _within_its_bound(draft, thread, job, checked)
     stage, action, verdicts = job.stage, checked.action, checked.verdicts
     replacement = checked.value if action == "replace" else None
     logged = None if stage == "before_model" else replacement
@@ -156,3 +158,16 @@ def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: st
         draft.frozen = True
     elif stage == "before_model" and (notes := draft.notes.get(thread.id)):
         notes.request_checked, notes.replacement = True, replacement
+
+
+def _within_its_bound(
+    draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked
+) -> step.Checked:
+    """A check that has sent back as many answers as it may halts instead."""
+    *earlier, last = checked.verdicts
+    most = job.checks[len(earlier)].max_send_backs
+    is_resumed = thread.answered_at <= draft.began_at  # which asks for one more try
+    if most is None or is_resumed or thread.sent_back_by.count(last.check) < most:
+        return checked
+    reason = f"It has used its max_send_backs of {most}, and still says: {last.reason}"
+    return step.Checked((*earlier, ev.CheckVerdict(last.check, "halt", reason)), "halt", None)

@@ -6,6 +6,7 @@ is never committed, the driver comes back with a state that lacks those events.
 
 from __future__ import annotations
 
+from treadle.agents import editions
 from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.state import InvalidEvent, State
@@ -130,7 +131,8 @@ class Planner:
         draft, state = self._draft, self._draft.state
         merge.record_losses(state)
         if not (state.final or (state.requested and state.halts_requested > self._lifts)):
-            draft.record(state.main, ev.ExecutionResumed, tuple(sorted(draft.env.secure_context)))
+            keys = tuple(sorted(draft.env.secure_context))
+            draft.record(state.main, ev.ExecutionResumed, keys, editions.CURRENT)
 
     def _close(self) -> None:
         """Record why nothing can run."""

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from treadle.agents.checks import Check
 from treadle.agents.context import RunContext, ToolContext
+from treadle.agents.schemas import Shape
 from treadle.agents.team import Member
 from treadle.agents.toolbox import AnyTool
 from treadle.errors import FailureKind
@@ -61,6 +62,7 @@ class RunChecks(Job):
     ctx: RunContext[Any]
     subject: Any
     call_id: str | None
+    shape: Shape | None  # of an answer, for the typed checks
 
 
 class AskRule(Job):

@@ -13,6 +13,7 @@ import anyio.lowlevel
 import attrs
 import msgspec
 
+from treadle.agents.answers import read_answer
 from treadle.agents.checks import name_of
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Member
@@ -27,7 +28,6 @@ from treadle.execution.views import detached
 from treadle.runtime.jobs.checks import run_rule
 from treadle.runtime.jobs.setups import ask_setup, connected
 from treadle.runtime.loops import raise_if_cancelled
-from treadle.runtime.plan.answers import parse_output
 from treadle.runtime.plan.environment import Environment, Setup
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import bind, schema_change
@@ -173,6 +173,10 @@ class _Replay:
                 ) from None
         return notes.setup
 
+    async def _toolbox(self, notes: ThreadNotes) -> Toolbox:
+        """The tools, in the edition that reads the thread's latest reply."""
+        return (await self._setup(notes)).toolbox.in_edition(notes.thread.edition)
+
     # Threads and generations
 
     async def generation_started(self, notes: ThreadNotes, event: ev.GenerationStarted) -> None:
@@ -183,7 +187,7 @@ class _Replay:
             raise _Differs("messages", f"Agent {name!r} no longer summarises its older turns.")
         if event.purpose != "turn":  # the engine words those requests itself
             return
-        setup = await self._setup(notes, fresh=True)
+        setup = _in_edition(await self._setup(notes, fresh=True), notes.member, self.state.edition)
         known = self.state.tool_digests.get(event.agent_id, {})
         offered = known if event.tools is None else event.tools
         if changes := _tool_changes(offered, setup.toolbox, notes.member):
@@ -259,7 +263,7 @@ class _Replay:
 
     async def _cleared(self, notes: ThreadNotes, call: Call) -> Cleared:
         """The call passed review. Defaults are not compared: a factory's may never recur."""
-        toolbox = (await self._setup(notes)).toolbox
+        toolbox = await self._toolbox(notes)
         try:
             cleared = bind(notes.member, toolbox, call)
         except ArgumentError as error:
@@ -295,7 +299,7 @@ class _Replay:
     async def _require_schema(
         self, notes: ThreadNotes, call: Call, schema: dict[str, Json]
     ) -> None:
-        tool = (await self._setup(notes)).toolbox.tools.get(call.name)
+        tool = (await self._toolbox(notes)).tools.get(call.name)
         if tool and schema != tool._spec.parameters:
             change = schema_change(schema, tool._spec.parameters)
             raise _Differs("tools", f"{_named(call)} would be asked again. {change}")
@@ -305,7 +309,7 @@ class _Replay:
         if call.stage == "running":
             _require_ran(notes, "after_tool", event.held)
         elif call.stage == "new" and type(event) is ev.CallFailed:
-            toolbox = (await self._setup(notes)).toolbox
+            toolbox = await self._toolbox(notes)
             try:
                 bind(notes.member, toolbox, call)
             except ArgumentError:
@@ -329,6 +333,14 @@ _STEPS: dict[type, Callable[[_Replay, ThreadNotes, Any], Awaitable[None]]] = {
     ev.CallCompleted: _Replay.call_ended,
     ev.CallFailed: _Replay.call_ended,
 }
+
+
+def _in_edition(setup: Setup, member: Member, edition: int) -> Setup:
+    """The instructions and tools as that edition showed them. The output's schema comes last."""
+    text = setup.instructions
+    if shape := member.shape:
+        text = text.removesuffix(to_text(shape.schema)) + to_text(shape.in_edition(edition).schema)
+    return Setup(setup.model, setup.fallback, text, setup.toolbox.in_edition(edition))
 
 
 def _named(call: Call) -> str:
@@ -359,10 +371,10 @@ def _require_among(member: Member, field: str, name: str) -> None:
 
 def _parsed(notes: ThreadNotes) -> tuple[Json, str | None]:
     """The output that the thread's answer gives today, or what is wrong with it."""
-    shape = notes.member.shape
+    shape = notes.shape
     try:
         answer, stop_reason = notes.thread.answer or "", notes.thread.stop_reason
-        return parse_output(shape, answer, stop_reason) if shape else None, None
+        return read_answer(shape, answer, stop_reason) if shape else None, None
     except ArgumentError as error:
         return None, str(error)
 
