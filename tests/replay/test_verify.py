@@ -52,7 +52,7 @@ def parting(execution, *agents, **options):
     report = Engine(agents).verify_sync(execution, **options)
     assert report.ok == bool(report) == (report.divergence is None)
     if found := report.divergence:
-        assert found.event is execution.events[found.seq - 1]
+        assert found.event == execution.events[found.seq - 1]
         return f"{found.kind} {found.thread_id} {found.event.type}: {found.detail}"
     return None
 
