@@ -20,6 +20,7 @@ def _sql(*names: str) -> str:
 
 STEPS: dict[int, Step[Connection]] = {
     1: Step(_sql("schema.sql", "queue.sql")),
+    2: Step(_sql("waking.sql")),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

@@ -1,0 +1,1 @@
+-- Step 2: waking executions when their time comes.
