@@ -224,7 +224,13 @@ def test_back_off():
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [("attempts", 0), ("attempts", True), ("max_delay", -1), ("initial_delay", float("nan"))],
+    [
+        ("attempts", 0),
+        ("attempts", True),
+        ("max_delay", -1),
+        ("deadline", "1"),
+        ("initial_delay", float("nan")),
+    ],
 )
 def test_a_wrong_retry_is_refused(field, value):
     with pytest.raises(DefinitionError, match=field):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 import attrs
@@ -11,6 +12,10 @@ from treadle.execution.values import Json
 
 Role = Literal["user", "assistant", "tool"]
 StopReason = Literal["end", "length", "refusal"]
+
+# Citations are logged as blocks of this provider. They quote and point into the reply's text, so
+# they must go wherever a check withholds or replaces it, as blocks do.
+CITATION = "treadle:citation"
 
 
 @deferrable("data")
@@ -52,6 +57,12 @@ class Citation:
     end: int | None = None
 
 
+def citations_in(blocks: Iterable[ProviderBlock]) -> tuple[Citation, ...]:
+    names = attrs.fields_dict(Citation)
+    found = (b.data for b in blocks if b.provider == CITATION and isinstance(b.data, dict))
+    return tuple(Citation(*map(fields.get, names)) for fields in found)
+
+
 @attrs.frozen
 class ToolRequest:
     """A model's request to call a tool.
@@ -83,3 +94,8 @@ class Message:
     id: str | None = None
     attachments: tuple[Attachment, ...] = ()
     blocks: tuple[ProviderBlock, ...] = ()
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that a reply names."""
+        return citations_in(self.blocks)

@@ -19,12 +19,14 @@ class Retry:
     `attempts` includes the first, so 1 turns retries off. The wait doubles from `initial_delay`
     up to `max_delay`, less a random part of up to half. A server's Retry-After is the least
     that is waited; if it asks for more than `max_retry_after`, the call is given up.
+    `deadline` bounds all of a model's attempts at one call, with the waits between them.
     """
 
     attempts: int = attrs.field(default=4, validator=count)
     initial_delay: float = attrs.field(default=0.5, validator=amount)
     max_delay: float = attrs.field(default=30, validator=amount)
     max_retry_after: float = attrs.field(default=120, validator=amount)
+    deadline: float | None = attrs.field(default=None, validator=attrs.validators.optional(amount))
 
     def delay(self, attempt: int, error: ModelError) -> float | None:
         """Seconds to wait after failed attempt number `attempt` (from 1), or None to give up."""

@@ -150,7 +150,8 @@ class GoogleTransport(Transport):
         if api.vertexai and path.startswith("models/"):
             path = f"publishers/google/{path}"
         if api.project and api.vertexai and not (api.api_key or _is_valid(api._credentials)):
-            await to_thread.run_sync(api._access_token)  # the SDK's own refresh needs asyncio
+            # The SDK's own way to renew a token works only on asyncio.
+            await to_thread.run_sync(api._access_token, abandon_on_cancel=True)
         options = {"headers": dict(self.endpoint.headers), "retry_options": {"attempts": 1}}
         request = api._build_request("post", path, msgspec.json.decode(content), options)
         if stream:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
@@ -13,11 +12,10 @@ from treadle.errors import DefinitionError
 from treadle.execution.usage import Usage
 from treadle.models.base import Model
 from treadle.models.prices import Price, find_price
+from treadle.models.providers import PREFIXES
 from treadle.models.registry import resolve_model
 from treadle.os_threads import start_daemon
 from treadle.runtime.loops import finished
-
-_PREFIX = r"^(openai|openai-responses|anthropic|local):"  # no part of a name
 
 T = TypeVar("T")
 Pricer = Callable[[Usage], float]
@@ -32,7 +30,7 @@ class ModelPool:
         ):
             raise DefinitionError("prices must map each model's name to a Price(input, output).")
         self.prices: dict[str, Pricer | None] = {
-            re.sub(_PREFIX, "", name): price.cost for name, price in (prices or {}).items()
+            name: price.cost for key, price in (prices or {}).items() for name in _names(key)
         }
         self._named: dict[str, Model] = {}
         self._lasting: dict[int, Model] = {}  # held, so that no other object gets the same id
@@ -89,6 +87,12 @@ class ModelPool:
             self._prepared.discard(id(model))
             if close := getattr(model, "close", None):
                 close()
+
+
+def _names(key: str) -> list[str]:
+    """The names that a price's key may mean: "mistral:7b" is a name at Ollama, too."""
+    prefix, _, name = key.partition(":")
+    return [key, name] if name and prefix in (*PREFIXES, "local") else [key]
 
 
 def no_price(model: Model) -> DefinitionError:

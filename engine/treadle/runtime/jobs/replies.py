@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import get_args
 
+import attrs
 import msgspec
 
 from treadle.errors import ModelError
 from treadle.execution import codec
-from treadle.execution.messages import ProviderBlock, StopReason, ToolRequest
+from treadle.execution.messages import CITATION, Citation, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.requests import Reply
 from treadle.execution.usage import COUNTS, Usage, is_plain
 from treadle.execution.values import (
@@ -41,6 +42,8 @@ def accept(model_name: str, reply: Reply) -> Replied:
         text = normalise(str(reply.text)) if reply.text else ""
         calls = list(map(_call, reply.tool_calls))
         blocks = tuple(map(_block, reply.blocks)) if reply.blocks else ()
+        if reply.citations:
+            blocks += tuple(map(_citation, reply.citations))
         if len(calls) + len(blocks) > 1:
             check_size((calls, blocks))
     except UnstorableError as error:
@@ -62,6 +65,11 @@ def _is_sound(usage: Usage) -> bool:
 
 def _block(block: ProviderBlock) -> ProviderBlock:
     return ProviderBlock(normalise(str(block.provider)), normalise(block.data))
+
+
+def _citation(citation: Citation) -> ProviderBlock:
+    fields = attrs.asdict(citation, filter=lambda _, value: value is not None)
+    return ProviderBlock(CITATION, normalise(fields))
 
 
 def _call(request: ToolRequest) -> tuple[str, Json, str | None]:
