@@ -166,6 +166,7 @@ def test_artifacts_are_kept_whole_without_secrets_and_are_not_shown_to_the_model
     assert raw.media_type == "application/x-raw"
     assert "key," not in model.requests[1].messages[-1].text
     assert execution.fork().artifacts == [report, raw]
+    assert (report.size, raw.size) == (len(report.data.encode()), len(raw.data))
 
 
 @pytest.mark.parametrize(("stop", "cause"), [("length", "cut off"), ("refusal", "refus")])

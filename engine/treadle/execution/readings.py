@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterator, Mapping
-from typing import cast
+from typing import Any, cast
 
 from treadle.execution import events as ev
+from treadle.execution.deferred import held
+from treadle.execution.files import Contents
 from treadle.execution.snapshots import Artifact, CallKind, ExecutionSummary, OpenCall, Thread
 from treadle.execution.state import Call, State, ThreadState, tokens_by_model
 from treadle.execution.values import copied
@@ -88,7 +89,7 @@ def inbox_rows(state: State) -> list[OpenCall]:
 
 
 def artifact_of(event: ev.ArtifactAdded) -> Artifact:
-    data = base64.b64decode(event.data) if event.binary else event.data
+    data: Any = Contents(held(event, "data"), event.binary)
     return Artifact(event.name, event.media_type, data, event.call_id, event.thread_id)
 
 

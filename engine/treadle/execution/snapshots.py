@@ -9,6 +9,8 @@ import attrs
 
 from treadle.execution import events as ev
 from treadle.execution.board import Board
+from treadle.execution.deferred import deferrable, held
+from treadle.execution.files import FileData
 from treadle.execution.messages import Message
 from treadle.execution.status import FINAL, HaltReason, Status
 from treadle.execution.usage import Usage
@@ -75,15 +77,27 @@ class OpenCall:
     schema: dict[str, Json] | None = attrs.field(default=None, repr=False)
 
 
+@deferrable("data")
 @attrs.frozen
 class Artifact:
-    """A file that a tool attached."""
+    """A file that a tool attached.
+
+    A large one stays in its store until `data` is read, which then blocks as `Store.load` does.
+    """
 
     name: str
     media_type: str
     data: str | bytes = attrs.field(repr=False)
     call_id: str
     thread_id: str
+
+    @property
+    def size(self) -> int:
+        """Its length in bytes, text counted as UTF-8. That is known without reading `data`."""
+        data = held(self, "data")
+        if isinstance(data, FileData):
+            return data.size
+        return len(data.encode() if isinstance(data, str) else data)
 
 
 @attrs.frozen

@@ -65,6 +65,11 @@ def batch_of(
     return batch
 
 
+def size_of(batch: Batch) -> int:
+    """About how many characters a store will have to write."""
+    return sum(map(len, batch.lines))
+
+
 def row_to_text(row: ExecutionSummary | OpenCall) -> str:
     return _encode_row(codec.to_json(row))
 

@@ -12,7 +12,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
@@ -22,7 +22,7 @@ from treadle.errors import StoreError, describe
 from treadle.execution import codec
 from treadle.runtime.loops import CallSoon, Signal, thread_safe_caller
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch
+from treadle.stores.batches import Batch, size_of
 from treadle.stores.opening import StoreLike, checked_location, open_store
 from treadle.stores.urls import without_password
 
@@ -32,6 +32,8 @@ Watcher = Callable[[int], None]
 POLL_SECONDS = 0.2
 _IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
 _MOST_AT_ONCE = 512
+# PostgreSQL takes a commit as one value of at most 256 MB, and a character can take four bytes.
+_MOST_CHARACTERS_AT_ONCE = 8 << 20
 _KIND_OF_WORK = attrgetter("work.__class__")
 
 
@@ -61,6 +63,20 @@ def _report(items: Iterable[_Work]) -> None:
 def _mark_done(items: list[_Work]) -> None:
     for item in items:
         item.done.set()
+
+
+def _commits(items: Iterable[_Work]) -> Iterator[list[_Work]]:
+    """Groups appends, in order, within the bound on size. One that is past it goes alone."""
+    commit: list[_Work] = []
+    total = 0
+    for item in items:
+        size = size_of(item.work)  # type: ignore[arg-type]
+        if commit and total + size > _MOST_CHARACTERS_AT_ONCE:
+            yield commit
+            commit, total = [], 0
+        commit.append(item)
+        total += size
+    yield commit
 
 
 class _StoreThread:
@@ -230,7 +246,8 @@ class AsyncStore:
     def _serve_writes(self, items: list[_Work]) -> None:
         for kind, group in groupby(items, _KIND_OF_WORK):
             if kind is Batch:
-                self._append_all(list(group))
+                for commit in _commits(group):
+                    self._append_all(commit)
             else:
                 self._run_each(group)
                 self.poll_now()
