@@ -124,6 +124,7 @@ def test_each_kind_of_answer(kind, reply, value):
         (list[int], "There are none, says [1].", "no JSON"),
         (list[int], "[rest, [1, 2]]", "brackets"),
         (list[str], "- [ ] buy milk", "no JSON"),
+        (list[str], "To do: [ ] buy milk", "no JSON"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -178,3 +178,8 @@ def test_a_recursive_dataclass_and_a_typed_dict_are_told_apart():
     shape = Shape(Folder | Listing)
     assert shape.parse({"type": "Listing", "children": []}) == {"children": []}
     assert shape.parse({"type": "Folder", "children": [{"children": []}]}) == Folder([Folder([])])
+
+
+def test_a_root_model_may_be_a_member():
+    cats = pydantic.RootModel[list[Cat]]
+    assert Shape(cats | Listing).parse([{"name": "Tom"}]) == cats([Cat(name="Tom")])

@@ -195,11 +195,11 @@ def _may_be_punctuation(value: Json) -> bool:
 
 
 def _is_set_apart(text: str, start: int, end: int) -> bool:
-    """Whether it follows a label, or has its line to itself."""
+    """Whether it ends its line, and has at most a label before it there."""
     before = text[max(start - 80, 0) : start].rpartition("\n")[2].rstrip(_TRIMMINGS)
     after = text[end : end + 80].partition("\n")[0].strip(_TRIMMINGS + ".")
     is_labelled = before.lower().endswith((":", ">", " is", " are", "json"))
-    return is_labelled or not (before or after)
+    return (is_labelled or not before) and (not after or after.startswith("</"))
 
 
 def _scalars(prose: str, shape: Shape, wanted: set[str]) -> list[Json]:

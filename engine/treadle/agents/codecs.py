@@ -162,8 +162,8 @@ class _Choice(Codec):
             if unions.is_record(member):
                 records.append((class_of(alternative), member))
             elif unions.is_record(inner := unions.contents(member)):
-                held = get_args(bare(alternative))[0 if "items" in member else 1]
-                listed.append((class_of(held), inner))
+                held = get_args(bare(alternative)) or (alternative,)  # a RootModel has none
+                listed.append((class_of(held[0 if "items" in member else -1]), inner))
         unions.add_tags([records, listed], self._document)
 
     def decode(self, text: bytes) -> Any:

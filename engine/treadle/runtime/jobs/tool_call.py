@@ -7,7 +7,6 @@ import threading
 from collections.abc import AsyncIterator
 from inspect import isawaitable
 from types import CoroutineType
-from typing import cast
 
 import anyio
 import msgspec
@@ -64,10 +63,10 @@ class ToolCall(Running[RunTool]):
             result = await result
         if isinstance(result, Question):
             return result
-        if not hasattr(type(result), "__anext__"):
+        if not isinstance(result, AsyncIterator):
             return self._read(result)
         try:
-            return _Result(await drain_async(cast("AsyncIterator[object]", result)), None)
+            return _Result(await drain_async(result), None)
         except UnstorableError as error:
             return self._unusable(error)
 
