@@ -11,44 +11,57 @@ import atexit
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
-from typing import Generic, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextvars import Context
+from typing import Any, Generic, TypeVar
 
 import anyio
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
-from treadle.os_threads import wait_for
+from treadle.os_threads import start_daemon, wait_for
 
 T = TypeVar("T")
 
 
 class _Portals:
-    """A call that comes from one of these loops gets the next, or it would wait for itself."""
+    """A call that comes from one of these loops gets the next, or it would wait for itself.
+
+    `start_blocking_portal` would not do: a forked child that exits finalises its parent's
+    generator, which then waits for a thread that the child does not have.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_level: dict[int, BlockingPortal] = {}
+        self._by_level: dict[int, tuple[BlockingPortal, Future[None]]] = {}
         self._here = threading.local()
-        self._open = ExitStack()
 
     def get(self) -> BlockingPortal:
         level = getattr(self._here, "level", -1) + 1
         with self._lock:
             if level not in self._by_level:
-                portal = self._open.enter_context(start_blocking_portal(name="treadle-loop"))
-                portal.call(setattr, self._here, "level", level)
-                self._by_level[level] = portal
-            return self._by_level[level]
+                opened: Future[BlockingPortal] = Future()
+                # In an empty context, since the caller's may say that a loop runs already.
+                ended = Context().run(start_daemon, lambda: anyio.run(self._serve, level, opened))
+                either: list[Future[Any]] = [opened, ended]
+                wait(either, return_when=FIRST_COMPLETED)
+                if not opened.done():
+                    ended.result()  # raises why no loop could be made
+                self._by_level[level] = opened.result(), ended
+            return self._by_level[level][0]
+
+    async def _serve(self, level: int, opened: Future[BlockingPortal]) -> None:
+        self._here.level = level
+        async with BlockingPortal() as portal:
+            opened.set_result(portal)
+            await portal.sleep_until_stopped()
 
     def close(self) -> None:
         """Cancel what daemon threads still have running, and end the loops."""
         with self._lock:
             portals, self._by_level = self._by_level, {}
-            closing = self._open.pop_all()
-        with closing:
-            for portal in portals.values():
-                portal.call(portal.stop, True)
+        for portal, ended in portals.values():
+            portal.start_task_soon(portal.stop, True)
+            wait_for(ended)
 
 
 # By process. A forked child has none of its parent's threads, and must leave their loops alone.

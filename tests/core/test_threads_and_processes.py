@@ -1,0 +1,115 @@
+"""The engine's own threads: how many start, one that cannot, the exit, and a fork."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import anyio
+import pytest
+
+from tests.core.kit import agent
+from treadle import Agent, Engine, Reply, StoreError
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fails_first", [False, True])
+async def test_a_burst_of_first_runs_prepares_the_model_once(fails_first):
+    class Slow:
+        name = "slow"
+
+        def prepare(self):
+            prepared.append(None)
+            time.sleep(0.2)
+            if fails_first and len(prepared) == 1:
+                raise OSError("No network.")
+
+        async def generate(self, request):
+            return Reply("Hello.")
+
+    prepared, engine = [], Engine(Agent("a", Slow()))
+    if fails_first:
+        with pytest.raises(OSError, match="No network"):
+            await engine.run("Go.")
+    async with anyio.create_task_group() as group:
+        for _ in range(50):
+            group.start_soon(engine.run, "Go.")
+
+    assert len(prepared) == 1 + fails_first
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("name", ["treadle-writer", "treadle-reader"])
+async def test_a_thread_that_cannot_start_costs_only_that_call(name, store, monkeypatch):
+    def start(thread, real=threading.Thread.start):
+        if thread.name == name:
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    engine = Engine(agent("a", "Done."), store)
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="limit of threads"):
+        patch.setattr(threading.Thread, "start", start)
+        await engine.submit("Go.", id="t")
+        await engine.load("t")
+
+    assert (await engine.run("Go.", id="t")).result == "Done."
+    engine.close()
+
+
+def run(code, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=60
+    )
+    return done.stdout.split(), done.stderr
+
+
+AT_EXIT = """
+import asyncio, threading, time
+from treadle import Agent, Engine, Reply
+
+async def connection():
+    try:
+        yield
+    finally:
+        await asyncio.sleep(0)
+        print("closed")
+
+class Pooled:
+    name = "pooled"
+
+    async def generate(self, request):
+        self.pool = connection()
+        await anext(self.pool)
+        return Reply("answered")
+
+threading.Thread(target=time.sleep, args=(99,), daemon=True).start()
+engine = Engine(Agent("a", Pooled()))
+print(engine.run_sync("Go.").result)
+"""
+
+
+def test_the_loop_of_blocking_calls_ends_in_good_order_at_exit():
+    assert run(AT_EXIT) == (["answered", "closed"], "")
+
+
+FORKING = """
+import os, sys, warnings
+from treadle import Agent, Engine, Reply
+from treadle.testing import ScriptedModel
+
+warnings.simplefilter("ignore", DeprecationWarning)
+engine = Engine(Agent("a", ScriptedModel([Reply("answered")])), sys.argv[1])
+engine.run_sync("Go.", id="parent")
+if child := os.fork():
+    os.waitpid(child, 0)
+    print(engine.run_sync("Go.").result, len(engine.store.list()))
+else:
+    print(engine.run_sync("Go.", id="child").result, flush=True)
+    engine.close()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_opens_the_engines_store_anew(path):
+    assert run(FORKING, str(path)) == (["answered", "answered", "3"], "")
