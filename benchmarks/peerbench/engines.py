@@ -24,7 +24,6 @@ REQUIREMENTS = {
 }
 REPORTED_VERSIONS = {
     "main": (
-        "treadle",
         "agno",
         "langchain",
         "langchain-openai",

@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 import venv
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,12 +25,17 @@ VERSIONS = (
 )
 
 
+def dependencies() -> list[str]:
+    """What Treadle needs. It is not installed itself: each process imports it from the checkout."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return [*project["dependencies"], *project["optional-dependencies"]["openai"]]
+
+
 def install(home: Path, name: str) -> str:
-    """The environment's interpreter. Treadle is installed editable, so the checkout is timed."""
+    """The environment's interpreter."""
     python, stamp = str(home / name / "bin" / "python"), home / name / "installed"
-    packages = [*REQUIREMENTS[name], *(["-e", f"{ROOT}[openai]"] if name == "main" else [])]
-    project = (ROOT / "pyproject.toml").read_text() if name == "main" else ""
-    wanted = hashlib.sha256(repr((packages, project, sys.version)).encode()).hexdigest()
+    packages = [*REQUIREMENTS[name], *(dependencies() if name == "main" else [])]
+    wanted = hashlib.sha256(repr((packages, sys.version)).encode()).hexdigest()
     if stamp.exists() and stamp.read_text() == wanted:
         return python
     print(f"Installing in {home / name}", file=sys.stderr)

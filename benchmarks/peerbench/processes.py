@@ -36,7 +36,7 @@ class Child:
         self.process = subprocess.Popen(
             [python, "-m", f"{__package__}.{module}", *map(str, args)],
             cwd=ROOT,
-            env=inherited | QUIET | variables,
+            env=inherited | QUIET | {"PYTHONPATH": str(ROOT / "engine")} | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.errors,

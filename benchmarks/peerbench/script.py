@@ -1,7 +1,8 @@
 """The scripted model and the tools that every engine is given.
 
 The script reads only the last message, so it adds no scan per turn and goes on correctly in a
-new process. A message that starts with `w<n>` means "n tool turns are left".
+new process. A message that starts with `w<n>`, or with a dict whose `left` is that, means "n tool
+turns are left".
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import os
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 RESULT_BYTES = 200
+RESULT_ROWS = 330  # 20 kB as JSON
 TOKENS_IN, TOKENS_OUT = 10, 5
 ANSWER = "done"
 Json = dict[str, Any]
@@ -31,6 +34,7 @@ class Spec:
     gated: bool = False
     latency: float = 0.0
     sync_tool: bool = False
+    rows: bool = False  # the tool returns a dict of rows
     over_http: bool = False  # through the engine's own OpenAI adapter, to the mock server
 
     @property
@@ -40,7 +44,7 @@ class Spec:
     @property
     def work(self) -> Any:
         """The function to offer as the tool `work`."""
-        return work_sync if self.sync_tool else work
+        return work_rows if self.rows else work_sync if self.sync_tool else work
 
 
 def team(size: int) -> Spec:
@@ -68,6 +72,8 @@ class Probe:
 
 PROBE = Probe()
 _ids = itertools.count()
+# Engines show a dict as JSON or as Python prints it.
+_LEFT = re.compile(r"""(?:\{["']left["']: ?["'])?w(\d+)\b""")
 
 
 def clocks() -> tuple[float, float]:
@@ -80,8 +86,8 @@ def _call(name: str, **args: Any) -> Call:
 
 
 def turns_left(message: str) -> int | None:
-    head = message.partition(" ")[0]
-    return int(head[1:]) if head.startswith("w") and head[1:].isdigit() else None
+    found = _LEFT.match(message)
+    return int(found[1]) if found else None
 
 
 async def script(spec: Spec, last: str) -> list[Call]:
@@ -120,6 +126,16 @@ async def work(n: int) -> str:
     return work_sync(n)
 
 
+async def work_rows(n: int) -> Json:
+    """Do one unit of work."""
+    PROBE.calls["work"] += 1
+    rows = [
+        {"id": i, "name": f"customer {i}", "total": i * 1.25, "paid": True}
+        for i in range(RESULT_ROWS)
+    ]
+    return {"left": f"w{n}", "rows": rows}
+
+
 async def gate() -> str:
     """Do something that needs approval."""
     PROBE.calls["gate"] += 1
@@ -127,4 +143,4 @@ async def gate() -> str:
     return "approved"
 
 
-work_sync.__name__ = "work"  # every engine names a tool after its function
+work_sync.__name__ = work_rows.__name__ = "work"  # every engine names a tool after its function

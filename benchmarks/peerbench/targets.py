@@ -14,10 +14,13 @@ COMPARISONS = {"at least": operator.ge, "at most": operator.le, "below": operato
 LEADS = {
     "memory100": 8,
     "sqlite100": 8,
-    "fanout": 8,
-    "concurrent": 6,
+    "fanout": 10,
+    "concurrent": 5,
     "approval": 3,
-    "import": 6,
+    "memory_20kb": 3,
+    "sqlite_20kb": 6,
+    "approval_20kb": 2,
+    "import": 5,
 }
 
 

@@ -87,6 +87,16 @@ WORKLOADS = {
         Spec(gated=True),
         turns=100,
     ),
+    "memory_20kb": Workload("In memory, 20 kB results", IN_MEMORY, Spec(rows=True), turns=100),
+    "sqlite_20kb": Workload(
+        "SQLite, 20 kB results", ON_SQLITE, Spec(rows=True), turns=100, durable=True
+    ),
+    "approval_20kb": Workload(
+        "Approve and resume after 100 results of 20 kB",
+        ("langgraph_delta", *CORE),
+        Spec(gated=True, rows=True),
+        turns=100,
+    ),
     "sync_tool": Workload("Sync tool, 100 turns", CORE, Spec(sync_tool=True), turns=100),
     "openai": Workload(
         "OpenAI adapter, 200 turns", CORE, Spec(over_http=True), turns=200, floor="sdk_loop"

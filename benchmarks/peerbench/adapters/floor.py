@@ -42,6 +42,8 @@ class Floor(Adapter):
                 return Outcome("halted")
             if spec.sync_tool:
                 results = [await asyncio.to_thread(work_sync, **calls[0].args)]
+            elif spec.rows:
+                results = [json.dumps(await spec.work(**calls[0].args))]
             elif calls[0].name == "work":
                 results = [await work(**calls[0].args)]
             else:

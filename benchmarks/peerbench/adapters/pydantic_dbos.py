@@ -6,7 +6,6 @@ from dbos import DBOS, SetWorkflowID
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.usage import UsageLimits
 
-from ..script import work
 from . import Adapter, Outcome
 from .pydantic_ai import build
 
@@ -23,7 +22,7 @@ class PydanticDBOS(Adapter):
                 "log_level": "ERROR",
             }
         )
-        agent = build(self.spec, DBOS.step()(work), [DBOSDurability()])
+        agent = build(self.spec, DBOS.step()(self.spec.work), [DBOSDurability()])
         limits = UsageLimits(request_limit=self.limit)
 
         @DBOS.workflow()

@@ -17,7 +17,7 @@ from pydantic_ai_harness import StepPersistence, SubAgent, SubAgents
 from pydantic_ai_harness.step_persistence import SqliteStepStore, continue_run
 from pydantic_ai_harness.sub_agents import delegated_requests, delegated_results
 
-from ..script import Spec, gate, work
+from ..script import Spec, gate
 from . import Outcome
 from .pydantic_ai import PydanticAI, Scripted
 
@@ -60,7 +60,7 @@ class PydanticHarness(PydanticAI):
             extras.append(
                 SubAgents(agents=agents, forward_deferred_calls=True, deferred_state_store=states)
             )
-        tools = [Tool(work), *([Tool(gate, requires_approval=True)] if spec.gated else [])]
+        tools = [Tool(spec.work), *([Tool(gate, requires_approval=True)] if spec.gated else [])]
         output: Any = [str, DeferredToolRequests] if spec.can_halt else str
         return Agent(
             Delegating(spec), name=spec.name, tools=tools, output_type=output, capabilities=extras
