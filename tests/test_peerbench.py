@@ -21,7 +21,7 @@ def bench(tmp_path):
 
 @posix_only
 def test_the_treadle_adapter_is_timed_and_leaves_no_files(bench):
-    rows = list(measure(bench, {"approval": ["treadle"], "load": ["json_loads"]}))
+    rows = list(measure(bench, {"approval_20kb": ["treadle"], "load": ["json_loads"]}))
     assert [row.get("stderr") for row in rows] == [None, None]
     assert all(row["wall"] > 0 for row in rows)
     assert not list(bench.scratch.iterdir())
@@ -44,7 +44,7 @@ def test_targets_go_by_the_best_peer_that_finished():
     rows = [{"workload": "memory100", "engine": name, "cpu": value} for name, value in cpu.items()]
     rows.append({"workload": "memory100", "engine": "pydantic_ai", "capped": True})
     rows.append({"workload": "memory1000", "engine": "treadle", "cpu": 12})
-    found = [t for t in targets(Timings(rows)) if t.workload.startswith("memory")]
+    found = [t for t in targets(Timings(rows)) if t.workload.startswith("memory1")]
     assert [(t.bound, t.reached, t.verdict) for t in found] == [
         (8, 6, "**missed**"),
         (1.3, 1.2, "met"),

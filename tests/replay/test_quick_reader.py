@@ -9,6 +9,7 @@ from treadle.execution import codec, quick_reader
 from treadle.testing import ScriptedModel
 
 ODD = [None, True, -1, 0, 1.5, 2**70, 1e300, "", "7", [], [1], {}, {"a": {"b": 1}}, {"a": 1.0}]
+ODD += [[{"a": [2**63, -0.0, "\u00e9"]}], [2**5000], [["\ud800"]], [float("nan")]]
 
 
 def ordinary_lines():

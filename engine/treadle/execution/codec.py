@@ -14,6 +14,8 @@ import msgspec
 
 from treadle.errors import TaskCreationError, UnreadableLogError
 from treadle.execution import events as ev
+from treadle.execution.deferred import held
+from treadle.execution.encoded import Encoded
 from treadle.execution.fold import EVENT_TYPES
 from treadle.execution.limits import Limits
 from treadle.execution.status import HaltReason, Status
@@ -194,6 +196,8 @@ def check_version(version: object) -> None:
 def to_line(event: ev.Event) -> str:
     if type(event) is ev.UnknownEvent:
         return _encode(event.data).decode()
+    if type(event) is ev.CallCompleted and type(result := held(event, "result")) is Encoded:
+        event = attrs.evolve(event, result=msgspec.Raw(result.text))
     data = {"seq": 0, "type": event.type, **_writer(type(event))(event)}
     if event.parent_thread_id is None:
         del data["parent_thread_id"]

@@ -9,7 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import attrs
+
 C = TypeVar("C", bound=type)
+T = TypeVar("T")
 
 
 class Deferred:
@@ -51,3 +54,19 @@ def held(instance: object, name: str) -> Any:
 
 def resolved(value: Any) -> Any:
     return value.get() if isinstance(value, Deferred) else value
+
+
+def held_fields(instance: Any) -> dict[str, Any]:
+    """What each field of an attrs instance holds, by name."""
+    return {field.name: held(instance, field.name) for field in attrs.fields(type(instance))}
+
+
+def evolve(instance: T, **changes: Any) -> T:
+    """Like `attrs.evolve`, which would read every field that it keeps."""
+    return type(instance)(**held_fields(instance) | changes)
+
+
+def have_equal_fields(one: object, other: object) -> bool:
+    """Compare two instances of a class. Equal `Deferred`s have equal values, and are not read."""
+    pairs = zip(held_fields(one).values(), held_fields(other).values(), strict=True)
+    return all(a is b or a == b or resolved(a) == resolved(b) for a, b in pairs)

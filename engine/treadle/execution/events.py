@@ -12,7 +12,7 @@ from typing import ClassVar, Literal
 import attrs
 
 from treadle.errors import FailureKind
-from treadle.execution.deferred import deferrable
+from treadle.execution.deferred import deferrable, have_equal_fields
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.requests import Purpose
@@ -50,7 +50,7 @@ class Event:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Event) or other.__class__ is not self.__class__:
             return NotImplemented
-        return attrs.astuple(self, recurse=False) == attrs.astuple(other, recurse=False)
+        return have_equal_fields(self, other)
 
     def __hash__(self) -> int:
         return hash((self.type, self.seq, self.time))

@@ -8,11 +8,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 
-import attrs
-
 from treadle.errors import TaskConflictError
 from treadle.execution import events as ev
 from treadle.execution import fold
+from treadle.execution.deferred import evolve
 from treadle.execution.state import Call, InvalidEvent, State
 from treadle.execution.status import HaltReason
 
@@ -29,7 +28,7 @@ def decide(state: State, event: ev.Event) -> None:
     if not _is_repeat(state, event):
         if state.final and state.final.reason is HaltReason.INVALID_STATE:
             raise InvalidEvent("it has ended as invalid_state. Fork it from before the fault")
-        fold.apply(state, attrs.evolve(event, seq=len(state.events) + 1))
+        fold.apply(state, evolve(event, seq=len(state.events) + 1))
 
 
 def _substance(event: ev.Event) -> object:
@@ -78,7 +77,7 @@ def missing_from(stored: Iterable[ev.Event], own: Iterable[ev.Event]) -> list[ev
         event
         for event in own
         if not (twin := known.get((event.type, event.time, event.thread_id)))
-        or attrs.evolve(twin, seq=event.seq) != event
+        or evolve(twin, seq=event.seq) != event
     ]
 
 

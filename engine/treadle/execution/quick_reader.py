@@ -11,15 +11,25 @@ from typing import Annotated, Any
 import msgspec
 
 from treadle.execution import events as ev
+from treadle.execution.encoded import packed
 from treadle.execution.messages import ToolRequest
 from treadle.execution.usage import Usage
+from treadle.execution.values import MAX_VALUE_BYTES
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Number = Annotated[float, msgspec.Meta(ge=0, lt=1e19)]
-_Flat = dict[
-    str, str | Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)] | float | bool | None
-]
-_LONGEST = 1 << 20
+_Scalar = str | Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)] | float | bool | None
+_Flat = dict[str, _Scalar]
+_LONGEST = MAX_VALUE_BYTES // 8  # written again, no value in such a line grows past the bound
+
+
+def _nested(levels: int) -> Any:
+    """The type of JSON up to this depth. msgspec checks it as it parses, so no walk is needed."""
+    inner = _nested(levels - 1) if levels > 1 else _Scalar
+    return _Scalar | list[inner] | dict[str, inner]  # type: ignore[valid-type]
+
+
+_Result: Any = _nested(6)  # each further level doubles the time to build the decoder
 
 
 class _Strict(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -99,12 +109,16 @@ class CallStarted(_Line):
 
 class CallCompleted(_Line):
     call_id: str
-    result: str | _Flat | None = None
+    result: _Result = None
+    held: bool = False
 
     def event(self) -> ev.Event:
+        # The line's own text will not do. Another program may have spaced or escaped it anew, and
+        # the model must be shown the same text as before.
         return ev.CallCompleted(
-            self.seq, self.time, self.thread_id, self.parent_thread_id, self.call_id, self.result
-        )
+            self.seq, self.time, self.thread_id, self.parent_thread_id,
+            self.call_id, packed(self.result), self.held,
+        )  # fmt: skip
 
 
 _decode: Any = msgspec.json.Decoder(

@@ -61,7 +61,7 @@ class Call:
     repeatable: bool = False
     retrying: bool = False  # it is about to run again, and no person said so
     applied: str | None = None  # a board tool's reply, once its event is in the log
-    result: Json = None
+    result: Json = None  # or a `Deferred`
     is_error: bool = False
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
+from treadle.execution.deferred import evolve, held
 from treadle.execution.values import copied
 
 T = TypeVar("T")
@@ -85,7 +86,7 @@ class DetachedView(View[T]):
 def detached(value: T) -> T:
     """An equal event, message or other frozen value, with its own copy of any JSON in it.
 
-    The value itself is given if it holds none.
+    The value itself is given if it holds none. A `Deferred` is shared, as it copies when read.
     """
     item: Any = value
     kind: type = type(item)
@@ -96,9 +97,9 @@ def detached(value: T) -> T:
     elif changes := {
         name: own
         for name in _fields_to_copy(kind)
-        if (own := detached(getattr(item, name))) is not getattr(item, name)
+        if (own := detached(shared := held(item, name))) is not shared
     }:
-        item = attrs.evolve(item, **changes)
+        item = evolve(item, **changes)
     return item  # type: ignore[no-any-return]
 
 

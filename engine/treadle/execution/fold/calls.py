@@ -12,7 +12,9 @@ from __future__ import annotations
 
 import re
 
+from treadle.execution import deferred
 from treadle.execution import events as ev
+from treadle.execution.encoded import text_of
 from treadle.execution.messages import Message
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
 from treadle.execution.status import NEEDS_A_RESUME
@@ -105,7 +107,7 @@ def settle(state: State, call: Call, result: Json, is_error: bool) -> None:
     thread.errors += is_error
     if not thread.unsettled:
         for each in thread.calls:
-            text = to_text(each.result)
+            text = text_of(each.result)
             if each.edited:
                 text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
             thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
@@ -236,7 +238,7 @@ def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -
         begin(state, call, "delegated")
     elif call.stage == "delegated" and any(c.parent_call is call for c in thread.children.values()):
         raise InvalidEvent(f"call {call.id!r} still has a sub-thread open")
-    _call_ended(state, call, event.result, False, event.held)
+    _call_ended(state, call, deferred.held(event, "result"), False, event.held)
 
 
 def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None:

@@ -14,6 +14,7 @@ import msgspec
 from treadle.agents.context import Question
 from treadle.agents.toolbox import AnyTool
 from treadle.errors import OutcomeUnknown
+from treadle.execution.encoded import Encoded, encode_result, redacted
 from treadle.execution.values import Json, UnstorableError, drain_async, normalise
 from treadle.os_threads import in_thread
 from treadle.runtime.jobs.running import Drive, Running
@@ -22,9 +23,9 @@ from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, ToolEnded
 
 
 class _Result(msgspec.Struct):
-    """What a tool returned, as plain JSON, or else why it has no such form."""
+    """What a tool returned, fit for the log, or else why it has no such form."""
 
-    value: Json
+    value: Json | Encoded
     problem: str | None
 
 
@@ -87,7 +88,7 @@ class ToolCall(Running[RunTool]):
 
     def _read(self, result: object) -> _Result:
         try:
-            return _Result(normalise(result, drain=True), None)
+            return _Result(encode_result(result), None)
         except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
             return self._unusable(error)
 
@@ -105,9 +106,9 @@ class ToolCall(Running[RunTool]):
             return ToolEnded("question", env.loggable(str(result.text)), artifacts)
         if problem := result.problem or problem:
             # It is no failure, because the model must not try the side effect again.
-            value = env.loggable(f"The tool ran, result unusable: {problem}.")
-        else:
-            value = env.redact(result.value) if env.redact else result.value
+            text = env.loggable(f"The tool ran, result unusable: {problem}.")
+            return ToolEnded("result", text, artifacts)
+        value = redacted(result.value, env.redact) if env.redact else result.value
         return ToolEnded("result", value, artifacts)
 
     def _artifacts(self) -> tuple[list[NewArtifact], str | None]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from treadle.agents import builtins
 from treadle.agents.checks import ToolResult
 from treadle.execution import events as ev
+from treadle.execution.deferred import resolved
 from treadle.execution.state import Call
 from treadle.execution.values import copied
+from treadle.execution.views import detached
 from treadle.runtime.plan import board_tools, boards, limits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
@@ -20,7 +22,8 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
     thread = notes.thread
     if thread.held:
         call = next(call for call in thread.calls if call.stage == "held")
-        seen = ToolResult(call.name, copied(call.arguments), copied(call.result), call.is_error)
+        result = resolved(detached(call.result))
+        seen = ToolResult(call.name, copied(call.arguments), result, call.is_error)
         draft.wait_for_checks(notes, "after_tool", seen, call.id)
         return
     if thread.board:
