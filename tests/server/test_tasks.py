@@ -201,7 +201,8 @@ async def test_among_several_agents_a_counted_generation_routes(serve, tmp_path)
     agents = [Agent(name, model, description=f"Does {name}.") for name in "ab"]
     with Engine(agents, tmp_path / "b.db") as engine:
         site = await serve(engine)
-        for agent, answer, generations in ((None, "I am b", 2), ("a", "I am a", 1)):
+        cases = (None, "I am b", 2), ("", "I am b", 2), ("a", "I am a", 1)
+        for agent, answer, generations in cases:
             record = await site.settled(TaskDefinition("hello", agent_id=agent))
             result = await site.dialer.result(record.task_id)
             assert (result.result, result.data.stats.generations) == (answer, generations)

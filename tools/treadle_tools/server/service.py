@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import anyio
 import anyio.to_thread
+import attrs
 
 from treadle import (
     Attachment,
@@ -95,6 +96,8 @@ class Service:
         self, task: wire.TaskDefinition, attachments: Sequence[Attachment] = ()
     ) -> tuple[wire.AgentTaskRecord, bool]:
         """Save a task and have it driven. Also gives whether it is new."""
+        if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
+            task = attrs.evolve(task, agent_id=None)
         self._check(task)
         id = task.task_id
         is_new = id is None or await self.read(lambda store: store.find(id)) is None

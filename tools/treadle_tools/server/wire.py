@@ -40,7 +40,7 @@ class TaskDefinition:
     input: Text
     task_id: Id | None = None
     session_id: Id | None = None
-    agent_id: Id | None = None
+    agent_id: Annotated[str, Meta(max_length=256)] | None = None
     metadata: dict[str, Any] = attrs.Factory(dict)
     context: dict[str, Any] | None = None
 
