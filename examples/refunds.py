@@ -1,8 +1,16 @@
-"""A support agent passes refunds to a billing agent. Refunds over $100 wait for a person.
+"""A shop's support team, which answers questions and makes refunds.
 
     treadle run examples/refunds.py "Order 1042 arrived broken. Please refund it."
+    treadle run examples/refunds.py "Where is order 1041?"
+
+Any model can misread a message, or be talked round by it, so no prompt guards the money. Code does:
+
+- The agent that answers questions has no tool that pays.
+- Every refund waits for a person, however small it is.
+- A refund is never more than what is left of the price, and a call that is tried again pays once.
 
 The orders are in a SQLite file: orders.db in the current folder, or the one that ORDERS_DB names.
+In a real shop, pass the signed-in customer as `context`, and look up only that customer's orders.
 """
 
 import os
@@ -11,14 +19,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from treadle import Agent, Engine, ModelSettings, ToolContext, tool
+from treadle import Agent, Engine, ModelSettings, ToolContext, ToolRequest, Verdict, check, tool
 
 SEED = """
 CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, item TEXT, cents INTEGER);
+CREATE TABLE IF NOT EXISTS parcels (order_id INTEGER PRIMARY KEY, status TEXT);
 CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id INTEGER, cents INTEGER);
 INSERT OR IGNORE INTO orders VALUES
     (1041, 'mug', 1800), (1042, 'espresso machine', 24900),
     (1043, 'desk lamp', 4550), (1044, 'office chair', 38000);
+INSERT OR IGNORE INTO parcels VALUES
+    (1041, 'in transit'), (1042, 'delivered'), (1043, 'delivered'), (1044, 'delivered');
 """
 
 
@@ -32,51 +43,84 @@ def database() -> Iterator[sqlite3.Connection]:
 
 def look_up_order(order_id: int) -> dict[str, Any]:
     """Look up an order."""
+    query = "SELECT item, cents, status FROM orders JOIN parcels ON order_id = id WHERE id = ?"
     with database() as db:
-        order = db.execute("SELECT item, cents FROM orders WHERE id = ?", [order_id]).fetchone()
+        order = db.execute(query, [order_id]).fetchone()
     if order is None:
         raise LookupError(f"There is no order {order_id}.")
-    return {"order_id": order_id, "item": order[0], "price": order[1] / 100}
+    item, cents, status = order
+    return {"order_id": order_id, "item": item, "price": cents / 100, "status": status}
+
+
+def objection(db: sqlite3.Connection, order_id: int, amount: float) -> str | None:
+    """Why this refund cannot be made, if it cannot."""
+    order = db.execute("SELECT cents FROM orders WHERE id = ?", [order_id]).fetchone()
+    if order is None:
+        return f"No refund was made: there is no order {order_id}."
+    [(refunded,)] = db.execute("SELECT total(cents) FROM refunds WHERE order_id = ?", [order_id])
+    left = (order[0] - refunded) / 100
+    if not 0.01 <= amount <= left:
+        return f"No refund of ${amount:.2f} was made: ${left:.2f} is left to refund."
+    return None
 
 
 # A payment that times out may have gone through, so a person settles it, not the model.
-@tool(approval=lambda amount: amount > 100, in_doubt_on=TimeoutError)
+@tool(approval=True, in_doubt_on=TimeoutError)
 def refund(ctx: ToolContext, order_id: int, amount: float) -> str:
     """Refund an amount in dollars for an order."""
-    price = look_up_order(order_id)["price"]
+    key = ctx.idempotency_key  # the same for every attempt at this call
     with database() as db:
-        # A call that is tried again has the same key, and so pays once.
-        row = ctx.idempotency_key, order_id, round(amount * 100)
-        db.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", row)
-        [(total,)] = db.execute("SELECT sum(cents) FROM refunds WHERE order_id = ?", [order_id])
-        if amount < 0.01:
-            raise ValueError("No refund was made: the amount must be positive.")
-        if total / 100 > price:  # Raising rolls the transaction back.
-            raise ValueError(f"No refund was made: refunds would exceed the ${price:.2f} paid.")
+        if not db.execute("SELECT 1 FROM refunds WHERE key = ?", [key]).fetchone():
+            # An approval can take days, and another refund may have been paid meanwhile.
+            if reason := objection(db, order_id, amount):
+                raise ValueError(reason)
+            db.execute("INSERT INTO refunds VALUES (?, ?, ?)", [key, order_id, round(amount * 100)])
     return f"Refunded ${amount:.2f} for order {order_id}."
 
 
-billing = Agent(
-    "billing",
+@check("before_tool")
+def refund_is_possible(call: ToolRequest) -> Verdict | None:
+    """Nobody is asked to approve a refund that would fail."""
+    if call.name != "refund":
+        return None
+    with database() as db:
+        reason = objection(db, **call.arguments)
+    return Verdict.send_back(reason) if reason else None
+
+
+look_up_first = ModelSettings(tool_choice="look_up_order")  # it holds for the first call only
+
+order_info = Agent(
+    "order_info",
     model="local",
-    description="Looks up and refunds orders.",
+    description="Questions and complaints about an order.",
+    instructions="Look up the order, then answer the customer in one sentence.",
+    tools=[look_up_order],
+    settings=look_up_first,
+)
+
+refunds = Agent(
+    "refunds",
+    model="local",
+    description="Requests for a refund or money back.",
     instructions=(
         "You handle refunds. Look up the order, then call refund once, for the amount that the "
         "customer asks for, or else the full amount. Then say what happened in one sentence."
     ),
     tools=[look_up_order, refund],
-    settings=ModelSettings(tool_choice="look_up_order"),  # for its first call only
-    sees_request=True,
+    checks=[refund_is_possible],
+    settings=look_up_first,
 )
 
 support = Agent(
     "support",
     model="local",
     instructions=(
-        "You are a shop's support agent. Pass requests about orders and refunds to billing. "
-        "Then tell the customer what billing did, in one sentence."
+        "You are a shop's support agent. If the customer asks for a refund or for money back, "
+        "hand over to refunds. Otherwise hand over to order_info."
     ),
-    delegates=[billing],
+    transfers=[order_info, refunds],
+    settings=ModelSettings(tool_choice="handover_to_agent"),
 )
 
 engine = Engine([support])
