@@ -10,8 +10,9 @@ from tests.postgres.conftest import jobs, reaches, until, working
 from tests.postgres.server import query
 from treadle import Agent, DefinitionError, Engine, Reply, StoreError
 from treadle.stores import PostgresStore
+from treadle.stores.postgres import queue
 from treadle.testing import ScriptedModel
-from treadle_tools.worker import Worker
+from treadle_tools.worker import Worker, waker
 from treadle_tools.worker import worker as worker_module
 
 pytestmark = pytest.mark.anyio
@@ -46,7 +47,8 @@ async def test_without_workers_no_jobs_pile_up(engine, store, url):
     assert jobs(url) == []
 
 
-async def test_notices_alone_carry_a_session_through(engine, store, url):
+async def test_notices_alone_carry_a_session_through(engine, store, url, monkeypatch):
+    monkeypatch.setattr(queue, "LONGEST_POLL_SECONDS", 100_000)
     async with working(url, takeover_seconds=100_000):  # so it neither polls nor sweeps again
         await until(
             lambda: query(url, "SELECT 1 FROM pg_stat_activity WHERE query ~ '^LISTEN .pro'")
@@ -171,7 +173,7 @@ async def test_a_failure_that_passes_halts_nothing(engine, store, url):
 async def test_patience_begins_again_after_another_has_driven_it(engine, store, url, monkeypatch):
     tries = []
     clock = SimpleNamespace(monotonic=lambda: len(tries) * 2 * worker_module.PATIENCE_SECONDS)
-    monkeypatch.setattr(worker_module, "time", clock)
+    monkeypatch.setattr(waker, "time", clock)
 
     def deps(execution):
         tries.append(execution.id)
@@ -249,7 +251,7 @@ async def test_a_log_from_a_later_version_waits_for_another_worker(engine, url, 
 
 
 async def test_a_suspect_that_lasts_makes_way(engine, store, url, monkeypatch):
-    monkeypatch.setattr(worker_module, "PROBATION_SECONDS", 0)
+    monkeypatch.setattr(waker, "PROBATION_SECONDS", 0)
     await engine.submit("hello", id="a")
     query(url, "UPDATE procrastinate_jobs SET attempts = 2")
     async with working(url):
@@ -283,11 +285,9 @@ async def test_one_store_object_has_one_worker(engine, store, url):
             await Worker(engine).run()
 
 
-@pytest.mark.parametrize("store", [None, "runs.db"])
-def test_a_worker_needs_postgres(store, tmp_path):
-    with pytest.raises(DefinitionError, match="needs a postgresql:// store"):
-        Worker(Engine(app.clerk, store))
-    assert list(tmp_path.iterdir()) == []
+def test_a_worker_needs_a_store():
+    with pytest.raises(DefinitionError, match="needs a store"):
+        Worker(Engine(app.clerk))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ import pytest
 import uvicorn
 
 from tests.server.shop import Till, make_engine
-from treadle_tools.server import TaskDialer, create_app, driving
+from treadle_tools.server import TaskDialer, create_app
+from treadle_tools.worker import dispatcher
 
 TOKEN = "t0ken"
 
@@ -23,8 +24,8 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def quick_sweeps(monkeypatch):
-    monkeypatch.setattr(driving, "SWEEP_SECONDS", 0.02)
-    monkeypatch.setattr(driving, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(dispatcher, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", 0.1)
 
 
 async def until(condition):

@@ -14,6 +14,8 @@ from treadle import Agent, Engine, Reply, open_store
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
 from treadle_tools.server import TaskDefinition, create_app, driving
+from treadle_tools.worker import dispatcher
+from treadle_tools.worker.waker import Role, Waker
 
 pytestmark = pytest.mark.anyio
 
@@ -101,19 +103,19 @@ async def test_a_fault_of_the_app_halts_at_once(serve, tmp_path):
         assert record.halt_reason == "error" and "has no model" in record.status_detail
 
 
-async def test_a_server_that_cannot_start_a_task_leaves_its_driver_alone(engine, till, monkeypatch):
+async def test_a_server_that_cannot_start_a_task_leaves_its_driver_alone(engine, till):
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: engine.run("slow", id="t"))
         await until(lambda: till.started)
         with Engine(Agent("other"), engine.store.location) as broken:
-            wakes = count_calls(monkeypatch, broken, "wake")
-            async with create_app(broken, token=TOKEN).lifespan():
-                await until(lambda: len(wakes) >= 2)
+            await Waker(broken, Role("It", driving.log, lambda error: 0)).wake("t", 0)
         till.is_open = True
     assert engine.store.summary("t").status == "completed"
 
 
-async def test_looking_for_a_dead_driver_starts_no_tool_server(tmp_path, monkeypatch):
+async def test_looking_for_a_dead_driver_reads_no_log(
+    tmp_path, monkeypatch
+):
     done, source = anyio.Event(), Source()
 
     async def reply(request):
@@ -124,14 +126,15 @@ async def test_looking_for_a_dead_driver_starts_no_tool_server(tmp_path, monkeyp
         Engine(Agent("clerk", ScriptedModel(reply)), tmp_path / "b.db") as first,
         engine_with(source, tmp_path / "b.db") as second,
     ):
-        looks = count_calls(monkeypatch, second.store, "load")
+        looks = count_calls(monkeypatch, second.store, "_abandoned")
+        reads = count_calls(monkeypatch, second.store, "read")
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: first.run("hello", id="t"))
             await until(lambda: first.store.find("t"))
             async with create_app(second, token=TOKEN).lifespan():
                 await until(lambda: len(looks) >= 2)
             done.set()
-    assert source.tries == 0
+    assert (source.tries, reads) == (0, [])
 
 
 async def test_driving_outlives_a_store_that_raises_its_own_errors(engine, monkeypatch, caplog):
@@ -139,10 +142,10 @@ async def test_driving_outlives_a_store_that_raises_its_own_errors(engine, monke
         raise OSError("The database is away.")
 
     await engine.submit("hello", id="t")
-    monkeypatch.setattr(engine.store, "select", fail)
+    monkeypatch.setattr(engine.store, "wake_ups", fail)
     async with create_app(engine, token=TOKEN).lifespan():
         await until(lambda: "is away" in caplog.text)
-        monkeypatch.delattr(engine.store, "select")
+        monkeypatch.delattr(engine.store, "wake_ups")
         await until(lambda: engine.store.summary("t").finished)
 
 
@@ -161,8 +164,8 @@ async def test_a_drive_that_lost_its_store_is_taken_up_again(serve, tmp_path, ti
         assert (call.kind, till.started) == ("doubt", ["t"])
 
 
-async def test_a_long_rest_ends_when_the_session_moves_on(site, monkeypatch):
-    monkeypatch.setattr(driving, "RETRY_SECONDS", 600)
+async def test_a_session_moves_on_without_a_full_sweep(site, monkeypatch):
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", 600)
     (call,) = (await site.settled(TaskDefinition("refund", "first", "s"))).waiting
     await site.dialer.create(TaskDefinition("hello", "second", "s"))
     await site.dialer.approve("first", call.call_id)

@@ -8,7 +8,7 @@ from treadle.stores.batches import Batch, HeadMovedError
 if TYPE_CHECKING:
     from treadle.stores.base import Store
     from treadle.stores.postgres.store import PostgresStore
-    from treadle.stores.queries import Query, labels_of
+    from treadle.stores.queries import Query, WakeUp, labels_of
     from treadle.stores.repair import RepairReport
     from treadle.stores.sqlite import SQLiteStore
 else:
@@ -17,7 +17,7 @@ else:
         {
             "base": ["Store"],
             "postgres.store": ["PostgresStore"],
-            "queries": ["Query", "labels_of"],
+            "queries": ["Query", "WakeUp", "labels_of"],
             "repair": ["RepairReport"],
             "sqlite": ["SQLiteStore"],
         },
@@ -31,5 +31,6 @@ __all__ = [
     "RepairReport",
     "SQLiteStore",
     "Store",
+    "WakeUp",
     "labels_of",
 ]

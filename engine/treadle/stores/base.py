@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import builtins
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from typing import Any, Self, Unpack
 import attrs
 
 from treadle.errors import (
+    TaskBusyError,
     TaskConflictError,
     TaskExecutionError,
     TaskNotFoundError,
@@ -26,7 +28,7 @@ from treadle.errors import (
 from treadle.execution import codec, fold, merge
 from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.status import HaltReason
+from treadle.execution.status import NEEDS_A_RESUME, HaltReason, Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.stores import saving
 from treadle.stores.batches import CALL_KINDS, Batch, HeadMovedError, batch_of, new_epoch
@@ -36,6 +38,7 @@ from treadle.stores.queries import (
     Page,
     Query,
     ScanFilters,
+    WakeUp,
     checked_query,
     checked_time,
     choices,
@@ -209,6 +212,18 @@ class Store(ABC):
 
         return rows(self.list(**filters, limit=MAX_PAGE, cursor=None))
 
+    def wake_ups(self, *, abandoned: bool = True) -> builtins.list[WakeUp]:
+        """What `Engine.wake` has work on, found without loading a log.
+
+        Those whose time has come are first, then those whose driver has died, unless `abandoned`
+        is false, and then the pending ones, oldest first. Those may still wait for their session.
+        """
+        return [
+            *self._due(time.time()),
+            *(self._abandoned() if abandoned else ()),
+            *self._pending(),
+        ]
+
     def open_calls(
         self,
         *,
@@ -272,7 +287,29 @@ class Store(ABC):
                 return True
         return False  # its driver is busy, and writes the status row anew when it ends
 
-    # The next three do what the abstract methods allow. A store that knows its tables does more.
+    # The next six do what the abstract methods allow. A store that knows its tables does more.
+
+    def _due(self, now: float) -> Iterable[WakeUp]:
+        rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
+        return (
+            WakeUp(r.id, r.status, r.session_id)
+            for r in rows
+            if r.halt_reason not in NEEDS_A_RESUME
+        )
+
+    def _abandoned(self) -> Iterable[WakeUp]:
+        rows = [*self.scan(status=Status.RUNNING, oldest_first=True)]
+        # No log is this long, so each claim is refused: for its live owner, or else for its head.
+        claims = [
+            Batch(r.id, 1 << 62, (), epoch=new_epoch(), claim=True, release=True) for r in rows
+        ]
+        for row, refusal in zip(rows, self.append(claims) if claims else (), strict=True):
+            if not isinstance(refusal, TaskBusyError):
+                yield WakeUp(row.id, row.status, row.session_id)
+
+    def _pending(self) -> Iterable[WakeUp]:
+        rows = self.scan(status=Status.PENDING, oldest_first=True)
+        return (WakeUp(row.id, row.status, row.session_id) for row in rows)
 
     def _every_id(self) -> Iterator[str]:
         return (row.id for row in self.scan(oldest_first=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypedDict, TypeVar, overload
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, overload
 
 import attrs
 
@@ -59,6 +59,18 @@ class Query:
     limit: int = 100
     oldest_first: bool = False
     first_of_session: bool = False
+
+
+class WakeUp(NamedTuple):
+    """An execution that waits for a driver.
+
+    `status` tells why: it is `pending`, it is `halted` and its time has come, or it still says
+    `running` and its driver has died.
+    """
+
+    id: str
+    status: Status
+    session_id: str | None
 
 
 @attrs.frozen(eq=False)

@@ -15,12 +15,19 @@ import attrs
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
+from treadle.execution.status import Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, row_from_text, row_to_text
-from treadle.stores.queries import MAX_PAGE, Query, labels_of
+from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
 
 T = TypeVar("T")
+
+# The rule of `ExecutionSummary.wake_at`, which PostgreSQL's treadle_wake_due has too. The summary
+# is matched as text because it may be damaged, or hold a NUL that jsonb refuses.
+_IS_DUE = """deadline <= {0} AND halt_reason NOT IN ('paused', 'auth_required', 'check_failed')
+    AND (halt_reason <> 'error' OR summary LIKE {0})"""
+_TRANSIENT = '%"halt_cause":"transient"%'
 
 log = logging.getLogger("treadle.store")
 
@@ -114,6 +121,17 @@ class SQLStore(Store):
             self._warned_of.add(id)
             log.warning("A row of execution %r in %s is damaged. %s", id, self.location, outcome)
 
+    def _due(self, now: float) -> list[WakeUp]:
+        where = f"{_IS_DUE.format(self._MARK)} ORDER BY deadline"
+        return self._wake_ups(Status.HALTED, where, now, _TRANSIENT)
+
+    def _pending(self) -> list[WakeUp]:
+        return self._wake_ups(Status.PENDING, "status = 'pending' ORDER BY n")
+
+    def _wake_ups(self, status: Status, where: str, *values: object) -> list[WakeUp]:
+        rows = self._select(f"SELECT id, session_id FROM treadle_executions WHERE {where}", values)
+        return [WakeUp(id, status, session_id) for id, session_id in rows]
+
     def _every_id(self) -> Iterator[str]:
         sql = f"SELECT n, id FROM treadle_executions WHERE n > {self._MARK} ORDER BY n LIMIT "
         last = 0
@@ -180,7 +198,8 @@ def conditions(query: Query, number: str, mark: str) -> tuple[str, list[object]]
             " WHERE o.session_id = e.session_id AND o.n < e.n)"
         )
     if query.due_by is not None:
-        where("e.deadline <= {}", query.due_by)
+        # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
+        where("e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by)
     for label in query.labels:
         where("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
     if query.after is not None:

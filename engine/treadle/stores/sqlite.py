@@ -8,6 +8,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,11 +16,12 @@ import attrs
 
 from treadle.errors import StoreError, TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary
+from treadle.execution.status import Status
 from treadle.stores import forks, sqlite_file, sqlite_schema
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
 from treadle.stores.presence import Presence
-from treadle.stores.queries import labels_of
+from treadle.stores.queries import WakeUp, labels_of
 from treadle.stores.sql import SQLStore, status_columns
 from treadle.stores.sqlite_locks import Locks, locks_for
 
@@ -173,6 +175,15 @@ class SQLiteStore(SQLStore, Store):
         if owner == self._presence.token:
             return epoch in self._owned
         return self._presence.is_alive(owner)
+
+    def _abandoned(self) -> list[WakeUp]:
+        sql = "SELECT id, session_id, owner, epoch FROM treadle_executions WHERE status = 'running'"
+        ours, lives = self._presence.token, cache(self._presence.is_alive)
+        return [
+            WakeUp(id, Status.RUNNING, session_id)
+            for id, session_id, owner, epoch in self._select(sql, ())
+            if not (epoch in self._owned or (owner not in (None, ours) and lives(owner)))
+        ]
 
     def release(self, id: str, epoch: int) -> None:
         self._owned.discard(epoch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -90,6 +90,7 @@ def resume(
     /,
     *,
     all: bool = False,
+    halted: Literal["error", "paused", "auth_required", "check_failed"] | None = None,
     model: ModelOption = None,
     store: StoreOption = None,
     by: ByOption = None,
@@ -102,11 +103,14 @@ def resume(
     Args:
         id: The execution's id.
         message: A follow-up, for an execution that has completed.
-        all: Every execution that is pending or whose process has died. It lifts no halt.
+        all: Every execution that is pending, whose time has come, or whose process has died.
+        halted: With --all, first lift every halt that has this reason. Otherwise none is lifted.
     """
     changes = limits.changes()
     if all == (id is not None):
         raise UsageError("Give either an execution's id or --all. See: treadle resume --help")
+    if halted and not all:
+        raise UsageError("--halted goes with --all. Resuming by id lifts that execution's halt.")
     if all and changes:
         raise UsageError("--all changes no limits. Raise them for one execution, by its id.")
     with open_engine(app, store, model, create=False) as engine:
@@ -114,7 +118,7 @@ def resume(
         if id is None:
             from treadle_tools.cli.waking import wake_all
 
-            return wake_all(engine, hints, json=json)
+            return wake_all(engine, hints, json=json, halted=halted)
         execution = store_of(engine).load(id)
         if message is not None:
             execution.add_follow_up_user_message(message)

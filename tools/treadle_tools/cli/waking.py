@@ -1,9 +1,8 @@
-"""`resume --all`: drives every execution that can run, and lifts no halt."""
+"""`resume --all`: drives every execution that can run, and lifts only the halts named."""
 
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from typing import Any
@@ -15,7 +14,10 @@ from treadle import (
     Status,
     Store,
     TaskBusyError,
+    TaskConflictError,
+    TaskNotFoundError,
     TreadleError,
+    UnreadableLogError,
 )
 from treadle.os_threads import result_of, start_daemon
 from treadle_tools.cli import report
@@ -29,10 +31,13 @@ from treadle_tools.cli.stores import store_of
 AT_ONCE = 8
 
 
-def wake_all(engine: Engine, hints: Hints, *, json: bool) -> int:
-    waker = _Waker(engine, hints, quiet=json)
+def wake_all(engine: Engine, hints: Hints, *, json: bool, halted: str | None) -> int:
+    store, waker = store_of(engine), _Waker(engine, hints, quiet=json)
+    lifted = _lift(store, halted) if halted else []
+    if halted and not json:
+        say(f"Halts lifted ({halted}): {len(lifted):,}.")
     with on_stop(waker.interrupt), redirect_stdout(sys.stderr):
-        queues = _queues(store_of(engine))
+        queues = _queues(store, lifted)
         result_of(start_daemon(lambda: anyio.run(waker.run, queues)))
     rows = waker.rows
     if json:
@@ -45,14 +50,28 @@ def wake_all(engine: Engine, hints: Hints, *, json: bool) -> int:
     return HALTED if unfinished or waker.interrupts else OK
 
 
-def _queues(store: Store) -> list[list[str]]:
+def _lift(store: Store, reason: str) -> list[str]:
+    """Each is saved as pending, so that servers and workers share the work, or finish it."""
+    lifted = []
+    for row in store.scan(halt_reason=reason, oldest_first=True):
+        try:
+            execution = store.load(row.id)
+            if execution.halt_reason == reason:  # else somebody has been quicker
+                execution.request_resume()
+                store.save(execution)
+                lifted.append(row.id)
+        except (TaskConflictError, TaskNotFoundError, UnreadableLogError) as error:
+            warn(f"{row.id}: its halt was not lifted. {error}")
+    return lifted
+
+
+def _queues(store: Store, lifted: list[str]) -> list[list[str]]:
     """The ids to wake. Those of one session share a queue, oldest first."""
-    found = [
-        *store.scan(status=[Status.PENDING, Status.RUNNING]),
-        *store.scan(status=Status.HALTED, due_by=time.time()),
-    ]
+    ids = {*lifted, *(each.id for each in store.wake_ups(abandoned=False))}
+    ids.update(row.id for row in store.scan(status=Status.RUNNING))  # the live are reported too
+    found = filter(None, map(store.find, ids))
     queues: dict[tuple[str | None, str], list[str]] = {}
-    for row in sorted(found, key=lambda row: row.created_at):
+    for row in sorted(found, key=lambda row: (row.created_at, row.id)):
         queues.setdefault((row.session_id, "" if row.session_id else row.id), []).append(row.id)
     return list(queues.values())
 

@@ -24,11 +24,11 @@ def worker(
     shutdown_seconds: Annotated[float, at_least(0)] = 20,
     max_crashes: Annotated[int, at_least(3)] = 4,
 ) -> None:
-    """Drive executions from the queue of a postgresql:// store, until SIGTERM or Ctrl-C.
+    """Drive a store's executions, and wake them on time, until SIGTERM or Ctrl-C.
 
     Args:
         concurrency: Executions driven at once.
-        takeover_seconds: If this worker dies or freezes, others take over within this time.
+        takeover_seconds: If this worker dies, others take over within this time.
         shutdown_seconds: How long calls in flight may take to finish at shutdown.
         max_crashes: Halt an execution that was at the death of this many workers in a row.
     """

@@ -1,4 +1,4 @@
-"""Drives the executions of a PostgreSQL store, beside any number of other workers."""
+"""Drives the executions of a store, beside any number of other workers and servers."""
 
 from treadle_tools.worker.worker import Worker
 

@@ -33,6 +33,9 @@ _DEFAULTS = {  # a server that vanishes without a word is noticed within about t
     "tcp_user_timeout": "10000",
     "application_name": "treadle",
 }
+# A pooler in transaction mode may give each statement another session, which lacks what was
+# prepared in the last one.
+_SESSIONLESS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 _ADVICE = {  # by SQLSTATE
     "25006": "Name the primary server, not a read-only one.",
     "42501": "Grant the user that right. Making the tables needs CREATE on the schema.",
@@ -66,7 +69,7 @@ class Database:
             min_size=1,
             max_size=pool_size,
             open=True,
-            kwargs={"autocommit": True},
+            kwargs=_SESSIONLESS,
             reconnect_timeout=1,  # it would back off for minutes; each new demand tries afresh
         )
 
@@ -80,7 +83,7 @@ class Database:
             raise opened_before_fork(self.location)
 
     def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(self._conninfo, autocommit=True)
+        return psycopg.connect(self._conninfo, **_SESSIONLESS)
 
     def close(self) -> None:
         self._pool.close()

@@ -1,10 +1,14 @@
-"""Hears of changes through LISTEN. What it misses while the database is away, polling finds."""
+"""Hears of changes through LISTEN.
+
+Polling finds what it misses while the database is away, and everything behind a pooler.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import psycopg
 from psycopg.sql import SQL, Identifier
@@ -29,6 +33,9 @@ class Listener:
     def _run(self) -> None:
         while True:
             with suppress(psycopg.Error), self._database.connect() as connection:
+                if _is_pooled(connection):
+                    self._tried.set()
+                    return
                 connection.execute(SQL("LISTEN {}").format(Identifier(self._channel)))
                 self._tried.set()
                 while not self._stopped.is_set():
@@ -37,3 +44,12 @@ class Listener:
             self._tried.set()
             if self._stopped.wait(0.5):
                 return
+
+
+def _is_pooled(connection: psycopg.Connection[Any]) -> bool:
+    """A pooler makes up the process id that it greets a client with.
+
+    A LISTEN would stay with the pooler's session, and send its notices to whoever has that next.
+    """
+    ((session,),) = connection.execute("SELECT pg_backend_pid()").fetchall()
+    return bool(session != connection.info.backend_pid)

@@ -2,6 +2,8 @@
 
 - A worker is alive for as long as its lease is, for its jobs and its executions alike.
 - Its heartbeat renews the lease and sweeps. That needs no free slot.
+- While it has a free slot it polls, for executions whose time has come and for jobs of which no
+  notice reached it, as none does through a pooler.
 - It ends only jobs that are still its own, so one that thaws leaves its successor's alone.
 - No failure of the database ends it: the next heartbeat puts right what was lost.
 """
@@ -25,6 +27,7 @@ from treadle.stores.postgres.lease import Lease
 
 # Shares of the takeover time. A dead worker's job waits for one of each, at the worst.
 _LEASE, _BEAT, _POLL = 10 / 15, 2 / 15, 1 / 15
+LONGEST_POLL_SECONDS = 0.5
 _DAY = 24 * 3600
 
 _OURS = "WHERE id = %(id)s AND worker_id = %(worker)s AND status = 'doing'"
@@ -62,7 +65,7 @@ async def consume(
             install_signal_handlers=False,
             shutdown_graceful_timeout=0,
             update_heartbeat_interval=takeover * _BEAT,
-            fetch_job_polling_interval=takeover * _POLL,
+            fetch_job_polling_interval=jobs.poll_seconds,
             abort_job_polling_interval=_DAY,
             stalled_worker_timeout=_DAY,
         )
@@ -92,7 +95,8 @@ class _Jobs(JobManager):
         self._fetching = asyncio.Lock()  # while it is free, `_held` has every job that we know of
         self._finishing = asyncio.Semaphore(2)  # which leaves a thread for the heartbeat
         self._was_away = False
-        self._sweep_from = 0.0
+        self._sweep_from = self._next_poll = 0.0
+        self.poll_seconds = min(takeover * _POLL, LONGEST_POLL_SECONDS)
 
     async def drained(self) -> None:
         await self._stop.wait()
@@ -115,10 +119,16 @@ class _Jobs(JobManager):
             heard = self.connector.heard
             async with self._fetching:
                 with suppress(StoreError):  # the heartbeat reports it
+                    await self._queue_what_is_due()
                     if job := await super().fetch_job(queues, worker_id):
                         self._held.add(job.id)
                         return job
         return None
+
+    async def _queue_what_is_due(self) -> None:
+        if (now := time.monotonic()) >= self._next_poll:
+            self._next_poll = now + self.poll_seconds / 2
+            await self.connector.execute_query_async("SELECT treadle_wake_due()")
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
         is_done = status is Status.SUCCEEDED and job.id not in self.unfinished

@@ -54,6 +54,8 @@ _IS_AT_WORK = """
     SELECT EXISTS (SELECT FROM treadle_live_owners WHERE worker IS NOT NULL
     OR token IN (SELECT owner FROM treadle_executions WHERE owner IS NOT NULL))"""
 _SCHEMA_OF = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass(%s)"
+# to_regclass would answer from a cache, which lacks what was made while we waited for the lock.
+_HAS_TABLE = "SELECT true FROM pg_class WHERE relnamespace = %s::regnamespace AND relname = %s"
 
 log = logging.getLogger("treadle.store")
 
@@ -72,10 +74,11 @@ def set_up(connection: Connection, location: str) -> None:
     schema = _own_schema(connection, location)
     if not _missing_steps(connection, schema, location):
         return _check_queue(connection, location)
-    connection.execute("SET idle_in_transaction_session_timeout = '30s'")  # should we freeze
-    # The lock is taken first, so that the transaction sees what its last holder made.
-    connection.execute(f"SELECT pg_advisory_lock({_SETUP_LOCK})")
+    # The lock and the settings end with the transaction, because a pooler's session outlives us.
     with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        connection.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")  # if we freeze
+        connection.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
         _migrate(connection, schema, location)
 
 
@@ -114,7 +117,7 @@ def _missing_steps(
     connection: Connection, schema: str, location: str
 ) -> dict[int, Step[Connection]]:
     def highest(column: str, table: str) -> int:
-        if not _value(connection, "SELECT to_regclass(%s)", f"{schema}.{table}"):
+        if not _value(connection, _HAS_TABLE, schema, table):
             return 0
         return int(_value(connection, f"SELECT max({column}) FROM {schema}.{table}"))
 

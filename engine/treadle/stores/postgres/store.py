@@ -10,9 +10,10 @@ import msgspec
 
 from treadle.errors import StoreError, TaskExecutionError, missing_extra
 from treadle.execution.snapshots import ExecutionSummary
+from treadle.execution.status import Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
-from treadle.stores.queries import labels_of
+from treadle.stores.queries import WakeUp, labels_of
 from treadle.stores.sql import SQLStore, status_columns
 
 if TYPE_CHECKING:
@@ -143,6 +144,10 @@ class PostgresStore(SQLStore, Store):
             "head_moved": head_moved,
         }
         return kinds[word](id) if word else None
+
+    def _abandoned(self) -> list[WakeUp]:
+        is_owned = "EXISTS (SELECT FROM treadle_live_owners WHERE token = owner)"
+        return self._wake_ups(Status.RUNNING, f"status = 'running' AND NOT {is_owned} ORDER BY n")
 
     def release(self, id: str, epoch: int) -> None:
         self._lease.release(id, epoch)

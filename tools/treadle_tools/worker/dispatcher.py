@@ -1,0 +1,187 @@
+"""Hands a store's wake-ups to a `Waker`, a bounded number at a time, by sweeping the store.
+
+The store is the only queue. `wake` is a shortcut for what the next sweep would find anyway, so
+losing one, as in a crash, loses nothing. Any number of processes may sweep one store: the claim on
+a log keeps their drives apart.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from treadle import Status, events
+from treadle.stores import WakeUp
+from treadle_tools.worker.backlog import Backlog
+from treadle_tools.worker.waker import SUSPECT_CRASHES, Waker, store_of
+
+SWEEP_SECONDS = 0.25
+RETRY_SECONDS = 2.0  # between full sweeps, and the shortest rest of what could not be driven
+TAKEOVER_SECONDS = 15.0
+_SWEEP_SHARE = 0.01  # of the time; slower sweeps are spaced out, up to four times as far
+_FOUND_AHEAD = 1000  # more than there is room for, so that no slot waits for the next sweep
+_SIGNS_OF_LIFE = (
+    events.GenerationCompleted,
+    events.CallCompleted,
+    events.ExecutionHalted,
+    events.ExecutionSuspended,
+)
+
+
+class _Rest(NamedTuple):
+    """Since when an execution has failed to be driven, and until when sweeps pass it over."""
+
+    since: float
+    until: float
+
+
+class Dispatcher:
+    """Runs up to `capacity` executions at once, while `running()` is entered.
+
+    It notices a dead driver, and tries a failed drive again, within `takeover` seconds.
+    """
+
+    def __init__(
+        self, waker: Waker, capacity: int, grace: float, takeover: float = TAKEOVER_SECONDS
+    ) -> None:
+        self._waker, self._capacity, self._grace, self._takeover = waker, capacity, grace, takeover
+        self._group: TaskGroup | None = None
+        self._context = contextvars.Context()
+        self._backlog = Backlog()
+        self._found: deque[WakeUp] = deque()
+        self._active: set[str] = set()
+        self._moved: set[str] = set()
+        self._resting: dict[str, _Rest] = {}
+        self._pause: anyio.CancelScope | None = None
+        self._one_suspect = anyio.Lock()
+        self._cannot_sweep = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._group is not None
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a task that is stored now would be found."""
+        return self.is_running and not self._cannot_sweep
+
+    @property
+    def room(self) -> int:
+        return self._capacity - len(self._active)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """On leaving, work in flight has `grace` seconds to finish, and the rest stays pending."""
+        self._waker.is_stopping, self._context = False, contextvars.copy_context()
+        failure = None
+        try:
+            async with anyio.create_task_group() as self._group:
+                self._group.start_soon(self._sweep_forever)
+                try:
+                    yield
+                except Exception as error:  # noqa: BLE001 - the group would wrap it in a group
+                    failure = error
+                self._waker.is_stopping = True
+                with anyio.move_on_after(self._grace):
+                    while self._active:
+                        await anyio.sleep(0.02)
+                self._group.cancel_scope.cancel()
+        finally:
+            self._group = None
+            self._active.clear()
+        if failure:
+            raise failure
+
+    def wake(self, id: str, *, is_abandoned: bool = False) -> None:
+        """Drive it now, if there is room and nobody here drives it yet."""
+        if self._group and not self._waker.is_stopping and self.room > 0 and id not in self._active:
+            self._active.add(id)
+            # A drive must not inherit the context variables of the request that woke it.
+            self._context.copy().run(self._group.start_soon, self._drive, id, is_abandoned)
+
+    def _fill_slots(self) -> None:
+        while self._found and self.room > 0:
+            found = self._found.popleft()
+            self.wake(found.id, is_abandoned=found.status is Status.RUNNING)
+
+    async def _drive(self, id: str, is_abandoned: bool) -> None:
+        try:
+            is_done = await (self._take_over(id) if is_abandoned else self._waker.wake(id, 0))
+        finally:
+            self._active.discard(id)
+        self._moved.add(id)
+        if not is_done:
+            self._rest(id)
+        else:
+            self._resting.pop(id, None)
+            if self._pause and id in self._backlog.awaited:
+                self._pause.cancel()  # the next task of its session need not wait for a sweep
+        self._fill_slots()
+
+    async def _take_over(self, id: str) -> bool:
+        crashes = 0
+        with suppress(Exception):  # the waker meets the same error, and deals with it
+            crashes = _crashes_in((await self._waker.engine.load(id)).events)
+        if crashes < SUSPECT_CRASHES:
+            return await self._waker.wake(id, crashes)
+        async with self._one_suspect:
+            return self._waker.is_stopping or await self._waker.wake(id, crashes)
+
+    def _rest(self, id: str) -> None:
+        now = time.monotonic()
+        since = self._resting[id].since if id in self._resting else now
+        seconds = min(max((now - since) / 2, RETRY_SECONDS), self._takeover)
+        self._resting[id] = _Rest(since, now + seconds)
+
+    async def _sweep_forever(self) -> None:
+        thread, next_full = anyio.CapacityLimiter(1), 0.0
+        while True:
+            began = time.monotonic()
+            if fully := began >= next_full:
+                next_full = began + min(RETRY_SECONDS, self._takeover / 2)
+            try:
+                await self._sweep(thread, fully)
+            except Exception as error:  # noqa: BLE001 - an outside store may raise anything
+                self._waker.log.warning("Cannot look for executions to drive. %s", error)
+                self._cannot_sweep, seconds = True, RETRY_SECONDS
+            else:
+                spaced = (time.monotonic() - began) / _SWEEP_SHARE
+                self._cannot_sweep = False
+                seconds = min(max(spaced, SWEEP_SECONDS), 4 * SWEEP_SECONDS)
+            with anyio.CancelScope() as self._pause:
+                await anyio.sleep(seconds)
+
+    async def _sweep(self, thread: anyio.CapacityLimiter, fully: bool) -> None:
+        now = time.monotonic()
+        # One that has not failed again long after its rest has been seen to by somebody else.
+        self._resting = {i: r for i, r in self._resting.items() if now < r.until + self._takeover}
+        skip = self._active | {id for id, rest in self._resting.items() if now < rest.until}
+        moved, self._moved = self._moved, set()
+        limit = self._capacity + _FOUND_AHEAD
+        find = partial(self._backlog.find, limit=limit, skip=skip, moved=moved, fully=fully)
+        found = await anyio.to_thread.run_sync(
+            lambda: find(store_of(self._waker.engine)), limiter=thread
+        )
+        # Only a full sweep finds the abandoned, which must not lose their place to the next one.
+        kept = [] if fully else [each for each in self._found if each.status is Status.RUNNING]
+        self._found = deque(each for each in (*kept, *found) if each.id not in self._moved)
+        self._fill_slots()
+
+
+def _crashes_in(log: Sequence[events.Event]) -> int:
+    """How many drives in a row began, and then neither got anything done nor ended."""
+    crashes = 0
+    for event in reversed(log):
+        if isinstance(event, _SIGNS_OF_LIFE):
+            break
+        crashes += isinstance(event, events.ExecutionResumed)
+    return crashes
