@@ -179,3 +179,19 @@ def test_resume_all_runs_what_can_run_and_lifts_no_halt(treadle, waiting):
     out = treadle("resume", "shop.py", "--all", status=1).out
     assert "t: completed" in out and "stuck: cannot run" in out
     assert effects() == ["7 120"]
+
+
+def test_resume_all_lifts_only_the_halts_that_are_named(treadle):
+    with open_store("treadle.db") as store:
+        for id, reason in (("a", "error"), ("b", "paused"), ("c", "error")):
+            (execution := TaskExecution.from_task(id, id=id)).halt(reason)
+            store.save(execution)
+    assert "Nothing can run" in treadle("resume", "shop.py", "--all").out
+    out = treadle("resume", "shop.py", "--all", "--halted", "error").out
+    assert sorted(out.splitlines()) == ["Halts lifted (error): 2.", "a: completed", "c: completed"]
+    assert (
+        "goes with --all" in treadle("resume", "shop.py", "b", "--halted", "paused", status=2).err
+    )
+    assert "paused" in treadle("resume", "shop.py", "--all", "--halted", "eror", status=2).err
+    (row,) = treadle("resume", "shop.py", "--all", "--halted", "paused", "--json").json
+    assert row["result"] == "Heard: b"

@@ -1,4 +1,4 @@
-"""A PostgreSQL of our own, in a temporary folder, for the tests and the benchmark."""
+"""A PostgreSQL and a PgBouncer of our own, in temporary folders, for tests and benchmarks."""
 
 import glob
 import itertools
@@ -11,12 +11,32 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 
 MISSING = "PostgreSQL is not installed: there is no initdb on PATH or in /usr/lib/postgresql."
+# Neither program runs as root.
+_IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
+_USER = {"user": 65534, "group": 65534, "extra_groups": []} if _IS_ROOT else {}
+_PGBOUNCER_SETTINGS = """
+[databases]
+* = host=127.0.0.1 port={upstream}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+"""
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def find_programs():
@@ -36,15 +56,12 @@ class Postgres:
         self.password = secrets.token_hex(12)
         self._names = (f"db{number}" for number in itertools.count())
         self._process = None
-        # PostgreSQL refuses to run as root.
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-        self._user = {"user": 65534, "group": 65534, "extra_groups": []} if is_root else {}
 
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="treadle-postgres-"))
         self._holder = socket.socket()
         try:
-            self._reserve_port()
+            self.port = _reserve_port(self._holder)
             self._create()
             self.start()
         except BaseException:
@@ -57,22 +74,12 @@ class Postgres:
         self._holder.close()
         shutil.rmtree(self._folder)
 
-    def _reserve_port(self):
-        """On Linux a bound socket that does not listen keeps the port ours through restarts."""
-        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._holder.bind(("127.0.0.1", 0))
-        self.port = self._holder.getsockname()[1]
-        if sys.platform != "linux":
-            self._holder.close()
-
     def _create(self):
         (self._folder / "password").write_text(self.password)
-        if self._user:
-            for path in (self._folder, self._folder / "password"):
-                os.chown(path, self._user["user"], self._user["group"])
+        _hand_over(self._folder)
         options = "-D data -U treadle --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
         command = [self._programs / "initdb", *options.split()]
-        done = subprocess.run(command, cwd=self._folder, capture_output=True, **self._user)
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, **_USER)
         if done.returncode:
             raise RuntimeError(f"initdb failed: {done.stderr.decode()}")
 
@@ -88,7 +95,7 @@ class Postgres:
         command += [f"--{name}={value}" for name, value in settings.items()]
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
-                command, cwd=self._folder, stdout=log, stderr=log, **self._user
+                command, cwd=self._folder, stdout=log, stderr=log, **_USER
             )
         give_up = time.monotonic() + 120
         while not self._is_ready():
@@ -119,6 +126,47 @@ class Postgres:
         name = next(self._names)
         query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """Gives the port of one in transaction mode, which passes its few sessions round in turn."""
+    with (
+        tempfile.TemporaryDirectory(prefix="treadle-pgbouncer-") as name,
+        socket.socket() as holder,
+    ):
+        folder, port = Path(name), _reserve_port(holder)
+        (folder / "users").write_text(f'"treadle" "{postgres.password}"\n')
+        (folder / "ini").write_text(_PGBOUNCER_SETTINGS.format(upstream=postgres.port, port=port))
+        _hand_over(folder)
+        with (folder / "log").open("w") as log:
+            process = subprocess.Popen([find_pgbouncer(), "ini"], cwd=folder, stderr=log, **_USER)
+        try:
+            give_up = time.monotonic() + 60
+            while "process up" not in (said := (folder / "log").read_text()):
+                if process.poll() is not None or time.monotonic() > give_up:
+                    raise RuntimeError(f"PgBouncer did not start: {said}")
+                time.sleep(0.02)
+            yield port
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _reserve_port(holder):
+    """On Linux a bound socket that does not listen keeps the port ours through restarts."""
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform != "linux":
+        holder.close()
+    return port
+
+
+def _hand_over(folder):
+    if _USER:
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, _USER["user"], _USER["group"])
 
 
 def query(url, sql, values=None):

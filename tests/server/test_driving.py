@@ -113,9 +113,7 @@ async def test_a_server_that_cannot_start_a_task_leaves_its_driver_alone(engine,
     assert engine.store.summary("t").status == "completed"
 
 
-async def test_looking_for_a_dead_driver_reads_no_log(
-    tmp_path, monkeypatch
-):
+async def test_looking_for_a_dead_driver_reads_no_log(tmp_path, monkeypatch):
     done, source = anyio.Event(), Source()
 
     async def reply(request):
@@ -138,7 +136,7 @@ async def test_looking_for_a_dead_driver_reads_no_log(
 
 
 async def test_driving_outlives_a_store_that_raises_its_own_errors(engine, monkeypatch, caplog):
-    def fail(*args):
+    def fail(**options):
         raise OSError("The database is away.")
 
     await engine.submit("hello", id="t")

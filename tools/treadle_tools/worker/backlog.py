@@ -2,72 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container
+from collections.abc import Container, Set
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from treadle import Store, TaskNotFoundError, UnreadableLogError
 from treadle.events import ExecutionCreated, GenerationStarted, HistoryAdded
 from treadle.stores import WakeUp
 
 
+class _Line(NamedTuple):
+    """A session's unfinished tasks: the oldest, and the rest."""
+
+    first: str
+    behind: frozenset[str]
+
+
 class Backlog:
     """A store's wake-ups, without the tasks that wait for an earlier one of their session.
 
-    Those may wait for days, so it remembers what each waits for, and looks at a session again only
-    once that task has moved. Its methods block, and are for one thread at a time.
+    Those may wait for days, so it remembers what each waits for, and reads a session again only
+    once that task has moved. `find` blocks, and is for one thread at a time.
     """
 
     def __init__(self) -> None:
-        self._leaders: dict[str, str | None] = {}  # each session's oldest unfinished task
-        self._heads: dict[str, int] = {}  # of the leaders, from before their sessions were read
-        self._follows: dict[str, bool] = {}  # whether a task needs its session's history
-        self.awaited: set[str | None] = set()
+        self._lines: dict[str, _Line] = {}  # by session
+        self._heads: dict[str, int] = {}  # of the first tasks, from before their lines were read
+        self._needs_history: dict[str, bool] = {}
+        self.awaited: set[str] = set()
         """The tasks that others were last found to wait for."""
 
     def find(
-        self, store: Store, *, limit: int, skip: Container[str], moved: Collection[str], fully: bool
+        self, store: Store, *, limit: int, skip: Container[str], moved: Set[str], fully: bool
     ) -> list[WakeUp]:
         """Up to `limit` that can run, in order. `moved` has those driven here since the last call.
 
-        Only `fully` does it notice what other processes did: a driver's death, or a leader's end.
+        Only `fully` does it notice a driver's death, or the end of a task in another process.
         """
         found = store.wake_ups(abandoned=fully)
         if fully:
             self._forget_all_but(found)
-            heads = store.heads([id for id in self._leaders.values() if id])
-            moved = {*moved, *(id for id, head in heads.items() if self._heads.get(id) != head)}
-            self._leaders = {s: id for s, id in self._leaders.items() if id in heads}
-            self._heads = heads
+            moved = {*moved, *self._moved_elsewhere(store)}
         if moved:
-            self._leaders = {s: id for s, id in self._leaders.items() if id not in moved}
+            self._lines = {s: line for s, line in self._lines.items() if line.first not in moved}
         for id in moved:
-            self._follows.pop(id, None)
+            self._needs_history.pop(id, None)
         self.awaited = set()
         free = (each for each in found if each.id not in skip and not self._waits(store, each))
         return list(islice(free, limit))
 
     def _forget_all_but(self, found: list[WakeUp]) -> None:
         ids, sessions = {each.id for each in found}, {each.session_id for each in found}
-        self._follows = {id: follows for id, follows in self._follows.items() if id in ids}
-        self._leaders = {s: id for s, id in self._leaders.items() if s in sessions}
+        self._needs_history = {id: does for id, does in self._needs_history.items() if id in ids}
+        self._lines = {s: line for s, line in self._lines.items() if s in sessions}
+
+    def _moved_elsewhere(self, store: Store) -> list[str]:
+        firsts = [line.first for line in self._lines.values() if line.behind]
+        before, self._heads = self._heads, store.heads(firsts) if firsts else {}
+        return [id for id in firsts if id not in before or before[id] != self._heads.get(id)]
 
     def _waits(self, store: Store, wake_up: WakeUp) -> bool:
         id, session = wake_up.id, wake_up.session_id
         if session is None:
             return False
-        if session not in self._leaders:
+        line = self._lines.get(session)
+        if line is None or not (id == line.first or id in line.behind):
             tasks = store.scan(session_id=session, oldest_first=True)
-            self._leaders[session] = next(
-                (t.id for t in tasks if not (t.finished or t.refused)), None
-            )
-        if self._leaders[session] in (id, None):
+            first, *behind = [t.id for t in tasks if not (t.finished or t.refused)] or [id]
+            line = self._lines[session] = _Line(first, frozenset(behind))
+        if id not in line.behind:
             return False
-        if id not in self._follows:
-            self._follows[id] = _needs_history(store, id)
-        if self._follows[id]:
-            self.awaited.add(self._leaders[session])
-        return self._follows[id]
+        if id not in self._needs_history:
+            self._needs_history[id] = _needs_history(store, id)
+        if self._needs_history[id]:
+            self.awaited.add(line.first)
+        return self._needs_history[id]
 
 
 def _needs_history(store: Store, id: str) -> bool:

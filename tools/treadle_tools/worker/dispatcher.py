@@ -151,7 +151,7 @@ class Dispatcher:
             try:
                 await self._sweep(thread, fully)
             except Exception as error:  # noqa: BLE001 - an outside store may raise anything
-                self._waker.log.warning("Cannot look for executions to drive. %s", error)
+                self._waker.log.warning("Cannot look for tasks to drive. %s", error)
                 self._cannot_sweep, seconds = True, RETRY_SECONDS
             else:
                 spaced = (time.monotonic() - began) / _SWEEP_SHARE

@@ -1,0 +1,5 @@
+from tests.worker import kinds
+
+
+class TestPostgres(kinds.Waking):
+    pass
