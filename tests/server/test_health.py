@@ -36,7 +36,7 @@ async def test_health_fails_while_tasks_cannot_be_looked_for(site, engine, monke
                 return True
             await anyio.sleep(0.02)
 
-    monkeypatch.setattr(engine.store, "scan", lambda **filters: 1 / 0)
+    monkeypatch.setattr(engine.store, "wake_ups", lambda **filters: 1 / 0)
     await until(lambda: "Cannot look for tasks" in caplog.text)
     assert await reaches(503)
     monkeypatch.undo()
