@@ -50,3 +50,13 @@ def test_names_that_are_imported_on_use_are_listed_like_the_others():
     assert set(treadle.__all__) <= set(dir(treadle))
     with pytest.raises(AttributeError, match="no attribute 'atach'"):
         treadle.atach  # noqa: B018
+
+
+def test_a_program_that_builds_no_engine_imports_no_runtime():
+    code = "import sys; from treadle import Agent, TaskExecution, tool; print(*sys.modules)"
+    assert not {"treadle.runtime", "treadle.stores", "anyio"} & set(run(code).split())
+
+
+def test_the_subpackages_need_no_import_of_their_own():
+    code = "import treadle as t; print(t.stores.Batch.__name__, t.models.OpenAIChat.__name__)"
+    assert run(code) == "Batch OpenAIChat"

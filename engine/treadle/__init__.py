@@ -47,15 +47,15 @@ from treadle.execution.status import HaltReason, Status
 from treadle.execution.task_execution import TaskExecution
 from treadle.execution.usage import Usage
 from treadle.exports import on_first_use
-from treadle.models.base import Model
-from treadle.models.prices import Price
-from treadle.models.retries import Retry
-from treadle.runtime.deltas import TextDelta, TextReset
-from treadle.runtime.drive.readiness import Obstacle
-from treadle.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from treadle.models.attachments import attach
+    from treadle.models.base import Model
+    from treadle.models.prices import Price
+    from treadle.models.retries import Retry
+    from treadle.runtime.deltas import TextDelta, TextReset
+    from treadle.runtime.drive.readiness import Obstacle
+    from treadle.runtime.engine import Engine
     from treadle.runtime.replay.verify import Divergence, VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
     from treadle.stores.base import Store
@@ -67,6 +67,12 @@ else:
         __name__,
         {
             "models.attachments": ["attach"],
+            "models.base": ["Model"],
+            "models.prices": ["Price"],
+            "models.retries": ["Retry"],
+            "runtime.deltas": ["TextDelta", "TextReset"],
+            "runtime.drive.readiness": ["Obstacle"],
+            "runtime.engine": ["Engine"],
             "runtime.streams": ["Stream", "SyncStream"],
             "runtime.replay.verify": ["Divergence", "VerifyReport"],
             "stores.base": ["Store"],
@@ -74,6 +80,7 @@ else:
             "stores.opening": ["open_store"],
             "stores.queries": ["Page"],
         },
+        submodules=["models", "runtime", "stores"],
     )
 
 __all__ = [
