@@ -62,23 +62,21 @@ class Event:
         return f"{self.type}({', '.join(shown)})"
 
 
+@attrs.frozen(eq=False, repr=False)
 class Decision(Event):
     """What a person decided. Anybody may append one, and it is checked again when it is saved."""
 
-    __slots__ = ()
     _changes_status = True
 
 
+@attrs.frozen(eq=False, repr=False)
 class Fact(Event):
     """What a driver saw or showed, and so keeps when the log has moved under it."""
 
-    __slots__ = ()
 
-
+@attrs.frozen(eq=False, repr=False)
 class Plan(Event):
     """What a driver means to do. Until it is committed, it can be dropped and decided again."""
-
-    __slots__ = ()
 
 
 def changes_status(event: Event) -> bool:
