@@ -131,9 +131,11 @@ class TaskExecution:
             or (call.stage == "new" and call.schema and not call.attempts)
         ]
         renamed = {old: merge.mint(len(state.calls) + n) for n, old in enumerate(unused, 1)}
-        fold.record(
-            state, state.main, ev.ExecutionForked, self.id, self._replica.state.created.key, renamed
-        )
+        # If these events were themselves inherited, their calls ran under an ancestor's key.
+        later = self._replica.state.events[len(events) :]
+        keys = (event.parent_key for event in later if isinstance(event, ev.ExecutionForked))
+        key = next(keys, self._replica.state.created.key)
+        fold.record(state, state.main, ev.ExecutionForked, self.id, key, renamed)
         return TaskExecution(Replica(state, read_output=self._replica.read_output))
 
     def _until(self, seq: int) -> list[ev.Event]:

@@ -1,0 +1,19 @@
+"""Faults that the simulator has found. A seed's run changes with the engine, and these do not."""
+
+from treadle import Agent, Engine, Reply, ToolContext, ToolRequest
+from treadle.testing import ScriptedModel
+
+
+def test_a_fork_of_a_fork_keeps_the_key_with_which_a_call_ran():
+    keys = []
+
+    def pay(ctx: ToolContext) -> str:
+        keys.append(ctx.idempotency_key)
+        return "Paid."
+
+    model = ScriptedModel([Reply(tool_calls=[ToolRequest("pay")]), Reply("Done.")])
+    with Engine(Agent("clerk", model, tools=[pay])) as engine:
+        execution = engine.run_sync("Pay.")
+    started = next(event.seq for event in execution.events if event.type == "CallStarted")
+    for parent in (execution, execution.fork(), execution.fork().fork()):
+        assert [call.idempotency_key for call in parent.fork(started).tool_calls_in_doubt] == keys
