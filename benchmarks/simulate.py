@@ -37,6 +37,12 @@ def run_some(location: str, seeds: range, swept: bool) -> tuple[Counter[str], li
     return counts, failures
 
 
+def _collect_seldom() -> None:
+    """A run's objects die together at its end, so looking for garbage earlier is wasted."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def run_all(args: argparse.Namespace) -> bool:
     seeds = range(args.first, args.first + args.seeds)
     after = range(seeds.stop, seeds.stop + args.sweeps)
@@ -45,7 +51,7 @@ def run_all(args: argparse.Namespace) -> bool:
     parts += [range(seed, seed + 1) for seed in after]
     counts: Counter[str] = Counter()
     failures = []
-    with ProcessPoolExecutor(args.processes, initializer=gc.freeze) as pool:
+    with ProcessPoolExecutor(args.processes, initializer=_collect_seldom) as pool:
         for counted, failed in pool.map(partial(run_some, args.store), parts, swept):
             counts.update(counted)
             failures += failed

@@ -1,6 +1,14 @@
-"""A seeded simulator of the real engine: `simulate(seed, store)` always gives the same run."""
+"""A seeded simulator of the real engine: `simulate(seed, store)` always gives the same run.
 
-from tests.simulation.machines import FAULTS
-from tests.simulation.world import Outcome, simulate, sweep
+A `World` holds processes (`machines`) and executions (`cases`) on a virtual `loop`. First comes a
+`storm` of moves and faults, and then `calm`, in which every execution must end. A case's `ledger`
+judges what is stored, and its `witness` what the models and tools of `teams` really did.
+
+To add something that can race, give it a move in `storm`, a theme in `themes` if it is rare, a
+judge in `ledger` or `witness`, and a case in `test_sabotage.py` that shows the judge at work.
+"""
+
+from tests.simulation.faults import FAULTS
+from tests.simulation.runs import Outcome, simulate, sweep
 
 __all__ = ["FAULTS", "Outcome", "simulate", "sweep"]

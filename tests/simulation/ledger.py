@@ -5,19 +5,23 @@ from collections import Counter
 
 import attrs
 
+from tests.simulation import sessions
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
-from treadle.execution import codec, fold
+from treadle.execution import codec, fold, readings
 
 
 class Ledger:
-    log = None  # an execution folded from the stored lines, one append at a time
+    log = state = None  # an execution folded from the stored lines, one append at a time
+    was_refused = False  # by an input check
 
-    def __init__(self, world):
-        self._world, self._require = world, world.require
+    def __init__(self, case):
+        self._case, self._world, self._require = case, case.world, case.world.require
         self.lines = []
         self.limits, self.highest = {}, {}
         self.starts = Counter()  # by ticket
+        self.inherited = {}  # by ticket, the case in which it had started before a fork
+        self.attempts = {}  # the last, by ticket
         self.generations = Counter()  # by thread
         self.places_freed = 0  # by model calls that were lost, or failed
         self.results = set()
@@ -25,37 +29,57 @@ class Ledger:
         self._boards = {}  # by the leader's thread, then by task
         self._turns = Counter()
         self._stopped = False
-        self._rows, self._rows_written = None, False
+        self._rows = None  # as they were last written
+        self._writer = None  # the process whose batch is being judged
 
-    def committed(self, batch):
+    def committed(self, batch, process):
         at_head = batch.after == len(self.lines)
         self._require(at_head, "durable", f"an append after {batch.after} of {len(self.lines)}")
         if not at_head:
             return
         self.lines += batch.lines
-        self._rows_written |= batch.summary is not None
+        self._writer = process
         for event in codec.from_lines(batch.lines, batch.id):
-            if self.log is None:
-                self.log = TaskExecution.from_events([event])
-            else:
-                fold.extend(self.log._replica.state, [event])
+            self._take(event)
+        if batch.summary:
+            self._rows = batch.summary, {call.id: call for call in batch.calls}
+        calls = {call.id: call for call in readings.inbox_rows(self.state)}
+        self._compare_rows((self.log.summary, calls))
+
+    def _take(self, event):
+        case = self._case
+        if self.log is None:
+            self.log = TaskExecution.from_events([event])
+            self.state = self.log._replica.state
+            self._world.stored.append(case)
+        else:
+            fold.extend(self.state, [event])
+        if judge := _JUDGES.get(type(event)):
+            judge(self, event)
+        if case.in_session:
+            sessions.judge(case, event)
+        if self._is_own(event):
             self._world.note(event.type, event)
-            if judge := _JUDGES.get(type(event)):
-                judge(self, event)
+            self._world.after_commit(case, event)
+
+    def _is_own(self, event):
+        """As against one that a fork has copied."""
+        return not self._case.fork or self._case.author_of(event.seq) is self._case
 
     def announced(self, event):
         stored = self.lines[event.seq - 1 : event.seq] == [codec.to_line(event)]
         self._require(stored, "durable", lambda: f"announced, and not stored: {event}")
 
-    def compare_rows(self):
+    def compare_stored_rows(self):
         log, store = self.log, self._world.store
-        calls = log.tool_calls_with_pending_approvals + log.tool_calls_in_doubt
-        rows = log.summary, {call.id: call for call in calls + log.pending_questions}
-        if rows != self._rows or self._rows_written:
-            listed = store.open_calls(session_id=log.session_id, limit=1000)
-            stored = store.summary(log.id), {call.id: call for call in listed}
-            self._require(stored == rows, "rows", lambda: f"stored {stored}, the log gives {rows}")
-        self._rows, self._rows_written = rows, False
+        listed = store.open_calls(session_id=log.session_id, limit=1000)
+        calls = {call.id: call for call in listed if call.execution_id == log.id}
+        self._compare_rows((store.summary(log.id), calls))
+
+    def _compare_rows(self, rows):
+        """The rows that were written must equal both what the log gives and what is stored."""
+        same = rows == self._rows
+        self._require(same, "rows", lambda: f"written {self._rows}, store or log has {rows}")
 
     def compare_live(self, live):
         """What a drive returned, or an approver saved, equals the replay of its events."""
@@ -81,6 +105,8 @@ class Ledger:
 
     def _may_start(self, event):
         self._require(not self._stopped, "stop", f"{event.type} after a halt or a cancel")
+        is_late = event.time in self._writer.times_after_stop
+        self._require(not is_late, "stop", f"{event.type} after its process was told to stop")
 
     def _generation_started(self, event):
         self._may_start(event)
@@ -108,16 +134,41 @@ class Ledger:
 
     def _call_started(self, event):
         self._may_start(event)
-        self.starts[self._tickets[event.call_id]] += 1
+        ticket = self._tickets[event.call_id]
+        self.starts[ticket] += 1
+        if self._is_own(event):
+            self.attempts[ticket] = _Attempt(self._writer, self._world.loop.now)
 
     def _call_not_run(self, event):
-        self.starts[self._tickets[event.call_id]] -= 1
+        ticket = self._tickets[event.call_id]
+        self.starts[ticket] -= 1
+        attempt = self.attempts.pop(ticket, None)
+        self._require(not (attempt and attempt.began), "doubt", f"{ticket} ran, and is not run")
+
+    def _call_doubted(self, event):
+        self._renamed(event.call_id, event.new_id)
+        ticket = self._tickets[event.call_id]
+        if (attempt := self.attempts.get(ticket)) and not attempt.began:
+            was_hurt = any(at >= attempt.at for at in attempt.process.faults_at)
+            self._require(was_hurt, "doubt", f"{ticket} never began, and is in doubt")
+
+    def _forked(self, event):
+        for old, new in event.renamed.items():
+            self._renamed(old, new)
+        for ticket in +self.starts:
+            self.inherited.setdefault(ticket, self._case.author_of(event.seq - 1))
+        self.starts.clear()
+        self.places_freed = self.generations.total() - self.state.generations
+        self._stopped = False
+        if self._is_own(event):
+            self._case.witness.inherit()
 
     def _stop(self, event):
         self._stopped = not isinstance(event, ev.ExecutionResumed | ev.ResumeRequested)
 
     def _halted(self, event):
         self._require(event.reason != "invalid_state", "invalid_state", event.detail)
+        self.was_refused |= event.cause == "input"
         self._world.counts[f"halted: {event.reason}"] += 1
 
     def _followed_up(self, event):
@@ -164,6 +215,15 @@ class Ledger:
 
 
 @attrs.define
+class _Attempt:
+    """A start that `process` committed, and whether the witness has seen its tool begin."""
+
+    process: object
+    at: float
+    began: bool = False
+
+
+@attrs.define
 class _Task:
     status: str
     dependencies: tuple
@@ -179,7 +239,8 @@ _JUDGES = {
     ev.GenerationLost: Ledger._place_freed,
     ev.GenerationFailed: Ledger._place_freed,
     ev.ApprovalRequested: lambda ledger, event: ledger._renamed(event.replaces, event.call_id),
-    ev.CallDoubted: lambda ledger, event: ledger._renamed(event.call_id, event.new_id),
+    ev.CallDoubted: Ledger._call_doubted,
+    ev.ExecutionForked: Ledger._forked,
     ev.CallStarted: Ledger._call_started,
     ev.CallNotRun: Ledger._call_not_run,
     ev.CallCompleted: lambda ledger, event: ledger.results.add(event.result),
@@ -200,6 +261,7 @@ _JUDGES = {
 
 _READINGS = (
     "summary",
+    "context",
     "result",
     "limits",
     "stats",
@@ -212,9 +274,11 @@ _READINGS = (
 
 
 def _view(execution):
+    state = execution._replica.state  # whose lists can be compared without being copied
     threads = [
-        (each.id, each.agent_id, each.status, each.board, each.tokens, list(each.messages))
-        for each in execution.threads.values()
+        (each.id, each.agent_id, each.ending, each.board and each.board.snapshot(), each.messages)
+        for each in state.threads.values()
     ]
-    readings = {name: getattr(execution, name) for name in _READINGS}
-    return {**readings, "last event": execution.events[-1], "threads": threads}
+    usage = [[tally.usage() for tally in each.tallies.values()] for each in state.threads.values()]
+    values = {name: getattr(execution, name) for name in _READINGS}
+    return {**values, "last event": state.events[-1], "threads": threads, "usage": usage}

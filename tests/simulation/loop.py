@@ -5,12 +5,17 @@ import os
 import sys
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from types import SimpleNamespace
 
 import treadle.runtime.drive.storage  # noqa: F401 - else it is loaded too late for `seeded`
+from treadle.execution import codec
+from treadle.execution.views import detached
 from treadle.models import retries
+from treadle.runtime.drive import resources
 
+PROCESS = ContextVar("process")  # whose clock the engine reads
 EPOCH = 1_800_000_000
 _LONGEST_RUN = 600  # virtual seconds
 _MOST_CLOCK_READS = 100_000  # catches a loop that never waits
@@ -123,14 +128,24 @@ def _users_of(module):
     return [each for each in loaded if vars(each).get(module.__name__) is module]
 
 
+def _shortcuts():
+    """Within a run, the team is worked out once, and a line is parsed once and then copied."""
+    parse = cache(codec.read_any_line)
+    return [
+        (resources, "Team", cache(resources.Team)),
+        (codec, "read_any_line", lambda line: detached(parse(line))),
+    ]
+
+
 @contextmanager
 def seeded(loop):
-    """Give the engine the loop's clock and chance. The store keeps the real ones."""
-    clock = SimpleNamespace(time=loop.wall_time, monotonic=loop.time)
+    """Give the engine our clocks and the loop's chance. The store keeps the real ones."""
+    clock = SimpleNamespace(time=lambda: PROCESS.get().read_clock(), monotonic=loop.time)
     system = SimpleNamespace(urandom=loop.rng.randbytes, getpid=os.getpid)
     swaps = [(each, "time", clock) for each in _users_of(time)]
     swaps += [(each, "os", system) for each in _users_of(os)]
     swaps.append((retries, "_random", loop.rng))
+    swaps += _shortcuts()
     originals = [(module, name, getattr(module, name)) for module, name, _ in swaps]
     try:
         for swap in swaps:

@@ -1,51 +1,60 @@
-"""Simulated processes: each has an engine, and a connection to the store that can fail."""
+"""Simulated processes: each has an engine, a clock, and a connection to the store that can fail."""
 
 import asyncio
+import threading
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 
-from tests.simulation.loop import unthread
+from tests.simulation.loop import PROCESS, unthread
+from tests.simulation.scribbles import scribble
 from treadle import Engine, Store, StoreError
 
-FAULTS = ("error before", "error after", "crash before", "crash after")
 DRIVE = ContextVar("drive")
-
-
-class Drive:
-    """One call of run, resume, wake or stream, as its models and tools see it."""
-
-    task = execution = ended_at = None
-
-    def __init__(self, process):
-        self.process, self.world = process, process.world
-        self.began_at = process.world.loop.now
-        self.in_flight = []  # (thread id, whether it must run alone)
-        self.steps = set()
-        self.returned = []  # tickets of the calls that gave a result
-
-    @property
-    def was_hurt(self):
-        """Whether a fault excuses it from keeping results. Its last write may come after it."""
-        return any(self.began_at <= at <= self.ended_at + 2 for at in self.process.faults_at)
 
 
 class Process:
     is_dead = False
 
     def __init__(self, world):
-        self.world, self.drives, self.epochs, self.faults_at = world, [], set(), []
+        self.world, self.drives, self.faults_at = world, [], []
+        self.claims = set()  # (id, epoch)
         self.store = Connection(self)
-        self.engine = Engine(world.team, self.store, on_event=self._hear)
-        unthread(self.engine, world.loop, world.slowest_store)
+        self.stop = threading.Event()  # given to all its drives, as a worker's is
+        self.times_after_stop = set()  # no two readings of a clock are alike, so these mark events
+        self._clock_offset = world.faults.clock_offset()
 
-    def _hear(self, event):
+    @cached_property
+    def engine(self):
+        engine = Engine(self.world.team, self.store, on_event=self._hear)
+        unthread(engine, self.world.loop, self.world.faults.slowest_store)
+        return engine
+
+    @contextmanager
+    def acting(self):
+        """What runs in this block, and the tasks that it starts, read this process's clock."""
+        token = PROCESS.set(self)
+        try:
+            yield
+        finally:
+            PROCESS.reset(token)
+
+    def read_clock(self):
+        now = self.world.loop.wall_time() + self._clock_offset
+        if self.stop.is_set():
+            self.times_after_stop.add(now)
+        return now
+
+    def _hear(self, event, execution):
         if not self.is_dead:
-            self.world.ledger.announced(event)
+            self.world.cases[execution.id].ledger.announced(event)
+        scribble(event)
 
     def lose_ownership(self):
         """What every store makes of a dead owner, and one with leases of a frozen one too."""
         self.faults_at.append(self.world.loop.now)
-        while self.epochs:
-            self.world.store.release(self.world.id, self.epochs.pop())
+        while self.claims:
+            self.world.store.release(*self.claims.pop())
 
     def crash(self):
         """From here on nothing that it does reaches the store or the outside."""
@@ -74,34 +83,37 @@ class Connection(Store):
         return self._real.location
 
     def append(self, batches):
-        world = self._world
+        world, process = self._world, self._process
         self._require_life()
-        world.meddle()
-        fault = world.next_fault()
+        world.before_append(world.cases[batches[0].id], process)
+        fault = world.faults.of_next_append()
         if fault and fault.endswith("before"):
             self._fail(fault)
-        self._process.epochs.update(batch.epoch for batch in batches if batch.claim)
-        refusals = self._real.append(batches)
+        process.claims.update((batch.id, batch.epoch) for batch in batches if batch.claim)
+        refusals, rested = self._real.append(batches), {}
         for batch, refusal in zip(batches, refusals, strict=True):
+            ledger = world.cases[batch.id].ledger
             if refusal:
                 world.counts[f"append refused: {type(refusal).__name__}"] += 1
-            else:
-                world.ledger.committed(batch)
-        if world.ledger.log and any(batch.lines for batch in batches):
-            world.ledger.compare_rows()
+                continue
+            ledger.committed(batch, process)
+            if batch.release or batch.epoch is None:
+                rested[batch.id] = ledger
+        for ledger in rested.values():
+            ledger.compare_stored_rows()
         if fault:
             self._fail(fault)
         return refusals
 
     def read(self, id, after=0):
         self._require_life()
-        if self._world.read_fails():
+        if self._world.faults.read_fails():
             self._fail("error reading")
         return self._real.read(id, after)
 
     def release(self, id, epoch):
         self._require_life()
-        self._process.epochs.discard(epoch)
+        self._process.claims.discard((id, epoch))
         self._real.release(id, epoch)
 
     def heads(self, ids):

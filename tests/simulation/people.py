@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import attrs
 
+from tests.simulation.scribbles import scribble
 from treadle import MAIN_THREAD_ID, TaskConflictError
 from treadle import events as ev
 
@@ -11,18 +12,30 @@ _COUNTED = ("max_generations", "max_delegations", "max_board_iterations", "max_i
 
 
 class People:
-    def __init__(self, world):
-        self._world, self._rng, self._witness = world, world.rng, world.witness
+    def __init__(self, case):
+        self._case, self._witness = case, case.witness
+        self._world, self._rng = case.world, case.world.rng
 
-    def decide(self, execution):
-        """Make some decisions on `execution`, and give the events that they became."""
+    def decide(self, execution, share=None, act=None):
+        """Make some decisions on `execution`, or `act` on it. Gives the events that they became."""
         rng, before = self._rng, len(execution.events)
         with suppress(TaskConflictError):  # it has ended, or a deadline has passed
-            if rng.random() < 0.25:
+            if act:
+                act(execution)
+            elif rng.random() < 0.25:
                 self._interfere(execution)
             else:
-                self.unblock(execution, share=rng.choice((0.5, 1, 1)))
+                self.unblock(execution, share or rng.choice((0.5, 1, 1)))
         return list(execution.events[before:])
+
+    def try_to_resolve(self, fork):
+        """Whatever was decided on a call in the parent, its doubt in a fork is open."""
+        for call in fork.tool_calls_in_doubt:
+            self._world.counts["doubt in a fork"] += 1
+            with suppress(TaskConflictError):
+                fork.resolve(call.id, **self._rng.choice(({"retry": True}, {"result": "Done."})))
+        left = fork.tool_calls_in_doubt
+        self._world.require(not left, "fork", lambda: f"nobody can resolve {left}")
 
     def unblock(self, execution, share=1):
         waiting = (
@@ -35,6 +48,7 @@ class People:
                 if self._rng.random() < share:
                     with suppress(TaskConflictError):
                         settle(execution, call, call.arguments["ticket"])
+            scribble(calls)
         if (name := execution.halt_reason) and name.startswith("max_"):
             step = self._rng.randint(1, 4) * (50 if name == "max_tokens" else 1)
             more = (getattr(execution.limits, name) or 0) + step
@@ -47,7 +61,8 @@ class People:
             return
         if luck < 0.4:
             amount = self._rng.randrange(200)
-        execution.approve(call.id, ticket, {"ticket": ticket, "amount": amount})
+        execution.approve(call.id, ticket, edit := {"ticket": ticket, "amount": amount})
+        scribble(edit)
         self._witness.approved.add((ticket, amount))
 
     def _resolve(self, execution, call, ticket):
@@ -66,11 +81,11 @@ class People:
 
     def _interfere(self, execution):
         rng, luck = self._rng, self._rng.random()
-        threads = [t.id for t in execution.threads.values() if t.status == "open"]
+        threads = [thread.id for thread in execution._replica.state.open_threads()]
         approvals = [e for e in execution.events[-5:] if isinstance(e, ev.CallApproved)]
-        if execution.status == "completed":
+        if execution.status == "completed" and not self._case.in_session:
             execution.add_follow_up_user_message("One more thing.")
-            self._world.replies_left += 2
+            self._case.replies_left += 2
         elif approvals and luck < 0.5:
             execution.reject(approvals[-1].call_id, withdraw=True)
             self._witness.may_fail.add(approvals[-1].by)  # it may have been about to run again
@@ -87,10 +102,10 @@ class People:
 
     def acknowledged(self, decisions):
         """A save has returned, so the log must have each decision, or the same by another."""
-        log = self._world.ledger.log
+        log = self._case.ledger.log
         for decision in decisions:
             self._world.counts["decision acknowledged"] += 1
-            kept = any(_same(decision, event) for event in reversed(log.events))
+            kept = any(_same(decision, event) for event in reversed(log._replica.state.events))
             kept = kept or _was_needless(decision, log)
             self._world.require(kept, "durable", f"acknowledged, and lost: {decision}")
             if isinstance(decision, ev.CallRejected) and not decision.withdraw:

@@ -9,6 +9,7 @@ from typing import get_args
 
 from tests.simulation.machines import DRIVE, current_drive
 from treadle import (
+    MAIN_THREAD_ID,
     Agent,
     Check,
     Limits,
@@ -32,17 +33,17 @@ _TIMEOUT = 2
 def _tool(name, **options):
     async def function(ctx: ToolContext, ticket: str, amount: int) -> str | Question:
         drive = current_drive()
-        world, rng = drive.world, drive.world.rng
-        with world.witness.tool_runs(drive, TOOLS[name], ctx, ticket, amount):
+        world, rng, witness = drive.world, drive.world.rng, drive.case.witness
+        with witness.tool_runs(drive, TOOLS[name], ctx, ticket, amount):
             hangs = "timeout" in options and rng.random() < 0.2
             await asyncio.sleep(2 * _TIMEOUT) if hangs else await world.take_a_while()
         if name == "ask":
             return Question(f"What about {ticket}?")
         luck = rng.random()
         if luck < 0.08:
-            world.witness.may_fail.add(ticket)
+            witness.may_fail.add(ticket)
             raise ValueError("Out of stock.")
-        if luck < 0.2 and world.is_stormy:
+        if world.faults.reply_is_lost():
             raise rng.choice((OutcomeUnknown, TimeoutError))("No reply.")
         if luck > 0.9:
             ctx.add_artifact("receipt.txt", ticket)
@@ -87,7 +88,7 @@ async def _check(stage, value):
         return Verdict.halt("Not now.")
     if luck < 0.12:
         if stage == "after_tool":
-            world.witness.may_fail.add(value.arguments["ticket"])
+            DRIVE.get().case.witness.may_fail.add(value.arguments["ticket"])
         return Verdict.send_back("Think again.")
     if stage == "before_tool" and "amount" in value.arguments:
         return Verdict.replace({**value.arguments, "amount": world.rng.randrange(200)})
@@ -106,19 +107,22 @@ _CHECKS = [_check_at(stage) for stage in get_args(CheckStage)]
 
 async def _respond(request):
     drive = current_drive()
-    world, rng = drive.world, drive.world.rng
-    with world.witness.model_runs(drive, request) as number:
-        await world.take_a_while()
-    if world.is_stormy and rng.random() < 0.06:
-        raise ModelError("Overloaded.", rng.choice(("transient", "transient", "other")))
+    world, rng, case = drive.world, drive.world.rng, drive.case
+    with case.witness.model_runs(drive, request) as number:
+        if world.faults.model_fails(request.thread_id):
+            await world.take_a_while()
+            raise ModelError("Overloaded.", rng.choice(("transient", "other")))
+        await (asyncio.sleep(rng.random()) if world.theme == "stops" else world.take_a_while())
     agent = next(each for each in world.team if each.name == request.agent_id)
-    thread = world.ledger.log and world.ledger.log.threads.get(request.thread_id)
-    tasks = thread.board.tasks if thread and thread.board and agent.mode == "tasks" else ()
+    thread = case.ledger.log and case.ledger.state.threads.get(request.thread_id)
+    tasks = (
+        thread.board.snapshot().tasks if thread and thread.board and agent.mode == "tasks" else ()
+    )
     calls = []
-    if request.purpose == "turn" and world.replies_left > 0 and rng.random() < 0.85:
-        world.replies_left -= 1
-        calls = _improvise(rng, request, agent, tasks, number)
-    elif request.purpose == "turn" and world.replies_left <= 0 and rng.random() < 0.7:
+    if request.purpose == "turn" and case.replies_left > 0 and rng.random() < 0.85:
+        case.replies_left -= 1
+        calls = _improvise(world, request, agent, tasks, number)
+    elif request.purpose == "turn" and case.replies_left <= 0 and rng.random() < 0.7:
         left = [task.id for task in tasks if task.status != "completed"]
         calls = [_call("update_task_status", task_id=id, status="completed") for id in left]
     if not request.tools or request.purpose == "routing":
@@ -132,7 +136,9 @@ def _call(name, **arguments):
     return ToolRequest(name, arguments, "call_0")  # providers repeat their ids
 
 
-def _improvise(rng, request, agent, tasks, number):
+def _improvise(world, request, agent, tasks, number):
+    rng = world.rng
+
     def use(name, ticket):
         return _call(name, ticket=ticket, amount=rng.randrange(200))
 
@@ -146,10 +152,12 @@ def _improvise(rng, request, agent, tasks, number):
         return rng.choice((_call("nothing"), ToolRequest("pay", '{"tick'), _call("send")))
 
     offered = {spec.name for spec in request.tools}
+    if world.theme == "stops" and "ask_agent" in offered and request.thread_id == MAIN_THREAD_ID:
+        return [delegate(None) for _ in range(3)]  # so that one fails while others go on
     moves = [partial(use, name) for name in TOOLS if name in offered] * 2 + [blunder]
     moves += [delegate] * 5 * ("ask_agent" in offered)
     moves += [hand_over] * 2 * ("handover_to_agent" in offered)
-    moves += [lambda _: _call("report_failure", reason="No.")] * ("report_failure" in offered)
+    moves += [lambda _: _call("report_failure", reason="No.")] * 4 * ("report_failure" in offered)
     calls = [rng.choice(moves)(f"{number}.{n}") for n in range(rng.choice((1, 1, 2, 3, 4)))]
     if agent.mode == "tasks" and rng.random() < 0.8:
         return calls[: rng.randrange(2)] + _plan(rng, agent, [task.id for task in tasks])
@@ -176,7 +184,7 @@ def _plan(rng, agent, ids):
 
 
 _MODEL = ScriptedModel(_respond, name="dice")
-_RETRY = Retry(attempts=2, initial_delay=0.1)
+_RETRY = Retry(attempts=3, initial_delay=0.15)
 
 
 async def _instructions(ctx):
@@ -185,13 +193,14 @@ async def _instructions(ctx):
     return f"You are {ctx.agent_id}."
 
 
-def make_team(rng):
+def make_team(rng, theme):
     """One to four agents that may call on each other, in cycles too."""
-    names = [f"agent{n}" for n in range(rng.choice((1, 2, 2, 3, 4)))]
+    fans_out = theme == "stops"
+    names = [f"agent{n}" for n in range(2 if fans_out else rng.choice((1, 2, 2, 3, 4)))]
     team = []
     for name in names:
         others = [other for other in names if other != name]
-        delegates = [other for other in others if rng.random() < 0.7]
+        delegates = [other for other in others if fans_out or rng.random() < 0.7]
         agent = Agent(
             name,
             _MODEL,
@@ -199,7 +208,7 @@ def make_team(rng):
             tools=rng.sample(list(TOOLS.values()), rng.randint(1, 5)),
             delegates=delegates,
             transfers=[other for other in others if rng.random() < 0.3],
-            mode="tasks" if delegates and rng.random() < 0.3 else "chat",
+            mode="tasks" if delegates and not fans_out and rng.random() < 0.3 else "chat",
             checks=rng.sample(_CHECKS, rng.choice((0, 0, 0, 1, 2))),
             sees_request=rng.random() < 0.2,
             window=rng.randint(1, 6) if rng.random() < 0.1 else None,
@@ -207,7 +216,7 @@ def make_team(rng):
             retry=_RETRY,
         )
         team.append(agent)
-    return team
+    return tuple(team)
 
 
 def make_limits(rng):

@@ -1,14 +1,19 @@
 """Breaks each invariant on purpose, to see that the simulator notices."""
 
 import asyncio
-from itertools import count
+from itertools import count, islice
 
 import pytest
 
 from tests.simulation import simulate
+from tests.simulation.themes import seeds_of
 from treadle import Tool
+from treadle import events as ev
+from treadle.execution import fold, readings, task_execution
 from treadle.execution import limits as limit_values
 from treadle.execution.fold import board
+from treadle.execution.replica import Replica
+from treadle.runtime.drive import hooks, sessions
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.driver import Driver
 from treadle.runtime.drive.storage import Storage
@@ -82,6 +87,36 @@ def overlook(limit):
     return lambda real, draft, thread, reason: reason == limit or real(draft, thread, reason)
 
 
+def count_cancelled_threads_as_failed(real, planner):
+    if any(hold.until == "resume" for hold in planner._draft.holds.values()):
+        planner._stopping = False
+    real(planner)
+
+
+def order_halts_by_the_clock(real, planner, env, state, lifts):
+    halts = [event for event in state.events if isinstance(event, ev.HaltRequested)]
+    real(planner, env, state, 0 if halts and halts[-1].time > fold.time.time() else lifts)
+
+
+def keep_the_parents_resolutions(real, state, thread, event):
+    decided = dict(state.decided)
+    real(state, thread, event)
+    state.decided.update(decided)
+
+
+def take_the_state_that_was_saved(real, replica, news, strict):
+    """This drops whatever was decided while the save was under way."""
+    return fold.replay([*replica.state.events[: news.after], *news.events])
+
+
+def forget_the_oldest_exchange(real, messages):
+    return messages[2:]
+
+
+def unchanged(real, value):
+    return value
+
+
 SABOTAGE = [
     ("approval", "unapproved", review, "_is_gated", always(False)),
     ("once", "2 times", Tool, "_invoke", retry_a_time_out),
@@ -91,7 +126,6 @@ SABOTAGE = [
     ("limit", "max_delegations", limits, "block", overlook("max_delegations")),
     ("limit", "max_iterations", limits, "block", overlook("max_iterations")),
     ("limit", "max_tokens", limits, "block", overlook("max_tokens")),
-    ("limit", "max_concurrency", limits, "may_take_slot", always(True)),
     ("limit", "max_depth", limits, "too_deep", always(None)),
     ("durable", "not what was acknowledged", SQLiteStore, "_append", drop_the_last_commit),
     ("durable", "acknowledged, and lost", Storage, "save_decisions", forget_decisions),
@@ -102,7 +136,7 @@ SABOTAGE = [
     ("sequential", "overlaps", calls, "_start_tool", start_the_next_at_once),
     ("stop", "after a halt", Planner, "starts_nothing", always(False)),
     ("wake", "could run", limit_values, "ceiling", always(0)),
-    ("rows", "the log gives", sqlite, "_write_status", skip_halted_rows),
+    ("rows", "store or log has", sqlite, "_write_status", skip_halted_rows),
     ("invalid_state", "nothing explains", limits, "block", always(False)),
     ("ends", "still waits", Driver, "_finish", always(None)),
     ("board", "its member did not", board, "task_returned", pass_a_failed_task),
@@ -110,13 +144,39 @@ SABOTAGE = [
 ]
 
 
+# Each of these begins with the theme in which it is soonest found.
+THEMED = [
+    ("stops", "limit", "max_concurrency", limits, "may_take_slot", always(True)),
+    ("saves", "durable", "and lost", Replica, "_merged", take_the_state_that_was_saved),
+    ("saves", "durable", "and lost", Replica, "raise_refusal", always(None)),
+    ("stops", "invalid_state", "explains", Planner, "_close", count_cancelled_threads_as_failed),
+    ("stops", "stop", "told to stop", Planner, "stop", always(None)),
+    ("stops", "stop", "tried again", Driver, "is_stopping", always(False)),
+    ("cancels", "doubt", "never began", ToolCall, "cut_off", always(CutOff(begun=True))),
+    ("cancels", "doubt", "ran, and", ToolCall, "cut_off", always(CutOff(begun=False))),
+    ("pauses", "pause", "left a pause", Planner, "__init__", order_halts_by_the_clock),
+    ("sessions", "session", "not all of", sessions, "_fitted", forget_the_oldest_exchange),
+    ("sessions", "session", "at once", sessions, "_first_unfinished", always(None)),
+    ("forks", "fork", "resolve", fold._HANDLERS, ev.ExecutionForked, keep_the_parents_resolutions),
+    ("plain", "replay", "context", hooks, "detached", unchanged),
+    ("plain", "replay", "context", task_execution, "copied", unchanged),
+    ("plain", "replay", "threads", readings, "copied", unchanged),
+]
+
+
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize(
-    ("invariant", "words", "owner", "name", "broken"),
-    [pytest.param(*case, id=f"{case[0]}: {case[1]}") for case in SABOTAGE],
+    ("theme", "invariant", "words", "owner", "name", "broken"),
+    [
+        pytest.param(*case, id=f"{case[1]}: {case[2]}")
+        for case in [("plain", *each) for each in SABOTAGE] + THEMED
+    ],
 )
-def test_the_simulator_catches_it(invariant, words, owner, name, broken, store, monkeypatch):
-    real = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: broken(real, *args))
-    violations = (each for seed in range(200) for each in simulate(seed, store).violations)
+def test_the_simulator_catches_it(theme, invariant, words, owner, name, broken, store, monkeypatch):
+    is_table = isinstance(owner, dict)
+    real = owner[name] if is_table else getattr(owner, name)
+    replace = monkeypatch.setitem if is_table else monkeypatch.setattr
+    replace(owner, name, lambda *args: broken(real, *args))
+    seeds = islice(seeds_of(theme), 300)
+    violations = (each for seed in seeds for each in simulate(seed, store).violations)
     assert any(found == invariant and words in detail for found, detail in violations)

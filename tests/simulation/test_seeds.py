@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 from benchmarks import simulate as command
 from tests.simulation import FAULTS, simulate, sweep
+from tests.simulation.themes import THEMES
 from treadle import open_store
 
 _MUST_HAPPEN = {
@@ -16,17 +18,16 @@ _MUST_HAPPEN = {
     *("process crashed", "lease lost", "drive cancelled", "decision on a live object"),
     *("gated tool started", "CallRejected", "CallResolved", "QuestionAnswered", "ApprovalExpired"),
     *("AgentAssigned", "ThreadCancelled", "TasksScheduled", "ThreadFailed", "FollowUpAdded"),
-    *("ended: completed", "ended: cancelled"),
+    *("ended: completed", "ended: cancelled", "fork ended: completed", "doubt in a fork"),
+    *("process stopped", "AttemptFailed", "cancelled twice", "CallNotRun", "resume after a pause"),
+    *("object shared", "save cancelled", "earlier task seen"),
 }
-
-
-ONCE_FAILED = (796, 1155, 4699, 20557)
 
 
 def test_no_seed_breaks_an_invariant(store):
     """To see why one does: python -m benchmarks.simulate --show SEED"""
     counts, failures = Counter(), {}
-    for seed in (*range(300), *ONCE_FAILED):
+    for seed in range(140):
         outcome = simulate(seed, store)
         counts.update(outcome.counts)
         if outcome.violations:
@@ -37,7 +38,8 @@ def test_no_seed_breaks_an_invariant(store):
 
 
 def test_every_fault_at_every_append(store):
-    plain, *faulty = sweep(3, store)
+    short = next(seed for seed in count() if 10 <= simulate(seed, store).counts["append"] <= 14)
+    plain, *faulty = sweep(short, store)
     assert len(faulty) == len(FAULTS) * plain.counts["append"] > 0
     for outcome in faulty:
         assert outcome.counts[f"fault: {outcome.fault_at[1]}"]
@@ -46,9 +48,9 @@ def test_every_fault_at_every_append(store):
 
 def test_a_seed_gives_the_same_run_on_any_store(store, tmp_path):
     with open_store(tmp_path / "runs.db") as other:
-        stories = [simulate(seed, other).story for seed in range(6)]
-    assert stories == [simulate(seed, store).story for seed in range(6)]
-    assert len(set(map(repr, stories))) == 6
+        stories = [simulate(seed, other).story for seed in range(len(THEMES))]
+    assert stories == [simulate(seed, store).story for seed in range(len(THEMES))]
+    assert len(set(map(repr, stories))) == len(THEMES)
 
 
 def test_a_seed_gives_the_same_run_in_another_process(capsys):

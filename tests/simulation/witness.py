@@ -9,16 +9,26 @@ _ATTEMPTS_OF_AN_IDEMPOTENT_CALL = 3
 
 
 class Witness:
-    def __init__(self, world):
-        self._world, self._require, self._ledger = world, world.require, world.ledger
+    def __init__(self, case):
+        self._case, self._world, self._ledger = case, case.world, case.ledger
+        self._require = case.world.require
         self.approved = set()  # (ticket, amount), as a person saw or edited it
         self.rejected = set()  # tickets whose rejection was acknowledged
         self.retries = defaultdict(set)  # by ticket, the doubts that a person answered with a retry
         self.may_fail = set()  # tickets that ran, and may yet reach the model as an error
         self.starts = Counter()
+        self._ran_before = set()  # tickets that ran in the executions that this is a fork of
         self._keys = {}
         self._requests = {}  # by address: another attempt comes with the same request
         self._asked = Counter()  # by thread
+
+    def inherit(self):
+        """A call that had started before the fork keeps its approval and its key. No other does."""
+        started = self._ledger.inherited
+        self._asked.update(self._ledger.generations)
+        for ancestor in self._case.ancestors:
+            self.approved |= {each for each in ancestor.witness.approved if each[0] in started}
+            self._ran_before |= started.keys() & ancestor.witness.starts.keys()
 
     @contextmanager
     def tool_runs(self, drive, tool, ctx, ticket, amount):
@@ -30,13 +40,14 @@ class Witness:
             self._world.counts["gated tool started"] += 1
             allowed = (ticket, amount) in self.approved and ticket not in self.rejected
             require(allowed, "approval", f"{what} started unapproved, with amount {amount}")
-        most = _ATTEMPTS_OF_AN_IDEMPOTENT_CALL if tool.idempotent else 1
+        unasked = ticket not in self._ledger.inherited
+        most = _ATTEMPTS_OF_AN_IDEMPOTENT_CALL if tool.idempotent else int(unasked)
         require(
             starts <= most + len(self.retries[ticket]), "once", f"{what} started {starts} times"
         )
-        key = ctx.idempotency_key
-        own = self._keys.setdefault(ticket, key) == key and self._keys.setdefault(key, ticket)
-        require(own == ticket, "key", f"the idempotency key of {what} changed, or is shared")
+        self._check_key(ticket, ctx.idempotency_key)
+        if (attempt := self._ledger.attempts.get(ticket)) and attempt.process is drive.process:
+            attempt.began = True
         require(starts <= self._ledger.starts[ticket], "recorded", f"{what} started unrecorded")
         beside = [alone for thread_id, alone in drive.in_flight if thread_id == ctx.thread_id]
         crowded = any(beside) or (beside and tool.sequential)
@@ -44,14 +55,27 @@ class Witness:
         with self._in_flight(drive, ctx.thread_id, tool.sequential, ticket.partition(".")[0]):
             yield
 
+    def _check_key(self, ticket, key):
+        own = self._keys.setdefault(ticket, key) == key and self._keys.setdefault(key, ticket)
+        self._require(own == ticket, "key", f"the key of {ticket} changed, or is shared")
+        theirs = {each.witness._keys.get(ticket) for each in self._case.ancestors} - {None}
+        if ticket not in self._ledger.inherited:
+            self._require(key not in theirs, "key", f"{ticket} has the key of its parent's call")
+        elif first := self._ledger.inherited[ticket]:
+            kept = first.witness._keys.get(ticket, key) == key
+            self._require(kept, "key", f"{ticket} had started before the fork, with another key")
+
     @contextmanager
     def model_runs(self, drive, request):
         """Gives a number that no other generation has."""
         self._world.note("model called", request.thread_id)
         if id(request) not in self._requests:
-            self._requests[id(request)] = len(self._requests) + 1, request
+            self._requests[id(request)] = next(self._world.numbers), request
             self._count_generation(request.thread_id)
             self._read(request.messages)
+        else:
+            is_late = drive.process.stop.is_set()
+            self._require(not is_late, "stop", "a model is tried again after a stop")
         number = self._requests[id(request)][0]
         with self._in_flight(drive, request.thread_id, False, number):
             yield number
@@ -97,6 +121,7 @@ class Witness:
         if message.is_error:
             true = not self.starts[ticket] or ticket in self.may_fail
         else:
-            ran = self.starts[ticket] and message.text.endswith(f"done {ticket}")
+            has_run = self.starts[ticket] or ticket in self._ran_before
+            ran = has_run and message.text.endswith(f"done {ticket}")
             true = ran or message.text.endswith(f"said {ticket}")
         self._require(true, "truth", f"the model is told of {ticket}: {message.text!r}")

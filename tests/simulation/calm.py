@@ -1,0 +1,69 @@
+"""The second half of a run. Nothing fails any more, so every execution must come to its end."""
+
+import asyncio
+
+from tests.simulation.drives import Drive
+from treadle import events as ev
+
+_ROUNDS_TO_END = 60
+_ENDS_OF_A_DRIVE = (ev.ExecutionHalted, ev.ExecutionSuspended, ev.ExecutionResumed)
+
+
+async def calm(world):
+    cases = dict.fromkeys([*world.stored, *world.cases.values()])  # a session's, in their order
+    with world.process().acting():
+        for case in cases:
+            if case.ledger.log and _is_at_rest(case.ledger.log):
+                await _probe(case)
+            await _finish(case)
+        for case in cases:
+            intact = world.store.read(case.id) == case.ledger.lines
+            world.require(intact, "durable", "the log is not what was acknowledged")
+            if not world.violations:
+                await _final_checks(case)
+
+
+async def _finish(case):
+    execution, case.replies_left = None, min(case.replies_left, 1)
+    for _ in range(_ROUNDS_TO_END):
+        if case.world.violations or case.is_over():
+            return
+        log = case.ledger.log
+        if log and log.halt_reason and not log.summary.finished:
+            with case.world.process().acting():
+                case.people.unblock(execution := execution or log.copy())
+        drive = Drive(case, "resume", execution)
+        await asyncio.wait([drive.task])
+        execution = drive.execution if drive.has_returned else None
+    case.world.require(False, "ends", f"after {_ROUNDS_TO_END} calm rounds: {case.ledger.log}")
+
+
+def _is_at_rest(log):
+    """Whether the log says that nothing can run until somebody decides."""
+    ends = (e for e in reversed(log._replica.state.events) if isinstance(e, _ENDS_OF_A_DRIVE))
+    last = next(ends, None)
+    return (
+        isinstance(last, ev.ExecutionHalted)
+        and last.reason == log.halt_reason
+        and last.reason.startswith(("approval", "outcome", "input", "max_"))
+        and "max_iterations" not in last.limits
+        and log.summary.deadline is None
+    )
+
+
+async def _probe(case):
+    """A worker leaves a halted execution alone, so no work may hide behind a halt."""
+    case.world.note("halt probed")
+    reason, drive = case.ledger.log.halt_reason, Drive(case, "resume")
+    await asyncio.wait([drive.task])
+    case.world.require(not drive.steps, "wake", f"halted as {reason}, though work could run")
+
+
+async def _final_checks(case):
+    world, ledger = case.world, case.ledger
+    for drive in case.drives:
+        lost = [ticket for ticket in drive.returned if f"done {ticket}" not in ledger.results]
+        world.require(not lost or drive.was_hurt, "kept", f"the results of {lost} were lost")
+    world.counts[f"{'fork ' if case.fork else ''}ended: {ledger.log.halt_reason}"] += 1
+    report = await world.process().engine.verify(ledger.log)
+    world.require(report.ok, "verify", lambda: str(report.divergence))

@@ -1,0 +1,46 @@
+"""One execution of a run, with those who judge it and decide on it."""
+
+from tests.simulation.ledger import Ledger
+from tests.simulation.people import People
+from tests.simulation.witness import Witness
+
+
+class Case:
+    """A task, a task of the world's session, or the fork of `parent` after event `seq`."""
+
+    def __init__(self, world, *, in_session=False, parent=None, seq=None):
+        self.world, self.id = world, f"{world.name}-{len(world.cases)}"
+        self.in_session, self.input = in_session, f"Do job {len(world.cases)}."
+        self.ancestors = [parent, *parent.ancestors] if parent else []
+        self.fork = parent.ledger.log.fork(seq, id=self.id) if parent else None  # as it was taken
+        self.replies_left = world.rng.randint(*((0, 2) if parent or in_session else (2, 7)))
+        self._route = world.rng.random() < 0.1
+        self.ledger = Ledger(self)
+        self.witness = Witness(self)
+        self.people = People(self)
+        self.drives = []
+        self.kept = []  # objects that callers still hold, and may use again
+        world.cases[self.id] = self
+
+    def task_options(self):
+        return {
+            "id": self.id,
+            "limits": self.world.limits,
+            "context": {"customer": {"plan": "basic"}},
+            "session_id": self.world.name,
+            "history": "session" if self.in_session else None,
+            "route": self._route,
+        }
+
+    def author_of(self, seq):
+        """The case in which event `seq` happened, which for a fork may be an ancestor."""
+        line = [self, *self.ancestors]
+        return next(each for each in line if not each.fork or seq >= len(each.fork.events))
+
+    def live_drives(self):
+        return [drive for drive in self.drives if not drive.task.done()]
+
+    def is_over(self):
+        """Whether it has finished, and its last driver has left."""
+        state = self.ledger.state
+        return bool(state and state.final and not state.driving)

@@ -1,0 +1,143 @@
+"""The first half of a run: drivers, people and accidents, in an order that chance decides.
+
+A move is a function of a case. Most come at any moment. An ambush comes just as an event is
+committed, often before its writer has heard of that: a moment that chance would seldom hit.
+"""
+
+import asyncio
+from typing import NamedTuple
+
+from tests.simulation import saves
+from tests.simulation.cases import Case
+from tests.simulation.drives import Drive
+from treadle import MAIN_THREAD_ID
+from treadle import events as ev
+
+_MOST_CASES = 3
+_THEME_FACTOR = 12
+
+
+async def storm(world):
+    rng, pace = world.rng, world.rng.choice((0.5, 2, 4))
+    world.before_append, world.after_commit = saves.meddle, _lie_in_wait
+    in_session = world.theme == "sessions" or rng.random() < 0.02
+    for _ in range(rng.randint(2, 3) if in_session else 1):
+        Drive(Case(world, in_session=in_session))
+    for _ in range(rng.choice((4, 8, 12, 20))):
+        await asyncio.sleep(rng.choice((0, 0.02, 0.2, 0.5)) * rng.random() * pace)
+        cases = list(world.cases.values())
+        going = [case for case in cases if not case.is_over() or case.live_drives()]
+        if world.violations or (not going and rng.random() > 0.4):
+            return
+        case = rng.choice(going or cases)
+        weights = [_weight(move, case) for move in _MOVES]
+        rng.choices(_MOVES, weights)[0].act(case)
+
+
+def _weight(move, case):
+    if case.ledger.log is None and move.needs_log:
+        return 0
+    is_halted = case.ledger.log and case.ledger.state.halt
+    weight = move.driven if case.live_drives() else move.halted if is_halted else move.idle
+    return weight * (_THEME_FACTOR if move.theme == case.world.theme else 1)
+
+
+def _lie_in_wait(case, event):
+    world = case.world
+    if world.is_stormy and (ambush := _AMBUSHES.get(type(event))):
+        theme, act = ambush
+        if world.rng.random() < (0.6 if theme == world.theme else 0.02):
+            delay = world.rng.choice((0, 0, world.faults.slowest_store * world.rng.random()))
+            world.loop.call_later(delay, lambda: world.is_stormy and act(case, event))
+
+
+def _to_a_drive(act):
+    """Makes a move of something that happens to a drive under way, if there is one."""
+
+    def move(case, event=None):
+        if live := case.live_drives():
+            act(case.world.rng.choice(live))
+
+    return move
+
+
+@_to_a_drive
+def _cancel(drive):
+    world = drive.world
+    world.note("drive cancelled")
+    drive.task.cancel()
+    if world.rng.random() < 0.4:
+        delay = world.rng.random() ** 3 * world.faults.slowest_store
+        world.loop.call_later(delay, lambda: drive.task.cancel() and world.note("cancelled twice"))
+
+
+@_to_a_drive
+def _crash(drive):
+    drive.world.note("process crashed")
+    drive.process.crash()
+
+
+@_to_a_drive
+def _lose_lease(drive):
+    drive.world.note("lease lost")
+    drive.process.lose_ownership()
+
+
+@_to_a_drive
+def _stop(drive):
+    drive.world.note("process stopped")
+    drive.process.stop.set()
+
+
+def _give_up_on_thread(case, event):
+    """Somebody cancels a sub-thread whose model has failed, and then its process is stopped."""
+    if event.thread_id != MAIN_THREAD_ID:
+        saves.decide_at_the_desk(case, lambda execution: execution.cancel_thread(event.thread_id))
+    _stop(case)
+
+
+def _pause(case):
+    saves.decide_at_the_desk(case, lambda execution: execution.halt())
+
+
+def _fork(case, event=None):
+    world = case.world
+    seq = event.seq if event else world.rng.randint(1, len(case.ledger.lines))
+    with world.process().acting():
+        case.people.try_to_resolve(case.ledger.log.fork(seq, id="trial"))
+        if len(world.cases) < _MOST_CASES:
+            world.note("forked", f"{case.id} at {seq}")
+            Drive(Case(world, parent=case, seq=seq))
+
+
+class Move(NamedTuple):
+    """Its weights while the execution is driven, halted, or neither. Its theme raises them."""
+
+    act: object
+    driven: float
+    halted: float = 0
+    idle: float = 0
+    theme: str | None = None
+    needs_log: bool = True
+
+
+_MOVES = (
+    Move(Drive, 2, 2, 8, needs_log=False),
+    Move(saves.decide, 4, 8, 1.5),
+    Move(saves.share_an_object, 0.2, 0.5, 0.1, "saves"),
+    Move(_pause, 0.2, 0.1, 0.2, "pauses"),
+    Move(_fork, 0.15, 0.15, 0.15, "forks"),
+    Move(_stop, 0.4, needs_log=False),
+    Move(_cancel, 1, needs_log=False),
+    Move(_crash, 1, needs_log=False),
+    Move(_lose_lease, 0.7, needs_log=False),
+)
+
+_AMBUSHES = {
+    ev.AttemptFailed: ("stops", _stop),
+    ev.GenerationFailed: ("stops", _give_up_on_thread),
+    ev.CallStarted: ("cancels", _cancel),
+    ev.ApprovalRequested: ("saves", saves.share_an_object),
+    ev.CallDoubted: ("saves", saves.share_an_object),
+    ev.CallResolved: ("forks", _fork),
+}
