@@ -93,6 +93,67 @@ def test_the_loop_of_blocking_calls_ends_in_good_order_at_exit():
     assert run(AT_EXIT) == (["answered", "closed"], "")
 
 
+WITH_A_TOOL = """
+import asyncio, atexit, sys, threading, time
+from treadle import Agent, Engine, Reply, ToolRequest
+from treadle.testing import ScriptedModel
+
+def run(tool):
+    model = ScriptedModel([Reply(tool_calls=[ToolRequest(tool.__name__, {})]), Reply("answered")])
+    return Engine(Agent("a", model, tools=[tool])).run_sync("Go.").result
+
+def nothing(): ...
+"""
+ON_A_DAEMON = """
+async def work():
+    begun.set()
+    %s
+
+begun = threading.Event()
+daemon = threading.Thread(target=lambda: print(run(work)), daemon=True)
+%s
+daemon.start()
+begun.wait()
+"""
+LEFT_BEHIND = """
+async def linger():
+    try:
+        await asyncio.sleep(99)
+    finally:
+        time.sleep(99)
+
+async def work():
+    work.task = asyncio.create_task(linger())
+    await asyncio.sleep(0)
+
+print(run(work))
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "printed"),
+    [
+        (ON_A_DAEMON % ("time.sleep(99)", ""), []),
+        (ON_A_DAEMON % ("await asyncio.sleep(0.3)", "atexit.register(daemon.join)"), ["answered"]),
+        (LEFT_BEHIND, ["answered"]),
+    ],
+    ids=["a blocked loop", "a run that is waited for", "a task that will not end"],
+)
+def test_the_exit_neither_waits_for_work_nor_breaks_into_it(program, printed):
+    assert run(WITH_A_TOOL + program) == (printed, "")
+
+
+NESTED = """
+def inner(): run(nothing)
+async def outer(): run(inner)
+print(run(outer))
+"""
+
+
+def test_blocking_calls_nest_through_async_and_sync_tools():
+    assert run(WITH_A_TOOL + NESTED) == (["answered"], "")
+
+
 FORKING = """
 import os, sys, warnings
 from treadle import Agent, Engine, Reply

@@ -10,17 +10,32 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextvars import Context
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from contextvars import Context, ContextVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import anyio
 from anyio.from_thread import BlockingPortal
 
 from treadle.os_threads import start_daemon, wait_for
+from treadle.runtime.loops import thread_safe_caller
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 2  # for a loop to end, since a task that a tool left on it may refuse to
+
+# The threads of sync tools inherit this. The loops below it may be blocked, waiting for them.
+_level: ContextVar[int] = ContextVar("treadle_level", default=0)
+
+
+class _Loop(NamedTuple):
+    level: int
+    portal: BlockingPortal
+    stop: Callable[[], object]  # unlike the portal's calls, it does not wait for the loop
 
 
 class _Portals:
@@ -32,14 +47,17 @@ class _Portals:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_level: dict[int, tuple[BlockingPortal, Future[None]]] = {}
+        self._by_level: dict[int, tuple[_Loop, Future[None]]] = {}
+        self._of_daemons: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._here = threading.local()
 
-    def get(self) -> BlockingPortal:
-        level = getattr(self._here, "level", -1) + 1
+    def loop_for(self, outcome: Future[Any]) -> _Loop:
+        level = max(getattr(self._here, "level", -1) + 1, _level.get())
         with self._lock:
+            if threading.current_thread().daemon:
+                self._of_daemons.add(outcome)
             if level not in self._by_level:
-                opened: Future[BlockingPortal] = Future()
+                opened: Future[_Loop] = Future()
                 # In an empty context, since the caller's may say that a loop runs already.
                 ended = Context().run(start_daemon, lambda: anyio.run(self._serve, level, opened))
                 either: list[Future[Any]] = [opened, ended]
@@ -49,19 +67,24 @@ class _Portals:
                 self._by_level[level] = opened.result(), ended
             return self._by_level[level][0]
 
-    async def _serve(self, level: int, opened: Future[BlockingPortal]) -> None:
+    async def _serve(self, level: int, opened: Future[_Loop]) -> None:
         self._here.level = level
         async with BlockingPortal() as portal:
-            opened.set_result(portal)
-            await portal.sleep_until_stopped()
+            stopped = anyio.Event()
+            opened.set_result(_Loop(level, portal, partial(thread_safe_caller(), stopped.set)))
+            await stopped.wait()
+            await portal.stop(cancel_remaining=True)
 
     def close(self) -> None:
-        """Cancel what daemon threads still have running, and end the loops."""
+        """End the loops, unless a daemon has work there: another exit handler may wait for it."""
         with self._lock:
-            portals, self._by_level = self._by_level, {}
-        for portal, ended in portals.values():
-            portal.start_task_soon(portal.stop, True)
-            wait_for(ended)
+            if not all(outcome.done() for outcome in self._of_daemons):
+                return
+            loops, self._by_level = self._by_level, {}
+        for loop, ended in loops.values():
+            with suppress(RuntimeError):  # it has closed already
+                loop.stop()
+            wait([ended], _EXIT_SECONDS)
 
 
 # By process. A forked child has none of its parent's threads, and must leave their loops alone.
@@ -79,13 +102,15 @@ class Background(Generic[T]):
     """`work`, running. `pause` asks it to wind down, and says whether it will."""
 
     def __init__(self, work: Callable[[], Awaitable[T]], pause: Callable[[], bool]) -> None:
-        self._portal, self._pause = _own_portals().get(), pause
         # Not the portal's own future, which counts as done the moment that it is cancelled.
         self.future: Future[T] = Future()
+        self._level, self._portal, _ = _own_portals().loop_for(self.future)
+        self._pause = pause
         self._scope: anyio.CancelScope | None = None
         self._portal.start_task_soon(self._run, work)
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> None:
+        _level.set(self._level)
         with anyio.CancelScope() as self._scope:
             try:
                 self.future.set_result(await work())
