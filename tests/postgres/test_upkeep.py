@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import re
+import threading
 
 import pytest
 from procrastinate.schema import SchemaManager
@@ -50,6 +51,22 @@ class TestMigrations(kinds.Migrations):
     @pytest.fixture
     def schema(self):
         return postgres_schema
+
+
+def test_nothing_is_claimed_without_a_thread_to_renew_the_lease(store, monkeypatch):
+    def start(thread, real=threading.Thread.start):
+        if thread.name == "treadle-lease":
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    save(store, "e")
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", start)
+        for _ in range(2):
+            with pytest.raises(StoreError, match="limit of threads"):
+                claim(store, "e")
+    claim(store, "e")
+    assert store._lease._thread.is_alive()
 
 
 def in_path(url, path):

@@ -51,6 +51,14 @@ def test_tiktoken_is_not_asked_for_a_file_that_it_would_download(loading, conten
     assert (count_text("x" * 40), count_text("語" * 40)) == (10, 30)
 
 
+def test_a_loader_that_cannot_start_leaves_the_rule_of_thumb(monkeypatch):
+    def start():
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(estimates._counter.loader, "start", start)
+    assert count_text("x" * 40) == count_text("x" * 40) == 10
+
+
 def test_long_text_is_sampled():
     seen = []
     estimates._counter.count = lambda text: seen.append(text) or text.count("a")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from treadle.execution.messages import Attachment, Message
@@ -41,7 +42,8 @@ class _Counter:
     def _first_count(self, text: str) -> int:
         if self._first.acquire(blocking=False):
             self.count = _rule_of_thumb
-            self.loader.start()
+            with suppress(RuntimeError):  # the process is at its limit of threads, or is exiting
+                self.loader.start()
         return _rule_of_thumb(text)
 
     def load(self) -> None:

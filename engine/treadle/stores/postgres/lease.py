@@ -33,10 +33,15 @@ class Lease:
             if self._thread is None:
                 if not self._is_lent:
                     self.renew(self._seconds, patient=True)
-                self._thread = threading.Thread(
-                    target=self._keep, name="treadle-lease", daemon=True
-                )
-                self._thread.start()
+                thread = threading.Thread(target=self._keep, name="treadle-lease", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    raise StoreError(
+                        f"Cannot start the thread that renews the lease: {error}. The process is "
+                        "at its limit of threads or memory."
+                    ) from error
+                self._thread = thread
 
     def renew(self, seconds: float, worker: int | None = None, *, patient: bool = False) -> None:
         self._database.run(_RENEW, (self.token, seconds, worker), patient=patient)
