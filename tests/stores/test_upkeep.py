@@ -32,6 +32,20 @@ class TestDamage(kinds.Damage):
         assert self.everything(store) == before
         assert store.repair().rebuilt == ["b"]
 
+    @pytest.mark.parametrize("column", ["calls SET id", "labels SET label"])
+    def test_a_key_that_is_not_text(self, store, sql, column):
+        before = self.everything(store)
+        sql(f"UPDATE treadle_{column} = CAST(x'ff' AS TEXT) WHERE execution = {kinds.OF_B}")
+        assert len(store.open_calls()) == 4
+        assert store.repair().rebuilt == ["b"]
+        assert self.everything(store) == before
+
+    @pytest.mark.parametrize("owner", ["x'ff'", "CAST(x'ff' AS TEXT)"])
+    def test_an_owner_that_is_not_text_counts_as_dead(self, store, sql, owner):
+        sql(f"UPDATE treadle_executions SET owner = {owner} WHERE id = 'b'")
+        store.delete("b")
+        assert store.heads(["b"]) == {}
+
 
 class TestMigrations(kinds.Migrations):
     pass

@@ -38,7 +38,7 @@ _READ = (
     f" WHERE e.id = ? AND {_EVENTS_OF.format(n='e.n', after='?')} ORDER BY position"
 )
 _READ_AS_ONE = f"SELECT count(*), CAST(group_concat(line, char(10)) AS BLOB) FROM ({_READ})"
-_ROW = f"SELECT n, owner, epoch, {_HEAD} FROM treadle_executions e WHERE id = ?"
+_ROW = f"SELECT n, CAST(owner AS TEXT), epoch, {_HEAD} FROM treadle_executions e WHERE id = ?"
 
 
 class SQLiteStore(SQLStore, Store):

@@ -29,6 +29,7 @@ def connect(path: Path | None, timeout: float) -> sqlite3.Connection:
     db = sqlite3.connect(
         path or ":memory:", timeout=timeout, isolation_level=None, check_same_thread=False
     )
+    db.text_factory = lambda data: data.decode(errors="replace")  # damage spoils only its own row
     try:
         sqlite_schema.declare_version(db)
         sqlite_schema.missing_steps(db, str(path))  # before anything changes somebody else's file
