@@ -1,5 +1,6 @@
 """The engine's own threads: how many start, one that cannot, the exit, and a fork."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import anyio
 import pytest
 
 from tests.core.kit import agent
-from treadle import Agent, Engine, Reply, StoreError
+from treadle import Agent, Engine, Reply, StoreError, TaskExecution
+from treadle.execution.task_execution import replica_of
 
 
 @pytest.mark.anyio
@@ -55,6 +57,24 @@ async def test_a_thread_that_cannot_start_costs_only_that_call(name, store, monk
 
     assert (await engine.run("Go.", id="t")).result == "Done."
     engine.close()
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_decision_that_finds_its_driver_just_gone_is_handed_back(closed):
+    execution, drivers, answers = TaskExecution.from_task("Go."), [], []
+    engine = Engine(
+        agent("a", "Done."), on_event=lambda _: drivers.append(replica_of(execution).owner)
+    )
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(engine.resume(execution))
+    if closed:
+        loop.close()
+    late = threading.Thread(target=lambda: answers.append(drivers[0].change(list)), daemon=True)
+    late.start()
+    late.join(10)
+    loop.close()
+
+    assert answers == [False]
 
 
 def run(code, *arguments):

@@ -14,7 +14,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from treadle.runtime.drive.tracing import Tracer
 
 GRACE_SECONDS = 0.5  # for a reply after a halt, and for a tool after a cancel
+_OWNER_CHECK_SECONDS = 0.1
 _JOBS_BETWEEN_YIELDS = 100  # jobs that never wait must still let the loop's other tasks run
 
 
@@ -251,9 +252,7 @@ class Driver:
     def change(self, action: Callable[[], None]) -> bool:
         """A decision made on the very object that is being driven, from any thread."""
         if threading.get_ident() != self._thread:
-            future: Future[bool] = Future()
-            self._call_soon(self._change_for, future, action)
-            return future.result()
+            return self._change_from_afar(action)
         if self._replica.owner is not self:
             return False
         action()
@@ -261,7 +260,22 @@ class Driver:
         self._step_soon()
         return True
 
+    def _change_from_afar(self, action: Callable[[], None]) -> bool:
+        """The drive may have ended since the caller found it, and its loop stopped or closed."""
+        future: Future[bool] = Future()
+        try:
+            self._call_soon(self._change_for, future, action)
+        except RuntimeError:
+            if self._replica.owner is self:
+                raise
+        while self._replica.owner is self or not future.cancel():
+            if wait([future], _OWNER_CHECK_SECONDS).done:
+                return future.result()
+        return False
+
     def _change_for(self, future: Future[bool], action: Callable[[], None]) -> None:
+        if not future.set_running_or_notify_cancel():
+            return
         try:
             future.set_result(self.change(action))
         except Exception as error:  # noqa: BLE001 - raised in the deciding thread
