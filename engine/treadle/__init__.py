@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from treadle.models.attachments import attach
     from treadle.models.base import Model
     from treadle.models.prices import Price
+    from treadle.models.rates import Rate, RateLimitError
     from treadle.models.retries import Retry
     from treadle.runtime.deltas import TextDelta, TextReset
     from treadle.runtime.drive.readiness import Obstacle
@@ -69,6 +70,7 @@ else:
             "models.attachments": ["attach"],
             "models.base": ["Model"],
             "models.prices": ["Price"],
+            "models.rates": ["Rate", "RateLimitError"],
             "models.retries": ["Retry"],
             "runtime.deltas": ["TextDelta", "TextReset"],
             "runtime.drive.readiness": ["Obstacle"],
@@ -113,6 +115,8 @@ __all__ = [
     "Price",
     "ProviderBlock",
     "Question",
+    "Rate",
+    "RateLimitError",
     "Reply",
     "Request",
     "Retry",

@@ -20,6 +20,7 @@ from treadle.models.failures import failure
 from treadle.models.fields import amount, count, text, text_mapping
 from treadle.models.mends import Mend, expected_mends, mended
 from treadle.models.providers import Provider
+from treadle.models.rates import RateLimitError
 from treadle.models.transports import Transport, timed_out
 
 T = TypeVar("T")
@@ -170,6 +171,8 @@ class Adapter:
         elif kind == "auth":
             message += f". Check {self._source_of_key()}"
         message = clean_text(f"{self._label} at {endpoint.host}: {message}.")
+        if isinstance(error, RateLimitError):
+            return RateLimitError(message, retry_after=error.retry_after)
         return ModelError(message, kind, retry_after=error.retry_after, mended=bool(mend))
 
     def _learn(self, refusal: str, request: Request, attempt: Attempt) -> str | None:

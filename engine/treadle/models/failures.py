@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from treadle.errors import FailureKind, ModelError
 from treadle.execution.values import Json
+from treadle.models.rates import RateLimitError
 
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|prompt is too long|input is too long"
@@ -47,7 +48,10 @@ def failure(body: Json, status: int = 200, headers: Mapping[str, str] | None = N
     elif kind == "transient" and wait and wait >= 1:
         message = f"{message.rstrip('. ')}. The server asks for a wait of {wait:.0f} s"
     heading = " ".join(filter(None, ["" if status == 200 else f"HTTP {status}", labels]))
-    return ModelError(f"{heading}: {message}" if heading else message, kind, retry_after=wait)
+    message = f"{heading}: {message}" if heading else message
+    if kind == "transient" and (status == 429 or "rate_limit" in labels):  # a stream has no status
+        return RateLimitError(message, retry_after=wait)
+    return ModelError(message, kind, retry_after=wait)
 
 
 def _layers(body: Json) -> list[dict[str, Json]]:

@@ -20,6 +20,7 @@ from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.models.base import Model
 from treadle.models.prices import Price
+from treadle.models.rates import Rate
 from treadle.runtime.drive import readiness
 from treadle.runtime.drive.options import (
     DriveOptions,
@@ -56,6 +57,7 @@ class Engine:
         model: Replaces every agent's model.
         checks: Run for every agent, before its own.
         prices: By model name. Other prices come from genai-prices.
+        rates: By model name. All of the engine's executions share each one.
         tracing: Emit OpenTelemetry spans; as `"content"`, with messages, arguments and results.
     """
 
@@ -70,6 +72,7 @@ class Engine:
         model: Model | str | None = None,
         checks: Sequence[Check] = (),
         prices: Mapping[str, Price] | None = None,
+        rates: Mapping[str, Rate] | None = None,
         tracing: bool | Literal["content"] = False,
     ) -> None:
         options = EngineOptions(
@@ -80,16 +83,23 @@ class Engine:
             model=model,
             checks=checks,
             prices=prices,
+            rates=rates,
             tracing=tracing,
         )
         self._resources = Resources(agents, options)
         self._storage = self._resources.storage
 
     def with_options(self, **changes: Unpack[EngineOptions]) -> Engine:
-        """A new engine with the same agents, and these arguments changed."""
+        """A new engine with the same agents, and these arguments changed.
+
+        Unless `rates` is among them, the two share their rates.
+        """
         store = self._storage.store.target if self._storage else None
         options: Any = {**self._resources.options, "store": store, **changes}
-        return Engine(self.agents, **options)
+        engine = Engine(self.agents, **options)
+        if "rates" not in changes:
+            engine._resources.pool.throttles = self._resources.pool.throttles
+        return engine
 
     @property
     def agents(self) -> builtins.list[Agent]:

@@ -11,6 +11,7 @@ from treadle.execution.limits import Limits
 from treadle.execution.task_execution import TaskExecution
 from treadle.models.base import Model
 from treadle.models.prices import Price
+from treadle.models.rates import Rate
 
 if TYPE_CHECKING:
     from treadle.stores.opening import StoreLike
@@ -28,6 +29,7 @@ class EngineOptions(TypedDict, total=False):
     model: Model | str | None
     checks: Sequence[Check]
     prices: Mapping[str, Price] | None
+    rates: Mapping[str, Rate] | None
     tracing: bool | Literal["content"]
 
 

@@ -32,7 +32,7 @@ class Resources:
     def __init__(self, agents: Agent | Iterable[Agent], options: EngineOptions) -> None:
         self.options = options
         self.team = Team(agents, options.get("checks", ()))
-        self.pool = ModelPool(options.get("prices"))
+        self.pool = ModelPool(options.get("prices"), options.get("rates"))
         model = options.get("model")
         self.model = None if model is None else self.pool.get(model, lasting=True)
         for member in self.team.members.values():
