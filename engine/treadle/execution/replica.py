@@ -5,6 +5,7 @@
 - A store's thread never sees it. That thread is given an `Offer` and answers with `News`, which
   are values. Any number of those can be on their way, and arrive in any order.
 - No decision vanishes in silence. It is saved, or a save raises.
+- A fold cannot be undone, so a merge starts again from a checkpoint, which is never far behind.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ from typing import Any, Protocol
 import msgspec
 
 from treadle.errors import TaskBusyError, TaskConflictError
+from treadle.execution import checkpoints, fold, merge
 from treadle.execution import events as ev
-from treadle.execution import fold, merge
 from treadle.execution.state import InvalidEvent, State
 from treadle.execution.values import Json
 
@@ -60,6 +61,14 @@ class News(msgspec.Struct, frozen=True):
     refusals: Sequence[str] = ()
 
 
+class Past(msgspec.Struct, frozen=True):
+    """The events that a replica has saved at `home`, and a checkpoint to fold them from."""
+
+    events: Sequence[ev.Event]
+    checkpoint: State | None
+    home: str | None
+
+
 class Replica:
     """The state of one `TaskExecution` object, and its standing with the stored log."""
 
@@ -68,6 +77,7 @@ class Replica:
         "_lock",
         "_waiters",
         "announced",
+        "checkpoint",
         "home",
         "owner",
         "read_output",
@@ -89,6 +99,7 @@ class Replica:
         self.announced = len(state.events) if announced is None else announced
         self.read_output = read_output  # gives a stored answer its agent's output type
         self.owner: Owner | None = None
+        self.checkpoint: State | None = None
         self._lock = threading.RLock()
         self._waiters: tuple[Callable[[], None], ...] = ()
         self.refusals: tuple[str, ...] = ()  # why a merge dropped a decision made here
@@ -102,6 +113,25 @@ class Replica:
         seq = len(past.events)
         saved, announced = min(self.saved, seq), min(self.announced, seq)
         return Replica(past, saved, self.home, announced, self.read_output)
+
+    def past(self) -> Past | None:
+        """From any thread, even during a drive. `None` if nothing is saved."""
+        with self._lock:
+            events = self.state.events[: self.saved]
+            return Past(events, self.checkpoint, self.home) if events else None
+
+    @classmethod
+    def of(cls, past: Past) -> Replica:
+        replica = cls(checkpoints.replay(past.checkpoint, past.events), len(past.events), past.home)
+        replica.checkpoint = past.checkpoint
+        return replica
+
+    def successor(self) -> Replica:
+        """A replica as if it were just loaded, with this very state. This one must be done with."""
+        checkpoints.forget_driver(self.state)
+        replica = Replica(self.state, self.saved, self.home)
+        replica.checkpoint = self.checkpoint
+        return replica
 
     @property
     def id(self) -> str:
@@ -195,8 +225,15 @@ class Replica:
         """The owner's append has committed, up to event `seq`."""
         with self._lock:
             self.saved, self.home = seq, home
+            if seq > checkpoints.LEAST_INTERVAL and not self.modified:
+                self.take_checkpoint()
             if self._waiters:
                 self._wake_waiters()
+
+    def take_checkpoint(self, of: State | None = None) -> None:
+        """If one is due. The state, by default its own, must hold only what is saved."""
+        if checkpoints.is_due(self.checkpoint, state := of or self.state):
+            self.checkpoint = checkpoints.copy_of(state)
 
     def learn(self, news: News, by: Owner | None = None, *, strict: bool = False) -> None:
         """Take in what the log holds. Raises `DrivenError` unless it is `by`'s to change.
@@ -223,13 +260,18 @@ class Replica:
             return state
         if not after + same:
             raise id_taken(self.id)
-        merged = news.state or fold.replay([*state.events[:after], *news.events])
+        merged = news.state or self._replay([*state.events[:after], *news.events])
         own = merge.missing_from([*theirs, *news.handled], own)
         if strict:
             merge.redo_decisions(merged, own)
         else:
             self.refusals += tuple(merge.redo_facts(merged, own))
         return merged
+
+    def _replay(self, saved: Sequence[ev.Event]) -> State:
+        state = checkpoints.replay(self.checkpoint, saved)
+        self.take_checkpoint(state)  # a drive with many jobs may never have had all of it saved
+        return state
 
     def drop_plans(self) -> None:
         """Take back what the owner planned and could not commit, and so never acted on."""
@@ -241,7 +283,7 @@ class Replica:
         self._refold(seq, [e for e in self.state.events[seq:] if isinstance(e, ev.Decision)])
 
     def _refold(self, seq: int, again: Sequence[ev.Event]) -> None:
-        state = fold.replay(self.state.events[:seq])
+        state = checkpoints.replay(self.checkpoint, self.state.events[:seq])
         with self._lock:
             self.refusals += tuple(merge.redo_facts(state, again))
             self.state = state
@@ -251,6 +293,7 @@ class Replica:
         with self.held_by(None):
             self.state, self.home = stored.state, stored.home
             self.saved = self.announced = stored.saved
+            self.checkpoint = stored.checkpoint
 
 
 class DrivenError(TaskBusyError):

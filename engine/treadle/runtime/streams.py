@@ -6,9 +6,11 @@ import queue
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import anyio
+import anyio.lowlevel
 
 from treadle.errors import TaskExecutionError
 from treadle.execution import codec
@@ -16,9 +18,10 @@ from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution
+from treadle.execution.views import detached
 from treadle.runtime.blocking import Background
 from treadle.runtime.deltas import TextDelta, TextReset, without_unchecked_text
-from treadle.runtime.drive.async_store import AsyncStore
+from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
 from treadle.runtime.drive.request import DriveRequest
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores.base import Store
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
 StreamItem: TypeAlias = Event | TextDelta | TextReset
 Prepare: TypeAlias = Callable[[], Awaitable[DriveRequest]]
+
+_EVENTS_BETWEEN_YIELDS = 8  # a follower far behind must still let the loop's other tasks run
 
 
 class _BaseStream:
@@ -158,6 +163,7 @@ class SyncStream(_BaseStream):
 async def follow(
     stored: AsyncStore, id: str, after: int, through_halts: bool
 ) -> AsyncIterator[Event]:
+    """Followers at one place in a log share each read, and each gets copies of its own."""
     if type(after) is not int or not 0 <= after < 1 << 62:
         raise TaskExecutionError(f"after must be an event's seq, or 0, not {after!r}.", id)
     call_soon, moved, seen = thread_safe_caller(), anyio.Event(), after
@@ -167,19 +173,20 @@ async def follow(
             with suppress(RuntimeError):
                 call_soon(moved.set)
 
-    def read(store: Store) -> tuple[ExecutionSummary, list[Event]]:
-        summary = store.summary(id)  # first, so that the events reach at least as far as it does
-        return summary, codec.from_lines(store.read(id, seen), id, seen)
-
     await stored.read(lambda store: store.summary(id))
     stored.watch(id, on_head)
     try:
         while True:
             moved = anyio.Event()
-            summary, events = await stored.read(read)
+            summary, events = await stored.read_shared(partial(_look, id, seen), ("look", id, seen))
+            if events is None:
+                key = "events", id, summary.created_at, seen
+                events = await stored.read_long(partial(_events, id, seen), key)
             seen += len(events)
             for event in events:
-                yield without_unchecked_text(event)
+                yield detached(without_unchecked_text(event))
+                if not event.seq % _EVENTS_BETWEEN_YIELDS:
+                    await anyio.lowlevel.checkpoint()
             at_rest = summary.finished or (summary.status is Status.HALTED and not through_halts)
             if at_rest and not events:
                 return
@@ -187,3 +194,16 @@ async def follow(
                 await moved.wait()
     finally:
         stored.unwatch(id, on_head)
+
+
+def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Event] | None]:
+    """The status row, and the events after `after` unless they are a long read."""
+    summary = store.summary(id)  # first, so that the events reach at least as far as it does
+    count = store.heads([id]).get(id, 0) - after
+    if count > LONG_READ:
+        return summary, None
+    return summary, _events(id, after, store) if count > 0 else []
+
+
+def _events(id: str, after: int, store: Store) -> list[Event]:
+    return codec.from_lines(store.read(id, after), id, after)

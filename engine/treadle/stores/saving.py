@@ -12,7 +12,7 @@ from typing import Protocol
 import msgspec
 
 from treadle.errors import TaskExecutionError, TaskNotFoundError
-from treadle.execution import codec, fold, merge
+from treadle.execution import checkpoints, codec, fold, merge
 from treadle.execution import events as ev
 from treadle.execution.replica import News, Owner, Position, Replica, id_taken
 from treadle.execution.state import State
@@ -41,6 +41,7 @@ class Offer(msgspec.Struct, frozen=True):
     events: list[ev.Event]
     batch: Batch
     epoch: int | None
+    checkpoint: State | None
 
 
 def offer(replica: Replica, by: Owner | None = None, epoch: int | None = None) -> Offer:
@@ -48,7 +49,7 @@ def offer(replica: Replica, by: Owner | None = None, epoch: int | None = None) -
     with replica.held_by(by):
         state = replica.state
         batch = _batch(state, replica.saved, epoch)
-        return Offer(replica.position(), list(state.events), batch, epoch)
+        return Offer(replica.position(), list(state.events), batch, epoch, replica.checkpoint)
 
 
 def fetch(store: Log, position: Position) -> News:
@@ -94,7 +95,7 @@ def _overtake(store: Log, offer: Offer, news: News) -> tuple[News, Sequence[ev.E
     """Merge with a log that has moved, and may go on moving, in a state of this thread's own."""
     while True:
         after = news.after
-        state = _level(store, offer.position.id, [*offer.events[:after], *news.events])
+        state = _level(store, offer, [*offer.events[:after], *news.events])
         head = len(state.events) if state else 0
         state, refusals = _joined(state, offer, after)
         new = state.events[head:]
@@ -104,7 +105,7 @@ def _overtake(store: Log, offer: Offer, news: News) -> tuple[News, Sequence[ev.E
         news = fetch(store, offer.position)
 
 
-def _level(store: Log, id: str, known: list[ev.Event]) -> State | None:
+def _level(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
     """The stored log, folded, if there is one.
 
     The slow part, folding what is known, comes before the last read. Were it between that read
@@ -112,9 +113,9 @@ def _level(store: Log, id: str, known: list[ev.Event]) -> State | None:
     """
     if not known:
         return None
-    state = fold.replay(known)
+    state = checkpoints.replay(offer.checkpoint, known)
     for _ in range(_READS_TO_DRAW_LEVEL):
-        if not (more := _events(store, id, len(state.events))):
+        if not (more := _events(store, offer.position.id, len(state.events))):
             break
         fold.extend(state, more)
     return state

@@ -4,6 +4,8 @@ One long-lived thread writes, and commits together whatever has queued up. Anoth
 watches for what other processes append. Work that was handed over is done even if whoever
 waited for it is cancelled, and writes happen in the order in which they were handed over. The
 threads move lines and values. They never touch an execution that somebody holds.
+
+A long read has a thread of its own, so that nobody waits for somebody else's log.
 """
 
 from __future__ import annotations
@@ -12,15 +14,17 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from treadle.errors import StoreError, describe
 from treadle.execution import codec
-from treadle.runtime.loops import CallSoon, Signal, thread_safe_caller
+from treadle.runtime.drive.recent import Recent
+from treadle.runtime.loops import CallSoon, Signal, finished, thread_safe_caller
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, size_of
 from treadle.stores.opening import StoreLike, checked_location, open_store
@@ -30,6 +34,8 @@ T = TypeVar("T")
 Watcher = Callable[[int], None]
 
 POLL_SECONDS = 0.2
+LONG_READ = 300  # events, past which a read is too long for the thread that everybody shares
+_LONG_READS_AT_ONCE = 3
 _IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
 _MOST_AT_ONCE = 512
 # PostgreSQL takes a commit as one value of at most 256 MB, and a character can take four bytes.
@@ -53,9 +59,9 @@ def _report(items: Iterable[_Work]) -> None:
     by_loop: dict[CallSoon, list[_Work]] = {}
     for item in items:
         by_loop.setdefault(item.call_soon, []).append(item)
-    for call_soon, finished in by_loop.items():
+    for call_soon, its in by_loop.items():
         try:
-            call_soon(_mark_done, finished)
+            call_soon(_mark_done, its)
         except RuntimeError:  # that loop has closed
             continue
 
@@ -63,6 +69,13 @@ def _report(items: Iterable[_Work]) -> None:
 def _mark_done(items: list[_Work]) -> None:
     for item in items:
         item.done.set()
+
+
+def _settle(future: Future[T], work: Callable[[], T]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:  # noqa: BLE001 - whoever waits raises it
+        future.set_exception(error)
 
 
 def _commits(items: Iterable[_Work]) -> Iterator[list[_Work]]:
@@ -148,6 +161,9 @@ class AsyncStore:
         self._writer = _StoreThread("treadle-writer", self._serve_writes)
         self._reader = _StoreThread("treadle-reader", self._serve_reads)
         self._watchers: dict[str, tuple[Watcher, ...]] = {}
+        self._shared: dict[Hashable, Future[Any]] = {}  # the reads that others may still join
+        self._long_readers = ThreadPoolExecutor(_LONG_READS_AT_ONCE, "treadle-long-reader")
+        self.recent = Recent()
         self._next_poll = 0.0
         self._polling = False
         self._stop_listening: Callable[[], None] | None = None
@@ -190,6 +206,8 @@ class AsyncStore:
             return
         self._writer.stop()
         self._reader.stop()
+        self._long_readers.shutdown()
+        self.recent.clear()
         if self._stop_listening:
             self._stop_listening()
             self._stop_listening = None
@@ -197,6 +215,7 @@ class AsyncStore:
             self._store.close()
 
     def append(self, batch: Batch, call_soon: CallSoon) -> Coroutine[Any, Any, None]:
+        self.recent.weigh(batch.id, is_growing=not batch.release)
         return self._send(_Work(batch, call_soon), writes=True)
 
     async def write(self, work: Callable[[Store], T]) -> T:
@@ -205,15 +224,59 @@ class AsyncStore:
     async def read(self, work: Callable[[Store], T]) -> T:
         return await self._send(_Work(work, thread_safe_caller()), writes=False)  # type: ignore[no-any-return]
 
-    async def _send(self, item: _Work, *, writes: bool) -> Any:
+    async def read_shared(self, work: Callable[[Store], T], key: Hashable) -> T:
+        """`read`, done once for all who ask with this key before it begins.
+
+        None of them may change the result. The store must have been opened by an earlier call.
+        """
+        self._require_open()
+        own: Future[T] = Future()
+
+        def read(store: Store) -> None:
+            del self._shared[key]
+            _settle(own, lambda: work(store))
+
+        if (future := self._shared.setdefault(key, own)) is own:
+            try:
+                self._reader.put(_Work(read, thread_safe_caller()))
+            except StoreError as error:
+                self._shared.pop(key).set_exception(error)
+        return await finished(cast("Future[T]", future))
+
+    async def read_long(self, work: Callable[[Store], T], key: Hashable = None) -> T:
+        """`read`, on another thread. All who ask with one `key` before it ends share the result."""
+        self._require_open()
+        own: Future[T] = Future()
+        key = key or own
+
+        def read() -> T:
+            try:
+                return work(self.blocking)
+            finally:
+                del self._shared[key]
+
+        if (future := self._shared.setdefault(key, own)) is own:
+            try:
+                self._long_readers.submit(_settle, own, read)
+            except RuntimeError as error:
+                self._shared.pop(key).set_exception(StoreError(f"Cannot read a log: {error}."))
+        return await finished(cast("Future[T]", future))
+
+    def _require_open(self) -> None:
         if self._closed:
             raise StoreError("The engine has been closed. Build a new one.")
         self._notice_fork()
+
+    async def _send(self, item: _Work, *, writes: bool) -> Any:
+        self._require_open()
         (self._writer if writes else self._reader).put(item)
         await item.done.wait()
         if item.error:
             raise item.error
-        return item.value
+        # The thread keeps its last item, which must not make an execution seem to be in use.
+        value, item.value = item.value, None
+        del item.work
+        return value
 
     def watch(self, id: str, watcher: Watcher) -> None:
         """Call `watcher`, on another thread and again and again, with the log's head (0: gone)."""

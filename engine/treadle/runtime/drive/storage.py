@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import anyio
@@ -11,6 +11,7 @@ from treadle.errors import TaskConflictError, TaskCreationError
 from treadle.execution.events import Event
 from treadle.execution.replica import DrivenError, ReadOutput, Replica
 from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.runtime.drive import loading
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.hooks import Audience, Hooks, Listener
 from treadle.runtime.drive.ownership import Ownership, probe
@@ -34,11 +35,21 @@ class Storage:
         self._hooks, self._live, self._read_output = hooks, live, read_output
 
     async def load(self, id: str) -> TaskExecution:
-        execution = await self.store.read(lambda store: store.load(id))
+        execution = await loading.load(self.store, id)
         replica_of(execution).read_output = self._read_output
         return execution
 
+    async def decide(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
+        """Load, decide and save. On an execution held lately, it costs only what is new."""
+        execution = await self.load(id)
+        decision(execution)
+        await self.save_decisions(execution)
+        return execution
+
     def ownership_of(self, replica: Replica) -> Ownership:
+        live = self._live.get(replica.state.created.key)
+        if live and replica_of(live.execution) is replica:
+            self.store.recent.keep(live.execution)
         return Ownership(self.store, replica)
 
     async def require_no_owner(self, id: str) -> None:
@@ -73,6 +84,8 @@ class Storage:
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
             replica.announced = replica.saved
+        self.store.recent.keep(execution)
+        self.store.recent.weigh(replica.id)
         if (live := live or self._live.get(key)) and live.execution is not execution:
             appended = live.leave_to_saver(appended)
         self._hooks.tell(execution, appended, listener)
@@ -100,6 +113,7 @@ class Storage:
                 new.id,
             )
         replica_of(new).become(replica_of(stored))
+        self.store.recent.keep(new)  # that state has another holder now
 
 
 async def _decisions_moved(replica: Replica) -> bool:
