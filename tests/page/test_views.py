@@ -8,7 +8,7 @@ from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, c
 from treadle import events as ev
 from treadle.testing import ScriptedModel
 from treadle_tools.server import create_app, records, views
-from treadle_tools.server.viewing import cards, logs, moment, timeline, words
+from treadle_tools.server.viewing import cards, moment, timeline, words
 
 pytestmark = pytest.mark.anyio
 
@@ -92,17 +92,13 @@ def test_a_long_message_is_cut_until_it_is_asked_for():
     assert (len(cut.text), cut.is_cut, len(whole.text), whole.is_cut) == (2000, True, 5000, False)
 
 
-async def test_a_kept_log_catches_up_and_notices_that_its_id_was_used_again(engine):
-    recent, store = logs.RecentLogs(), engine.store
-    (call,) = (await engine.run("refund", id="t")).tool_calls_with_pending_approvals
-    assert recent.load(store, "t") is recent.load(store, "t")
+async def test_a_wait_has_an_outcome_once_it_is_decided(engine):
+    execution = await engine.run("refund", id="t")
+    (call,) = execution.tool_calls_with_pending_approvals
     since_ms = records.ms(call.since)
-    assert cards.outcome(recent.load(store, "t"), call.id, since_ms) is None
-    await engine.reject("t", call.id, by="ops")
-    assert cards.outcome(recent.load(store, "t"), call.id, since_ms).words == "Rejected by ops"
-    store.delete("t")
-    await engine.run("wire", id="t")
-    assert list(recent.load(store, "t").events) == list(store.load("t").events)
+    assert cards.outcome(execution, call.id, since_ms) is None
+    decided = await engine.reject("t", call.id, by="ops")
+    assert cards.outcome(decided, call.id, since_ms).words == "Rejected by ops"
 
 
 @pytest.mark.parametrize("input", ["refund", "wire", "ask_user"])

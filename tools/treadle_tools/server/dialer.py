@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import time
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -21,6 +22,8 @@ from treadle_tools.server.wire import AgentTaskRecord, Listing, TaskDefinition, 
 T = TypeVar("T")
 
 _UNSET: Any = object()
+_BUSY = (TaskState.SUBMITTED, TaskState.WORKING)
+_NO_DATA = {"artifact_data": "false"}
 _RETRY_SECONDS = 0.25
 _SILENCE_SECONDS = 60  # the server pings an idle stream more often than this
 
@@ -37,7 +40,8 @@ class TaskDialer:
     """Calls the server at `url`, which includes any prefix that it is mounted under.
 
     A stream that breaks goes on where it was, if the server is back within `patience` seconds.
-    `client` replaces the dialer's own connections, and stays yours to close.
+    `client` replaces the dialer's own connections, and stays yours to close. Without
+    `artifact_data`, records name each file and leave its data out, for `artifact` to get.
     """
 
     def __init__(
@@ -48,9 +52,11 @@ class TaskDialer:
         timeout: float = 30,
         patience: float = 30,
         client: httpx2.AsyncClient | None = None,
+        artifact_data: bool = True,
     ) -> None:
         self._url, self._timeout, self._patience = url.rstrip("/"), timeout, patience
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._form = {} if artifact_data else _NO_DATA
         self._owns_client = client is None
         # Each stream holds a connection, so a bounded pool would make other calls wait for ever.
         self._client = client or httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None))
@@ -70,22 +76,31 @@ class TaskDialer:
         task = TaskDefinition(task) if isinstance(task, str) else task
         if task.task_id is None:
             task = attrs.evolve(task, task_id=str(uuid.uuid4()))
-        return await self._call("POST", ["tasks"], AgentTaskRecord, task)
+        return await self._call("POST", ["tasks"], AgentTaskRecord, task, self._form)
 
     async def get(self, task_id: str) -> AgentTaskRecord:
-        return await self._call("GET", ["tasks", task_id], AgentTaskRecord)
+        return await self._record(task_id, self._form)
+
+    async def artifact(self, task_id: str, artifact_id: str) -> bytes:
+        """The bytes of one of a record's artifacts. Text comes as UTF-8."""
+        return (await self._request("GET", ["tasks", task_id, "artifacts", artifact_id])).content
 
     async def result(self, task_id: str) -> wire.TaskResult:
         """The result so far: `data.state` says whether it is final."""
         return await self._call("GET", ["tasks", task_id, "result"], wire.TaskResult)
 
     async def wait(self, task_id: str) -> AgentTaskRecord:
-        """The record, once the task is final or waits on a person."""
+        """The record, once the task is final or waits on a person. Its polls carry no files."""
         pause = 0.02
-        while (record := await self.get(task_id)).state in ("submitted", "working"):
+        while True:
+            record = await self._record(task_id, _NO_DATA)
+            lacks_data = not self._form and any(a.encoding == "omitted" for a in record.artifacts)
+            if lacks_data and record.state not in _BUSY:
+                record = await self.get(task_id)  # by when somebody may have resumed it
+            if record.state not in _BUSY:
+                return record
             await anyio.sleep(pause)
             pause = min(pause * 1.5, 1)
-        return record
 
     async def list(
         self,
@@ -144,6 +159,18 @@ class TaskDialer:
     async def resume(self, task_id: str) -> AgentTaskRecord:
         return await self._decide(task_id, "resume")
 
+    async def resume_all(
+        self, halted: wire.LiftableHalt, *, session_id: str | None = None
+    ) -> builtins.list[wire.TaskSummary]:
+        """Lift every halt that has this reason, and give the tasks that had it."""
+        lifted, body = [], {"halted": halted, "session_id": session_id, "cursor": None}
+        while True:
+            page = await self._call("POST", ["resume"], Listing[wire.TaskSummary], body)
+            lifted += page.items
+            if page.next_cursor is None:
+                return lifted
+            body["cursor"] = page.next_cursor
+
     async def cancel(self, task_id: str) -> AgentTaskRecord:
         return await self._decide(task_id, "cancel")
 
@@ -187,8 +214,11 @@ class TaskDialer:
         except httpx2.TransportError as error:
             raise self._unreachable(error) from error
 
+    async def _record(self, task_id: str, form: Mapping[str, str]) -> AgentTaskRecord:
+        return await self._call("GET", ["tasks", task_id], AgentTaskRecord, query=form)
+
     async def _decide(self, *path: str, **body: object) -> AgentTaskRecord:
-        return await self._call("POST", ["tasks", *path], AgentTaskRecord, body)
+        return await self._call("POST", ["tasks", *path], AgentTaskRecord, body, self._form)
 
     async def _call(
         self,
@@ -198,6 +228,16 @@ class TaskDialer:
         body: object = None,
         query: Mapping[str, Any] | None = None,
     ) -> T:
+        response = await self._request(method, path, body, query)
+        return _decoded(response.content, kind, response)
+
+    async def _request(
+        self,
+        method: str,
+        path: Sequence[str],
+        body: object = None,
+        query: Mapping[str, Any] | None = None,
+    ) -> httpx2.Response:
         try:
             response = await self._client.request(
                 method,
@@ -211,7 +251,7 @@ class TaskDialer:
             raise self._unreachable(error) from error
         if not response.is_success:
             raise _refusal(response)
-        return _decoded(response.content, kind, response)
+        return response
 
     def _address(self, path: Sequence[str]) -> str:
         return "/".join([self._url, *(quote(part, safe="") for part in path)])

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from treadle import Limits
-from treadle_tools.server.wire import CallKind, Id, TaskState, Text
+from treadle_tools.server.wire import CallKind, Id, LiftableHalt, TaskState, Text
 
 
 class Paging(Struct, forbid_unknown_fields=True):
@@ -22,6 +22,19 @@ class TaskFilter(Paging):
 
 class CallFilter(TaskFilter):
     kind: CallKind | None = None
+
+
+class RecordForm(Struct):
+    """With `artifact_data` false, the record names each file and leaves its data out."""
+
+    artifact_data: bool = True
+
+
+class BulkResume(Paging, kw_only=True):
+    """`halted` is the reason to lift. Send `next_cursor` as `cursor` until it is null."""
+
+    halted: LiftableHalt
+    session_id: Id | None = None
 
 
 class NoFields(Struct, forbid_unknown_fields=True):

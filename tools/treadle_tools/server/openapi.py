@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from treadle_tools.server.operations import Operation
+from treadle_tools.server.operations import BYTES, Operation
 from treadle_tools.server.wire import Problem
 
 _ID = {"type": "string", "minLength": 1, "maxLength": 256}
@@ -23,6 +23,7 @@ _LAST_EVENT_ID = {
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
     kinds = [Problem, *(k for each in operations for k in (each.returns, each.body) if k)]
+    kinds = [kind for kind in kinds if kind is not bytes]
     schemas, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
@@ -53,6 +54,8 @@ def _entry(operation: Operation, refs: dict[Any, Any]) -> dict[str, Any]:
     for status, words in operation.statuses.items():
         if status == 204 or operation.returns is None:
             responses[status] = {"description": words}
+        elif operation.returns is bytes:
+            responses[status] = {"description": words, "content": {BYTES: {}}}
         else:
             responses[status] = (_sse if operation.streams else _json)(
                 words, refs[operation.returns]
@@ -87,7 +90,7 @@ def _refusals(operation: Operation) -> dict[int, str]:
         503: "The store does not answer",
     }
     if "{" in operation.path:
-        refusals[404] = "There is no such task or call"
+        refusals[404] = "There is no such task, call or artifact"
     if operation.method != "GET" or operation.streams:
         refusals[409] = "The log says otherwise"
     if operation.body:

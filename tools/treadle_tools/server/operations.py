@@ -20,6 +20,8 @@ from treadle_tools.server.guards import Tokens, bounded_body
 from treadle_tools.server.service import OverloadedError, Service
 from treadle_tools.server.wire import Problem
 
+BYTES = "application/octet-stream"
+
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _STATUSES: dict[type[TreadleError], int] = {
     TaskNotFoundError: 404,
@@ -68,6 +70,12 @@ def json_response(
 ) -> Response:
     content = msgspec.json.encode(value)
     return Response(content, status, {**_HEADERS, **(headers or {})}, "application/json")
+
+
+def download(data: str | bytes) -> Response:
+    """An artifact is whatever a tool made, so a browser must never take it for a page of ours."""
+    headers = {**_HEADERS, "Content-Disposition": "attachment"}
+    return Response(data, headers=headers, media_type=BYTES)
 
 
 def words_for(error: TreadleError, service: Service) -> str:

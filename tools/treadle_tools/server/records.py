@@ -6,13 +6,23 @@ made with the library, is no part of it, and that is why a final record never ch
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 import msgspec
 
-from treadle import Event, ExecutionSummary, HaltReason, OpenCall, Status, TaskExecution
+from treadle import (
+    MAIN_THREAD_ID,
+    Artifact,
+    Event,
+    ExecutionSummary,
+    HaltReason,
+    OpenCall,
+    Status,
+    TaskExecution,
+)
 from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.wire import TaskState
@@ -92,6 +102,11 @@ def public_event(event: Event) -> dict[str, Any]:
     return ev.event_to_dict(event)
 
 
+def may_be_in_store(event: Event) -> bool:
+    """Whether it can hold a file, which is large and may be fetched only when it is read."""
+    return isinstance(event, ev.ArtifactAdded)
+
+
 def ms(seconds: float) -> int:
     return int(seconds * 1000)
 
@@ -116,11 +131,11 @@ def summary_of(summary: ExecutionSummary) -> wire.TaskSummary:
     return wire.TaskSummary(input=summary.input, **_status(summary))
 
 
-def record_of(execution: TaskExecution) -> wire.AgentTaskRecord:
+def record_of(execution: TaskExecution, artifact_data: bool = True) -> wire.AgentTaskRecord:
     task = as_task(execution)
     return wire.AgentTaskRecord(
         waiting=waiting_in(task),
-        artifacts=list(_artifacts(task)),
+        artifacts=list(_artifacts(task, artifact_data)),
         history=_history(task),
         **_status(task.summary),
     )
@@ -165,15 +180,27 @@ def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
     )
 
 
-def _artifacts(task: TaskExecution) -> Iterator[wire.TaskArtifact]:
-    for e in task.events:
-        if isinstance(e, ev.ArtifactAdded):
-            yield wire.TaskArtifact(
-                f"file-{e.seq}", e.name, e.media_type, "base64" if e.binary else "text", e.data
-            )
+def artifacts_by_id(task: TaskExecution) -> dict[str, Artifact]:
+    """The files that tools attached and, last, the answer. No data is read."""
+    found = {}
+    if files := task.artifacts:
+        ids = (f"file-{e.seq}" for e in task.events if isinstance(e, ev.ArtifactAdded))
+        found = dict(zip(ids, files, strict=True))
     if task.result is not None:
         media_type = "text/plain" if task.output is None else "application/json"
-        yield wire.TaskArtifact("answer", "answer", media_type, "text", task.result)
+        found["answer"] = Artifact("answer", media_type, task.result, "", MAIN_THREAD_ID)
+    return found
+
+
+def _artifacts(task: TaskExecution, with_data: bool) -> Iterator[wire.TaskArtifact]:
+    for id, each in artifacts_by_id(task).items():
+        about = id, each.name, each.media_type
+        if not (with_data or id == "answer"):
+            yield wire.TaskArtifact(*about, "omitted", "", each.size)
+        elif isinstance(data := each.data, str):
+            yield wire.TaskArtifact(*about, "text", data, each.size)
+        else:
+            yield wire.TaskArtifact(*about, "base64", base64.b64encode(data).decode(), each.size)
 
 
 def _history(task: TaskExecution) -> list[wire.TaskMessage]:

@@ -1,33 +1,34 @@
 """The HTTP API. Each handler's docstring is its entry in the OpenAPI document."""
 
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
-import msgspec
 from msgspec import Struct
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette import EventSourceResponse
 from sse_starlette.sse import SendTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from treadle import TreadleError
-from treadle_tools.server import wire
+from treadle import TaskExecution, TaskNotFoundError, TreadleError
+from treadle_tools.server import records, wire
 from treadle_tools.server.driving import log
 from treadle_tools.server.inputs import (
     Answer,
     Approval,
+    BulkResume,
     CallFilter,
     LimitChanges,
     NoFields,
     Paging,
+    RecordForm,
     Rejection,
     Resolution,
     TaskFilter,
     given,
 )
-from treadle_tools.server.operations import Call, Operation, json_response
+from treadle_tools.server.operations import Call, Operation, download, json_response
 from treadle_tools.server.wire import AgentTaskRecord, Listing
 
 SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
@@ -43,7 +44,7 @@ class Health(Struct, omit_defaults=True):
 
 async def create_task(call: Call) -> Response:
     """Hand in a task. It is stored before the answer is sent."""
-    record, is_new = await call.service.submit(call.body)
+    record, is_new = await call.service.submit(call.body, **given(call.query))
     return json_response(record, 201 if is_new else 200)
 
 
@@ -54,7 +55,19 @@ async def list_tasks(call: Call) -> Listing[wire.TaskSummary]:
 
 async def get_task(call: Call) -> AgentTaskRecord:
     """Get a task's record."""
-    return await call.service.record(call.path["task_id"])
+    return await call.service.record(call.path["task_id"], **given(call.query))
+
+
+async def get_artifact(call: Call) -> Response:
+    """Get the bytes of an artifact, text as UTF-8. Its record has its name and media type."""
+    id, artifact_id = call.path["task_id"], call.path["artifact_id"]
+
+    def read(execution: TaskExecution) -> Response:
+        if found := records.artifacts_by_id(records.as_task(execution)).get(artifact_id):
+            return download(found.data)
+        raise TaskNotFoundError(f"Task {id!r} has no artifact {artifact_id[:80]!r}.", id)
+
+    return await call.service.reader.look(id, read)
 
 
 async def get_result(call: Call) -> Response:
@@ -71,7 +84,7 @@ async def stream_task(call: Call) -> ASGIApp:
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         with call.service.stream_slot():
-            items = await call.service.stream(call.path["task_id"], int(after))
+            items = await call.service.streams.open(call.path["task_id"], int(after))
             if items is None:
                 return await Response(status_code=204)(scope, receive, send)
             if scope["method"] == "HEAD":  # its connection would be held until the task ends
@@ -83,13 +96,11 @@ async def stream_task(call: Call) -> ASGIApp:
     return respond
 
 
-async def _events(
-    items: AsyncGenerator[wire.TaskStream, None],
-) -> AsyncGenerator[ServerSentEvent, None]:
+async def _events(items: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
     async with aclosing(items):
         with suppress(TreadleError):  # the client comes back, and is then told with a status
             async for item in items:
-                yield ServerSentEvent(msgspec.json.encode(item).decode(), id=str(item.index))
+                yield item
 
 
 async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
@@ -97,11 +108,13 @@ async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
     return await call.service.waiting_calls(**given(call.query))
 
 
+async def _decide(call: Call, decision: Callable[[TaskExecution], object]) -> AgentTaskRecord:
+    return await call.service.decide(call.path["task_id"], decision, **given(call.query))
+
+
 async def _decide_call(call: Call, verb: str) -> AgentTaskRecord:
     fields = {"by": call.caller, **given(call.body)}
-    return await call.service.decide(
-        call.path["task_id"], lambda task: getattr(task, verb)(call.path["call_id"], **fields)
-    )
+    return await _decide(call, lambda task: getattr(task, verb)(call.path["call_id"], **fields))
 
 
 async def approve_call(call: Call) -> AgentTaskRecord:
@@ -127,17 +140,22 @@ async def resolve_call(call: Call) -> AgentTaskRecord:
 async def set_limits(call: Call) -> AgentTaskRecord:
     """Change the limits named; null is unlimited. Raising one that halted the task resumes it."""
     changes = given(call.body)
-    return await call.service.decide(call.path["task_id"], lambda task: task.set_limits(**changes))
+    return await _decide(call, lambda task: task.set_limits(**changes))
 
 
 async def resume_task(call: Call) -> AgentTaskRecord:
     """Lift a halt, such as a provider's error or a pause. It decides no call."""
-    return await call.service.decide(call.path["task_id"], lambda task: task.request_resume())
+    return await _decide(call, lambda task: task.request_resume())
+
+
+async def resume_tasks(call: Call) -> Listing[wire.TaskSummary]:
+    """Lift one kind of halt from a page of the tasks that have it, oldest first."""
+    return await call.service.resume_all(**given(call.body))
 
 
 async def cancel_task(call: Call) -> AgentTaskRecord:
     """End a task for good."""
-    return await call.service.decide(call.path["task_id"], lambda task: task.cancel())
+    return await _decide(call, lambda task: task.cancel())
 
 
 async def create_session(call: Call) -> Response:
@@ -168,7 +186,7 @@ async def delete_session(call: Call) -> Response:
 async def get_health(call: Call) -> Response:
     """Whether the server can do its work, and the depth of the queue. For readiness probes."""
     try:
-        found = await call.service.read(lambda store: store.health())
+        found = await call.service.reader.read(lambda store: store.health())
         await call.service.engine.list(limit=1)  # tasks reach the store by way of the engine
     except Exception as error:  # noqa: BLE001 - an outside store may raise anything
         log.warning("The health check failed. %s", error)
@@ -192,11 +210,13 @@ OPERATIONS = [
         "/tasks",
         create_task,
         AgentTaskRecord,
+        query=RecordForm,
         body=wire.TaskDefinition,
         statuses={201: "Stored", 200: "This task was already stored"},
     ),
     Operation("GET", "/tasks", list_tasks, Listing[wire.TaskSummary], query=TaskFilter),
-    Operation("GET", _TASK, get_task, AgentTaskRecord),
+    Operation("GET", _TASK, get_task, AgentTaskRecord, query=RecordForm),
+    Operation("GET", f"{_TASK}/artifacts/{{artifact_id}}", get_artifact, bytes),
     Operation(
         "GET",
         f"{_TASK}/result",
@@ -213,13 +233,14 @@ OPERATIONS = [
         streams=True,
     ),
     Operation("GET", "/approvals", list_approvals, Listing[wire.WaitingCall], query=CallFilter),
-    Operation("POST", f"{_CALL}/approve", approve_call, AgentTaskRecord, body=Approval),
-    Operation("POST", f"{_CALL}/reject", reject_call, AgentTaskRecord, body=Rejection),
-    Operation("POST", f"{_CALL}/answer", answer_call, AgentTaskRecord, body=Answer),
-    Operation("POST", f"{_CALL}/resolve", resolve_call, AgentTaskRecord, body=Resolution),
-    Operation("POST", f"{_TASK}/limits", set_limits, AgentTaskRecord, body=LimitChanges),
-    Operation("POST", f"{_TASK}/resume", resume_task, AgentTaskRecord, body=NoFields),
-    Operation("POST", f"{_TASK}/cancel", cancel_task, AgentTaskRecord, body=NoFields),
+    Operation("POST", f"{_CALL}/approve", approve_call, AgentTaskRecord, RecordForm, Approval),
+    Operation("POST", f"{_CALL}/reject", reject_call, AgentTaskRecord, RecordForm, Rejection),
+    Operation("POST", f"{_CALL}/answer", answer_call, AgentTaskRecord, RecordForm, Answer),
+    Operation("POST", f"{_CALL}/resolve", resolve_call, AgentTaskRecord, RecordForm, Resolution),
+    Operation("POST", f"{_TASK}/limits", set_limits, AgentTaskRecord, RecordForm, LimitChanges),
+    Operation("POST", f"{_TASK}/resume", resume_task, AgentTaskRecord, RecordForm, NoFields),
+    Operation("POST", f"{_TASK}/cancel", cancel_task, AgentTaskRecord, RecordForm, NoFields),
+    Operation("POST", "/resume", resume_tasks, Listing[wire.TaskSummary], body=BulkResume),
     Operation(
         "POST", "/sessions", create_session, wire.Session, body=NoFields, statuses={201: "A new id"}
     ),

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
-from typing import Any, TypeVar, cast
+from contextlib import contextmanager, suppress
+from typing import Any
 
-import anyio
-import anyio.to_thread
 import attrs
 
 from treadle import (
     Attachment,
     Engine,
-    Event,
     ExecutionSummary,
     Limits,
     Store,
@@ -27,12 +24,10 @@ from treadle import (
 )
 from treadle.events import ExecutionCreated
 from treadle_tools.server import records, wire
-from treadle_tools.server.driving import Dispatcher, store_of
-from treadle_tools.server.viewing.logs import RecentLogs
+from treadle_tools.server.driving import Dispatcher
+from treadle_tools.server.reading import Reader
+from treadle_tools.server.streaming import Streams
 
-T = TypeVar("T")
-
-_READERS = 8  # threads of the server's own, which an application's handlers cannot use up
 _ROUNDS_PER_PAGE = 20
 
 
@@ -68,9 +63,9 @@ class Service:
         self.engine, self.has_agents = engine, has_agents
         self._drive, self._dispatcher, self._is_open = drive, dispatcher, False
         self.location = engine.store_location or ""  # the open store may spell it otherwise
-        self.recent_logs = RecentLogs()
+        self.reader = Reader(engine)
+        self.streams = Streams(self.reader)
         self._limits, self._max_streams = limits, max_streams
-        self._threads = anyio.CapacityLimiter(_READERS)
         self._streams = self._arriving = 0
 
     @property
@@ -80,27 +75,25 @@ class Service:
 
     async def open(self) -> None:
         if not self._is_open:
-            has_queue, self.location = await self.read(lambda s: (s.has_queue, s.location))
+            has_queue, self.location = await self.reader.read(lambda s: (s.has_queue, s.location))
             self._drive = not has_queue if self._drive is None else self._drive
             self._is_open = True
-
-    async def read(self, work: Callable[[Store], T]) -> T:
-        """Do blocking work on the store, off the event loop."""
-        return await anyio.to_thread.run_sync(
-            lambda: work(store_of(self.engine)), limiter=self._threads
-        )
 
     # Tasks
 
     async def submit(
-        self, task: wire.TaskDefinition, attachments: Sequence[Attachment] = ()
+        self,
+        task: wire.TaskDefinition,
+        attachments: Sequence[Attachment] = (),
+        *,
+        artifact_data: bool = False,
     ) -> tuple[wire.AgentTaskRecord, bool]:
         """Save a task and have it driven. Also gives whether it is new."""
         if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
         id = task.task_id
-        is_new = id is None or await self.read(lambda store: store.find(id)) is None
+        is_new = id is None or await self.reader.read(lambda store: store.find(id)) is None
         with self._admitted(is_new):
             execution = await self.engine.submit(
                 [task.input, *attachments],
@@ -120,7 +113,8 @@ class Service:
             raise TaskConflictError(f"Task {id!r} exists, with another agent_id.", id)
         if is_new:
             self._wake(execution.id)
-        return records.record_of(execution), is_new
+            return records.record_of(execution, artifact_data), True
+        return await self._record_of(execution, artifact_data), False
 
     def _check(self, task: wire.TaskDefinition) -> None:
         if not self.has_agents:
@@ -149,20 +143,25 @@ class Service:
         if self.dispatcher:
             self.dispatcher.wake(id)
 
-    async def record(self, id: str) -> wire.AgentTaskRecord:
-        return await self.read(lambda store: records.record_of(store.load(id)))
+    async def record(self, id: str, *, artifact_data: bool = False) -> wire.AgentTaskRecord:
+        return await self._record_of(await self.engine.load(id), artifact_data)
+
+    async def _record_of(self, execution: TaskExecution, with_data: bool) -> wire.AgentTaskRecord:
+        return await self.reader.look_at(execution, lambda e: records.record_of(e, with_data))
 
     async def result(self, id: str) -> wire.TaskResult:
-        def read(store: Store) -> wire.TaskResult:
-            execution = store.load(id)
+        execution = await self.engine.load(id)
+
+        def place(store: Store) -> tuple[int, bool]:
             session = execution.session_id
             rows = store.scan(session_id=session, oldest_first=True)
             ids = [row.id for row in rows] if session else [id]
             if id not in ids:
                 raise TaskNotFoundError(f"Task {id!r} has been deleted.", id)
-            return records.result_of(execution, ids.index(id), ids[-1] == id)
+            return ids.index(id), ids[-1] == id
 
-        return await self.read(read)
+        index, is_last = await self.reader.read(place)
+        return await self.reader.look_at(execution, lambda e: records.result_of(e, index, is_last))
 
     async def tasks(
         self,
@@ -186,7 +185,7 @@ class Service:
                     break
             return wire.Listing(items, after)
 
-        return await self.read(read)
+        return await self.reader.read(read)
 
     async def waiting_calls(
         self, *, state: wire.TaskState | None, **filters: Any
@@ -201,15 +200,16 @@ class Service:
                         items.append(records.waiting_call(call, row.session_id))
             return wire.Listing(items, page.next_cursor)
 
-        return await self.read(read)
+        return await self.reader.read(read)
 
     async def decide(
-        self, id: str, decision: Callable[[TaskExecution], object]
+        self, id: str, decision: Callable[[TaskExecution], object], *, artifact_data: bool = False
     ) -> wire.AgentTaskRecord:
         """Load, decide, save and wake. The same decision again changes nothing."""
+        return await self._record_of(await self._decided(id, decision), artifact_data)
 
-        def load_and_decide(store: Store) -> TaskExecution:
-            execution = store.load(id)
+    async def _decided(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
+        def decide(execution: TaskExecution) -> None:
             has_ended = records.final_seq(execution) is not None
             decision(execution)
             if has_ended and execution.modified:
@@ -218,12 +218,30 @@ class Service:
                     "Send a new task in its session.",
                     id,
                 )
-            return execution
 
-        execution = await self.read(load_and_decide)
+        execution = await self.engine.load(id)
+        await self.reader.look_at(execution, decide)
         await self.engine.save(execution)
         self._wake(id)
-        return await self.read(lambda _: records.record_of(execution))
+        return execution
+
+    async def resume_all(
+        self, halted: wire.LiftableHalt, **filters: Any
+    ) -> wire.Listing[wire.TaskSummary]:
+        """Lift this halt from one page of the tasks that have it, and give those tasks."""
+
+        def lift(execution: TaskExecution) -> None:
+            if execution.halt_reason != halted:
+                raise TaskConflictError("It has moved on since it was listed.", execution.id)
+            execution.request_resume()
+
+        page = await self.engine.list(halt_reason=halted, oldest_first=True, **filters)
+        lifted = []
+        for row in page:
+            if not records.state_of(row).is_final:
+                with suppress(TaskConflictError, TaskNotFoundError, UnreadableLogError):
+                    lifted.append(records.summary_of((await self._decided(row.id, lift)).summary))
+        return wire.Listing(lifted, page.next_cursor)
 
     # Streams
 
@@ -237,50 +255,20 @@ class Service:
         finally:
             self._streams -= 1
 
-    def follow(self, id: str, after: int) -> aclosing[AsyncGenerator[Event, None]]:
-        events = self.engine.follow(id, after, through_halts=True)
-        return aclosing(cast("AsyncGenerator[Event, None]", events))
-
-    async def stream(self, id: str, after: int) -> AsyncGenerator[wire.TaskStream, None] | None:
-        """The items after `after`, or None if the last has been sent. Raises before any item."""
-
-        def look(store: Store) -> tuple[str | None, int, int | None]:
-            execution = store.load(id)
-            return execution.session_id, len(execution.events), records.final_seq(execution)
-
-        session_id, head, last = await self.read(look)
-        if after > head:
-            raise TaskConflictError(f"Last-Event-ID is {after}, and task {id!r} has only {head}.")
-
-        async def items() -> AsyncGenerator[wire.TaskStream, None]:
-            async with self.follow(id, after) as events:
-                async for event in events:
-                    ends = event.seq == last or (event.seq > head and records.is_final(event))
-                    result = await self._answer(id) if ends else None
-                    data = records.public_event(event)
-                    yield wire.TaskStream(id, session_id, data, event.seq, ends, result)
-                    if ends:
-                        return
-
-        return None if last is not None and after >= last else items()
-
     async def watch(self, id: str) -> AsyncGenerator[TaskExecution, None]:
         """The execution now, and the same object, caught up, whenever its record may change."""
         execution = await self.engine.load(id)
         yield execution
-        async with self.follow(id, len(execution.events)) as events:
+        async with self.reader.follow(id, len(execution.events)) as events:
             async for event in events:
                 if event.seq > len(execution.events) and records.may_change_status(event):
-                    await self.read(lambda store: store.save(execution))  # reads only the news
+                    await self.reader.read(lambda store: store.save(execution))  # only the news
                     yield execution
-
-    async def _answer(self, id: str) -> str | None:
-        return await self.read(lambda store: records.as_task(store.load(id)).result)
 
     # Sessions
 
     async def sessions(self, cursor: str | None, limit: int) -> wire.Listing[wire.SessionSummary]:
-        page = await self.read(
+        page = await self.reader.read(
             lambda store: store.list(first_of_session=True, cursor=cursor, limit=limit)
         )
         items = [
@@ -301,4 +289,4 @@ class Service:
             for row in rows:  # newest first, because later tasks quote earlier ones
                 store.delete(row.id)
 
-        await self.read(delete)
+        await self.reader.read(delete)

@@ -12,20 +12,13 @@ from starlette.responses import Response
 
 from treadle import MAIN_THREAD_ID, Store, TaskExecution
 from treadle_tools.server.inputs import Paging
-from treadle_tools.server.operations import Call, Operation
+from treadle_tools.server.operations import Call, Operation, download
 from treadle_tools.server.service import readable_rows
 from treadle_tools.server.viewing import cards, moment, timeline
 from treadle_tools.server.wire import Listing
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-
-# An artifact is whatever a tool made, so a browser must never take it for a page of this site.
-_DOWNLOAD = {
-    "Cache-Control": "no-store",
-    "Content-Disposition": "attachment",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
 class PageHolder(Struct):
@@ -54,8 +47,7 @@ class Which(Struct, forbid_unknown_fields=True):
 
 
 async def _of_task(call: Call, look: Callable[[TaskExecution], T]) -> T:
-    recent = call.service.recent_logs
-    return await call.service.read(lambda store: look(recent.load(store, call.path["task_id"])))
+    return await call.service.reader.look(call.path["task_id"], look)
 
 
 async def page_holder(call: Call) -> PageHolder:
@@ -75,7 +67,7 @@ async def page_inbox(call: Call) -> Listing[cards.PageCard]:
             cards.card(each, row.input) for each in page.items if (row := rows.get(each.task_id))
         ]
 
-    return Listing(await call.service.read(add_inputs), page.next_cursor)
+    return Listing(await call.service.reader.read(add_inputs), page.next_cursor)
 
 
 async def page_outcome(call: Call) -> cards.PageOutcome | None:
@@ -86,6 +78,9 @@ async def page_outcome(call: Call) -> cards.PageOutcome | None:
 
 async def page_timeline(call: Call) -> timeline.PageTimeline:
     """For the page only: a mark for each of the next events, and the lanes that they open."""
+    task, head = await call.service.reader.position(call.path["task_id"])
+    if call.query.after >= head:  # as for most polls, which so cost the same for any log
+        return timeline.empty(task, head)
     return await _of_task(call, lambda task: timeline.since(task, call.query.after))
 
 
@@ -100,10 +95,13 @@ async def page_moment(call: Call) -> moment.PageMoment:
 async def page_artifact(call: Call) -> Response:
     """For the page only: the bytes of an artifact."""
     index = call.query.index
-    found = await _of_task(call, lambda task: task.artifacts[index : index + 1])
-    if not found:
+
+    def read(task: TaskExecution) -> Response:
+        for found in task.artifacts[index : index + 1]:
+            return download(found.data)
         raise HTTPException(404, f"The task has no artifact {index}.")
-    return Response(found[0].data, headers=_DOWNLOAD, media_type="application/octet-stream")
+
+    return await _of_task(call, read)
 
 
 _TASK = "/page/tasks/{task_id}"

@@ -1,6 +1,7 @@
 """What the server and its clients exchange.
 
-No field of a response has a default, so one that is missing is an error and never a zero.
+A field that a response lacks is an error, and never a zero. Only one that older servers do not
+send has a default, which is `None`.
 """
 
 from enum import StrEnum
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Id = Annotated[str, Meta(min_length=1, max_length=256)]
 Text = Annotated[str, Meta(min_length=1)]
 CallKind = Literal["approval", "doubt", "question"]
+LiftableHalt = Literal["error", "paused", "auth_required", "check_failed"]
 
 
 class TaskState(StrEnum):
@@ -58,13 +60,17 @@ class TaskMessage:
 
 @attrs.frozen
 class TaskArtifact:
-    """The answer, whose id is `answer`, or a file that a tool attached."""
+    """The answer, whose id is `answer`, or a file that a tool attached.
+
+    `size` is in bytes. If a file's data was not asked for, `encoding` is `omitted`.
+    """
 
     artifact_id: str
     name: str
     media_type: str
-    encoding: Literal["text", "base64"]
+    encoding: Literal["text", "base64", "omitted"]
     data: str = attrs.field(repr=False)
+    size: int | None = None
 
 
 @attrs.frozen

@@ -79,10 +79,10 @@ class Handler(RequestHandler):
             raise kind(words) from None
 
     async def _task(self, id: str) -> pb.Task:
-        return await self._service.read(lambda store: shapes.task_of(store.load(id)))
+        return await self._service.reader.look(id, shapes.task_of)
 
     async def _shaped(self, execution: TaskExecution) -> pb.Task:
-        return await self._service.read(lambda _: shapes.task_of(execution))
+        return await self._service.reader.look_at(execution, shapes.task_of)
 
     @validate_request_params
     async def on_get_task(self, params: pb.GetTaskRequest, context: ServerCallContext) -> pb.Task:
@@ -130,7 +130,7 @@ class Handler(RequestHandler):
                 ],
                 next_page_token=page.next_cursor or "",
                 page_size=size,
-                total_size=await self._service.read(count),
+                total_size=await self._service.reader.read(count),
             )
 
     @validate_request_params

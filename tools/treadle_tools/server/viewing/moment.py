@@ -130,6 +130,6 @@ def _limits(then: TaskExecution, usage: Usage, board: Board | None) -> list[Page
 
 
 def _artifacts(then: TaskExecution) -> Iterator[PageArtifact]:
-    for each in then.artifacts:
-        data = each.data.encode() if isinstance(each.data, str) else each.data
-        yield PageArtifact(each.name, each.media_type, len(data), isinstance(each.data, str))
+    added = (e for e in then.events if isinstance(e, ev.ArtifactAdded))
+    for each, event in zip(then.artifacts, added, strict=False):
+        yield PageArtifact(each.name, each.media_type, each.size, not event.binary)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle import MAIN_THREAD_ID, Event, TaskExecution
+from treadle import MAIN_THREAD_ID, Event, ExecutionSummary, TaskExecution
 from treadle import events as ev
 from treadle_tools.server.viewing import words
 
@@ -63,11 +63,13 @@ def tone_of(event: Event) -> Tone:
     return _TONES.get(type(event), "other")
 
 
+def empty(task: ExecutionSummary, head: int) -> PageTimeline:
+    return PageTimeline(repr(task.created_at), head, [], [], [])
+
+
 def since(execution: TaskExecution, after: int) -> PageTimeline:
     events = execution.events
-    created = events[0]
-    assert isinstance(created, ev.ExecutionCreated)
-    found = PageTimeline(created.key, len(events), [], [], [])
+    found = empty(execution.summary, len(events))
     if after >= len(events):
         return found
     found.open_threads = [t.id for t in execution.threads.values() if t.status == "open"]
@@ -78,7 +80,7 @@ def since(execution: TaskExecution, after: int) -> PageTimeline:
             found.marks.append(PageMark(event.thread_id, tone_of(event), opens, closes, said))
             if isinstance(event, ev.ThreadOpened):
                 found.lanes.append(PageLane(event.thread_id, event.parent_thread_id, event.seq))
-            elif event is created:
+            elif event.seq == 1:
                 found.lanes.append(PageLane(MAIN_THREAD_ID, None, 1))
     return found
 

@@ -1,0 +1,175 @@
+"""What is large is sent only to those who ask for it, and read once for all of them."""
+
+import anyio
+import httpx2
+import pytest
+
+from tests.server.conftest import TOKEN, until
+from treadle import Agent, Engine, Limits, Reply, ToolContext, ToolRequest
+from treadle.execution import fold
+from treadle.testing import ScriptedModel
+from treadle_tools.server import DialError, TaskDefinition, TaskDialer, records
+
+pytestmark = pytest.mark.anyio
+
+FILE = bytes(range(256)) * 400
+
+
+@pytest.fixture
+def filing(tmp_path, till):
+    async def file(ctx: ToolContext) -> str:
+        """Attach files."""
+        ctx.add_artifact("a.bin", FILE)
+        ctx.add_artifact("é.html", "<script>é</script>")
+        return "filed"
+
+    async def hold() -> str:
+        """Wait until the till opens."""
+        till.started.append("hold")
+        await until(lambda: till.is_open)
+        return "held"
+
+    script = [*(Reply(tool_calls=[ToolRequest(name)]) for name in ("file", "hold")), Reply("Done.")]
+    with Engine(Agent("a", ScriptedModel(script), tools=[file, hold]), tmp_path / "f.db") as engine:
+        yield engine
+
+
+async def test_an_artifact_has_a_route_and_a_record_can_go_without_its_data(serve, filing, till):
+    site, till.is_open = await serve(filing), True
+    whole = await site.settled(TaskDefinition("go", "t"))
+    assert [each.encoding for each in whole.artifacts] == ["base64", "text", "text"]
+
+    lean = TaskDialer(site.url, TOKEN, client=site.http, artifact_data=False)
+    again = await lean.create(TaskDefinition("go", "t"))
+    for record in (await lean.get("t"), await lean.wait("t"), again):
+        assert [(each.name, each.encoding, each.data, each.size) for each in record.artifacts] == [
+            ("a.bin", "omitted", "", len(FILE)),
+            ("é.html", "omitted", "", 19),
+            ("answer", "text", "Done.", 5),
+        ]
+    found = [await lean.artifact("t", each.artifact_id) for each in record.artifacts]
+    assert found == [FILE, "<script>é</script>".encode(), b"Done."]
+
+    path = f"/tasks/t/artifacts/{record.artifacts[1].artifact_id}"
+    headers = (await site.http.get(path)).headers
+    assert headers["content-type"] == "application/octet-stream"
+    assert headers["content-disposition"] == "attachment"
+    assert (await site.http.get(path, headers={"Authorization": ""})).status_code == 401
+    with pytest.raises(DialError, match="404: Task 't' has no artifact 'file-1'"):
+        await lean.artifact("t", "file-1")
+    assert (await site.http.get("/tasks/t?artifact_data=perhaps")).status_code == 422
+    assert (await site.http.get("/tasks/t?nocache=1")).status_code == 200
+
+
+async def test_a_decision_can_be_answered_without_data(site):
+    await site.settled(TaskDefinition("refund", "t"))
+    (call,) = (await site.dialer.get("t")).waiting
+    await site.dialer.approve("t", call.call_id)
+    await site.dialer.wait("t")
+    lean = TaskDialer(site.url, TOKEN, client=site.http, artifact_data=False)
+    for dialer, data in ((site.dialer, "AP8="), (lean, "")):
+        assert (await dialer.approve("t", call.call_id)).artifacts[0].data == data
+
+
+async def test_wait_polls_without_files_and_gives_them_at_the_end(serve, filing, till):
+    site, sizes = await serve(filing), []
+
+    async def note(response):
+        sizes.append(len(await response.aread()))
+        till.is_open = len(sizes) > 2
+
+    await site.dialer.create(TaskDefinition("go", "t"))
+    await until(lambda: till.started)
+    async with httpx2.AsyncClient(event_hooks={"response": [note]}, verify=False) as http:
+        record = await TaskDialer(site.url, TOKEN, client=http).wait("t")
+    assert record == await site.dialer.get("t")
+    assert max(sizes[:-1]) < 2000 < len(FILE) < sizes[-1]
+
+
+async def test_halts_are_lifted_in_bulk(site, till):
+    for id, input in (("a", "outage"), ("b", "malformed"), ("c", "refund"), ("d", "outage")):
+        await site.settled(TaskDefinition(input, id, f"session-{id}"))
+    await site.settled(TaskDefinition("outage", "e"))
+    till.provider_is_up = True
+
+    assert await site.dialer.resume_all("paused") == []
+    (only,) = await site.dialer.resume_all("error", session_id="session-d")
+    assert (only.task_id, only.state) == ("d", "submitted")
+    page = (await site.http.post("/resume", json={"halted": "error", "limit": 1})).json()
+    assert [each["task_id"] for each in page["items"]] == ["a"] and page["next_cursor"]
+    assert [each.task_id for each in await site.dialer.resume_all("error")] == ["e"]
+
+    states = [(await site.dialer.wait(id)).state for id in "abcde"]
+    assert states == ["completed", "failed", "input_required", "completed", "completed"]
+    for body in ({}, {"halted": "approval_required"}):
+        response = await site.http.post("/resume", json=body)
+        assert response.status_code == 422 and "halted" in response.text
+
+
+@pytest.fixture
+async def long_log(serve, tmp_path):
+    """A site that has never read its one task, which has halted at its limit."""
+
+    async def rows() -> str:
+        """Look something up."""
+        return "x" * 2000
+
+    agent = Agent(
+        "a", ScriptedModel(lambda _: Reply(tool_calls=[ToolRequest("rows")])), tools=[rows]
+    )
+    with Engine(agent, tmp_path / "l.db") as engine:
+        execution = await engine.run("go", id="t", limits=Limits(max_iterations=160))
+    return await serve(tmp_path / "l.db"), len(execution.events)
+
+
+def counted(monkeypatch, module, name):
+    calls, original = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: (calls.append(1), original(*given))[1])
+    return calls
+
+
+async def test_streams_fold_nothing_and_share_their_work(long_log, monkeypatch):
+    site, head = long_log
+    folded = counted(monkeypatch, fold, "apply")
+    encoded = counted(monkeypatch, records, "public_event")
+    seen = []
+
+    async def read():
+        indexes = []
+        async for item in site.dialer.stream("t"):
+            indexes.append(item.index)
+            if item.index == head:
+                break
+        seen.append(indexes)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(8):
+            group.start_soon(read)
+    assert seen == [list(range(1, head + 1))] * 8
+    assert not folded and len(encoded) <= 4 * head
+
+
+async def test_a_page_that_is_up_to_date_loads_nothing(long_log, monkeypatch):
+    site, head = long_log
+    folded = counted(monkeypatch, fold, "apply")
+    idle = (await site.http.get(f"/page/tasks/t/timeline?after={head}")).json()
+    assert (idle["head"], idle["marks"], folded) == (head, [], [])
+    whole = (await site.http.get("/page/tasks/t/timeline")).json()
+    assert (whole["key"], len(whole["marks"])) == (idle["key"], head)
+
+
+async def test_decisions_load_a_log_once(long_log, monkeypatch):
+    site, head = long_log
+    folded = counted(monkeypatch, fold, "apply")
+    for n in range(5):
+        await site.dialer.set_limits("t", max_delegations=n)
+    assert len(folded) < 2 * head
+
+
+async def test_the_stream_of_a_fork_goes_on_past_the_end_of_its_parent(site, engine):
+    parent = await engine.run("hello")
+    parent.add_follow_up_user_message("again")
+    await engine.save(parent.fork(id="fork"))
+    *_, last = [item async for item in site.dialer.stream("fork")]
+    assert last.index == len((await engine.load("fork")).events)
+    assert last.result.endswith("again")

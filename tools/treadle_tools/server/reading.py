@@ -1,0 +1,62 @@
+"""Reads the store for requests, so that a long log holds up only those who ask for it.
+
+The engine remembers what it has lately loaded and shares reads between followers, so nothing is
+kept here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TypeVar, cast
+
+import anyio
+import anyio.to_thread
+
+from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
+
+T = TypeVar("T")
+
+_LONG_LOG = 100  # events
+
+
+class Reader:
+    """Has threads of its own, which an application's handlers cannot use up.
+
+    Work on long logs has two others. More would only take turns at the interpreter, and each
+    would make the event loop wait for its own.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._short, self._long = anyio.CapacityLimiter(8), anyio.CapacityLimiter(2)
+
+    async def read(self, work: Callable[[Store], T]) -> T:
+        """Do short blocking work on the store, off the event loop."""
+
+        def on_store() -> T:
+            store = self._engine.store  # asked each time, so that none is kept through a fork
+            assert store is not None
+            return work(store)
+
+        return await self.work(0, on_store)
+
+    async def work(self, events: int, work: Callable[[], T]) -> T:
+        """Do work that grows with this many events, off the event loop."""
+        threads = self._long if events > _LONG_LOG else self._short
+        return await anyio.to_thread.run_sync(work, limiter=threads)
+
+    async def look(self, id: str, look: Callable[[TaskExecution], T]) -> T:
+        """What `look` makes of the stored execution."""
+        return await self.look_at(await self._engine.load(id), look)
+
+    async def look_at(self, execution: TaskExecution, look: Callable[[TaskExecution], T]) -> T:
+        return await self.work(len(execution.events), lambda: look(execution))
+
+    async def position(self, id: str) -> tuple[ExecutionSummary, int]:
+        """The status row and the number of events, neither of which reads the log."""
+        return await self.read(lambda store: (store.summary(id), store.heads([id]).get(id, 0)))
+
+    def follow(self, id: str, after: int) -> aclosing[AsyncGenerator[Event, None]]:
+        events = self._engine.follow(id, after, through_halts=True)
+        return aclosing(cast("AsyncGenerator[Event, None]", events))
