@@ -102,11 +102,6 @@ def public_event(event: Event) -> dict[str, Any]:
     return ev.event_to_dict(event)
 
 
-def may_be_in_store(event: Event) -> bool:
-    """Whether it can hold a file, which is large and may be fetched only when it is read."""
-    return isinstance(event, ev.ArtifactAdded)
-
-
 def ms(seconds: float) -> int:
     return int(seconds * 1000)
 

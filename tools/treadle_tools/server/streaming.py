@@ -2,7 +2,8 @@
 
 - What is in the log when a stream opens, its backlog, is read and encoded once for all the streams
   that want it at the same time. It is let go when the last of them has sent it.
-- Streams take turns to send, one in each round of the event loop, however many there are.
+- What is large is sent by turns, one stream in each round of the event loop. What is small does not
+  queue behind it.
 - The log is not folded, except for the answer in the last item.
 """
 
@@ -18,11 +19,12 @@ import attrs
 import msgspec
 
 from treadle import Event, ExecutionSummary, TaskConflictError
-from treadle.events import ExecutionForked
+from treadle.events import ArtifactAdded, ExecutionForked
 from treadle_tools.server import records, wire
 from treadle_tools.server.reading import Reader
 
 _CHUNK_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 13
 
 
 @attrs.define
@@ -36,12 +38,21 @@ class _Backlog:
     lock: anyio.Lock = attrs.Factory(anyio.Lock)
 
 
+@attrs.define
+class _News:
+    """One new item, which the first stream to come to it encodes for the others."""
+
+    item: bytes = b""
+    lock: anyio.Lock = attrs.Factory(lambda: anyio.Lock(fast_acquire=True))
+
+
 class Streams:
     """Opens the streams of one server."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._backlogs: WeakValueDictionary[object, _Backlog] = WeakValueDictionary()
+        self._news: WeakValueDictionary[object, _News] = WeakValueDictionary()
         self._turn = anyio.Lock()
 
     async def open(self, id: str, after: int) -> AsyncGenerator[bytes, None] | None:
@@ -79,7 +90,7 @@ class Streams:
 
     async def _send(self, task: ExecutionSummary, backlog: _Backlog) -> AsyncGenerator[bytes, None]:
         for chunk in backlog.chunks or ():
-            await self._wait_for_turn()
+            await self._wait_for_turn(chunk)
             yield chunk
         if backlog.last:
             return
@@ -87,19 +98,27 @@ class Streams:
         del backlog  # a stream can stay open for days
         async with self._reader.follow(task.id, head) as events:
             async for event in events:
-                last = event.seq if records.is_final(event) else None
-                result = await self._answer(task.id) if last else None
-                await self._wait_for_turn()
-                if records.may_be_in_store(event):
-                    yield await self._reader.work(1, partial(_item, task, event, last, result))
-                else:
-                    yield _item(task, event, last, result)
-                if last:
+                yield await self._new_item(task, event)
+                if records.is_final(event):
                     return
 
-    async def _wait_for_turn(self) -> None:
-        async with self._turn:
-            await anyio.lowlevel.checkpoint()
+    async def _new_item(self, task: ExecutionSummary, event: Event) -> bytes:
+        news = self._news.setdefault((task.id, task.created_at, event.seq), _News())
+        async with news.lock:
+            if not news.item:
+                last = event.seq if records.is_final(event) else None
+                result = await self._answer(task.id) if last else None
+                encode = partial(_item, task, event, last, result)
+                # A file may have to be fetched from the store.
+                is_file = isinstance(event, ArtifactAdded)
+                news.item = await self._reader.work(1, encode) if is_file else encode()
+        await self._wait_for_turn(news.item)
+        return news.item
+
+    async def _wait_for_turn(self, chunk: bytes) -> None:
+        if len(chunk) > _SMALL_BYTES:
+            async with self._turn:
+                await anyio.lowlevel.checkpoint()
 
     async def _answer(self, id: str) -> str | None:
         return await self._reader.look(id, lambda execution: records.as_task(execution).result)
