@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from treadle import TaskExecution, open_store
-from treadle.stores import Batch
+from treadle.stores import Batch, sqlite_schema
 
 
 @pytest.fixture
@@ -22,6 +22,7 @@ def store(path):
 
 def sql(path, statement):
     with closing(sqlite3.connect(path)) as db, db:
+        sqlite_schema.declare_version(db)
         return db.execute(statement).fetchall()
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.deferred import deferrable
+from treadle.execution.deferred import deferrable, have_equal_fields
 from treadle.execution.values import Json
 
 Role = Literal["user", "assistant", "tool"]
@@ -19,7 +19,7 @@ CITATION = "treadle:citation"
 
 
 @deferrable("data")
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Attachment:
     """An image or document in a task's input: base64 `data`, or a `url` that is never fetched.
 
@@ -30,6 +30,14 @@ class Attachment:
     data: str | None = attrs.field(default=None, repr=False)
     url: str | None = None
     name: str | None = None
+
+    # Neither reads data that is still in a store, if it can be helped.
+
+    def __eq__(self, other: object) -> bool:
+        return have_equal_fields(self, other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.media_type, self.url, self.name))
 
 
 @attrs.frozen

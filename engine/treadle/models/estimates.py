@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.execution.deferred import held
+from treadle.execution.files import size_of
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import ToolSpec
 from treadle.execution.values import to_text
@@ -93,7 +95,7 @@ def count_tools(specs: Iterable[ToolSpec]) -> int:
 
 
 def _count_attachment(attachment: Attachment) -> int:
-    size = len(attachment.data or "") * 3 // 4
+    size = -(-size_of(held(attachment, "data") or "", binary=True) // 3) * 3  # as base64 pads it
     if attachment.media_type.startswith("image/"):
         return _IMAGE
     if attachment.media_type == "application/pdf":

@@ -26,6 +26,7 @@ from treadle.errors import (
     UnreadableLogError,
 )
 from treadle.execution import codec, fold, merge
+from treadle.execution.events import Event
 from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import NEEDS_A_RESUME, HaltReason, Status
@@ -126,11 +127,14 @@ class Store(ABC):
 
     def load(self, id: str) -> TaskExecution:
         """The stored execution. Raises `TaskNotFoundError`."""
-        lines = self.read(id) if is_id(id) else []
-        if not lines:
+        events = self._read_events(id) if is_id(id) else []
+        if not events:
             raise self._not_found(id)
-        state = fold.replay(codec.from_lines(lines, id))
-        return TaskExecution(Replica(state, len(lines), self.location))
+        return TaskExecution(Replica(fold.replay(events), len(events), self.location))
+
+    def _read_events(self, id: str, after: int = 0) -> builtins.list[Event]:
+        """`read`, decoded. A store that keeps files apart from their lines leaves them unread."""
+        return codec.from_lines(self.read(id, after), id, after)
 
     def summary(self, id: str) -> ExecutionSummary:
         """The execution's status row, without loading its log. Raises `TaskNotFoundError`."""

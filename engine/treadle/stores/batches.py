@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import attrs
 
@@ -16,12 +16,17 @@ from treadle.errors import (
 )
 from treadle.execution import codec, readings
 from treadle.execution import events as ev
+from treadle.execution.deferred import Deferred, deferrable, held
 from treadle.execution.snapshots import CallKind, ExecutionSummary, OpenCall
 from treadle.execution.state import State
+from treadle.stores.large.packing import Lines, length_of, lines_of
 
 T = TypeVar("T")
 
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
+# Any other event that begins or ends a call's wait names the call, in one of these fields.
+_CLOSE_MANY_CALLS = (ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed)
+_NAMING_A_CALL = ("replaces", "call_id", "new_id")
 _encode_row = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -29,6 +34,8 @@ class HeadMovedError(TaskConflictError):
     """The log is not where the batch's writer last saw it."""
 
 
+@deferrable("lines")
+@deferrable("calls")
 @attrs.define
 class Batch:
     """Events to append after event `after`, as lines of JSON. `after=0` creates the execution.
@@ -47,6 +54,27 @@ class Batch:
     release: bool = False
 
 
+@attrs.frozen
+class CallChanges(Deferred):
+    """A batch's open calls, for a store that need not look at those which have not changed.
+
+    Only calls with the ids in `touched` can have, and `calls` are the open ones among them.
+    """
+
+    whole: Sequence[OpenCall]
+    touched: Sequence[str]
+    calls: Sequence[OpenCall]
+
+    def get(self) -> Sequence[OpenCall]:
+        return self.whole
+
+
+def changed_calls(batch: Batch) -> tuple[Sequence[str] | None, Sequence[OpenCall]]:
+    """The ids of the calls to write anew, or `None` for all, and the open ones among those."""
+    calls = held(batch, "calls")
+    return (calls.touched, calls.calls) if type(calls) is CallChanges else (None, calls)
+
+
 def new_epoch() -> int:
     """The claimant draws its own, so it knows its epoch even if the acknowledgement is lost."""
     return int.from_bytes(os.urandom(7)) + 1
@@ -56,18 +84,39 @@ def batch_of(
     state: State, saved: int, epoch: int | None = None, claim: bool = False, release: bool = False
 ) -> Batch:
     events = state.events[saved:]
-    lines = list(map(codec.to_line, events))
+    lines: Any = lines_of(events)
     batch = Batch(state.created.id, saved, lines, None, (), epoch, claim, release)
     # After a cancel, the row names the calls that still have no outcome.
-    if any(map(ev.changes_status, events)) or (state.final and events):
+    closes_many = state.final or any(type(event) in _CLOSE_MANY_CALLS for event in events)
+    if any(map(ev.changes_status, events)) or (closes_many and events):
         batch.summary = readings.summary_of(state)
-        batch.calls = readings.inbox_rows(state)
+        calls: Any = readings.inbox_rows(state)
+        batch.calls = (
+            _changes(state, events, calls) if calls and saved and not closes_many else calls
+        )
     return batch
 
 
+def _changes(state: State, events: Sequence[ev.Event], whole: Sequence[OpenCall]) -> Any:
+    named = [id for e in events for field in _NAMING_A_CALL if (id := getattr(e, field, None))]
+    touched = list(dict.fromkeys(reversed(named)))[::-1]  # in the order in which they came to wait
+    waiting = (state.waiting[id] for id in touched if id in state.waiting)
+    return CallChanges(whole, touched, [call.listed for call in waiting if call.listed])
+
+
+def items_of(batch: Batch) -> Sequence[str | ev.Event]:
+    """Its lines, but with the events in the place of those that hold large values."""
+    lines = held(batch, "lines")
+    return lines.items if type(lines) is Lines else lines
+
+
+def head_after(batch: Batch) -> int:
+    return batch.after + len(items_of(batch))
+
+
 def size_of(batch: Batch) -> int:
-    """About how many characters a store will have to write."""
-    return sum(map(len, batch.lines))
+    """About how many characters a store will have to write, at most."""
+    return sum(map(length_of, items_of(batch)))
 
 
 def row_to_text(row: ExecutionSummary | OpenCall) -> str:

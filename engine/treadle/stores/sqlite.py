@@ -8,21 +8,23 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 
 from treadle.errors import StoreError, TaskExecutionError
-from treadle.execution.snapshots import ExecutionSummary
+from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
-from treadle.stores import forks, sqlite_file, sqlite_schema
+from treadle.stores import forks, sqlite_file, sqlite_schema, sqlite_values
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
+from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
+from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp, labels_of
-from treadle.stores.sql import SQLStore, status_columns
+from treadle.stores.sharing import Refusals, SharingStore
+from treadle.stores.sql import status_columns
 from treadle.stores.sqlite_locks import Locks, locks_for
 
 T = TypeVar("T")
@@ -41,13 +43,14 @@ _READ_AS_ONE = f"SELECT count(*), CAST(group_concat(line, char(10)) AS BLOB) FRO
 _ROW = f"SELECT n, CAST(owner AS TEXT), epoch, {_HEAD} FROM treadle_executions e WHERE id = ?"
 
 
-class SQLiteStore(SQLStore, Store):
+class SQLiteStore(SharingStore, Store):
     """Logs in a SQLite file on a local disk, with every commit flushed.
 
     A write waits up to `timeout` seconds for the lock. `":memory:"` keeps nothing.
     """
 
     _MARK, _BYTES = "?", "CAST({} AS BLOB)"
+    _AMONG = sqlite_values.AMONG
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
@@ -88,6 +91,13 @@ class SQLiteStore(SQLStore, Store):
     def location(self) -> str:
         return self._location
 
+    @property
+    def _is_open(self) -> bool:
+        return bool(self._connections)
+
+    def _opener(self) -> Callable[[], SharingStore] | None:
+        return partial(_reopen, self._path) if self._path else None
+
     def close(self) -> None:
         with self._write_lock, self._read_lock if self._path else nullcontext():
             self._let_go()
@@ -127,18 +137,25 @@ class SQLiteStore(SQLStore, Store):
         self._write(probe)
         return super().health()
 
-    def append(self, batches: Sequence[Batch]) -> list[TaskExecutionError | None]:
+    def _commit(self, batches: Sequence[Batch], writes: Sequence[Write]) -> Refusals | None:
+        def commit(db: sqlite3.Connection) -> Refusals | None:
+            if not all(sqlite_values.still_has(db, write) for write in writes):
+                return None
+            return [self._append(db, *each) for each in zip(batches, writes, strict=True)]
+
         try:
-            refusals = self._write(lambda db: [self._append(db, batch) for batch in batches])
+            refusals = self._write(commit)
         except StoreError:
             self._owned.difference_update(b.epoch for b in batches if b.claim and b.release)
             raise
-        for batch, refusal in zip(batches, refusals, strict=True):
+        for batch, refusal in zip(batches, refusals or (), strict=False):
             if batch.release and batch.epoch and not refusal:
                 self._owned.discard(batch.epoch)
         return refusals
 
-    def _append(self, db: sqlite3.Connection, batch: Batch) -> TaskExecutionError | None:
+    def _append(
+        self, db: sqlite3.Connection, batch: Batch, write: Write
+    ) -> TaskExecutionError | None:
         row = db.execute(_ROW, (batch.id,)).fetchone()
         if row is None and not batch.after:
             insert = "INSERT INTO treadle_executions (id) VALUES (?)"
@@ -148,8 +165,10 @@ class SQLiteStore(SQLStore, Store):
         n = row[0]
         db.executemany(
             "INSERT INTO treadle_events VALUES (?, ?)",
-            enumerate(batch.lines, (n << 32) + batch.after + 1),
+            enumerate(write.lines, (n << 32) + batch.after + 1),
         )
+        if write.uses:
+            sqlite_values.keep(db, n, write)
         if batch.release:
             db.execute("UPDATE treadle_executions SET owner = NULL, epoch = NULL WHERE n = ?", (n,))
         elif batch.claim and batch.epoch:
@@ -202,7 +221,7 @@ class SQLiteStore(SQLStore, Store):
             self._presence.drop()
             self._leaked = False
 
-    def remove(self, id: str, head: int | None) -> None:
+    def _remove(self, id: str, head: int | None) -> None:
         def delete(db: sqlite3.Connection) -> None:
             row = db.execute(_ROW, (id,)).fetchone()
             after = row[3] if row and head is None else head or 0
@@ -212,10 +231,11 @@ class SQLiteStore(SQLStore, Store):
             for table in ("treadle_calls", "treadle_labels"):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
             db.execute("DELETE FROM treadle_executions WHERE n = ?", (row[0],))
+            sqlite_values.free(db, row[0])
 
         self._write(delete)
 
-    def read(self, id: str, after: int = 0) -> list[str]:
+    def _stored_lines(self, id: str, after: int) -> list[str]:
         # As one row: each row that SQLite hands over costs a wait for the GIL.
         where = id, max(0, min(after, _LAST_SEQ))
         try:
@@ -275,6 +295,12 @@ class SQLiteStore(SQLStore, Store):
         return sqlite_file.failure(verb, self._location, error)
 
 
+def _reopen(path: Path) -> SQLiteStore:
+    if not path.exists():
+        raise StoreError(f"Cannot read a file of an execution: its store, {path}, has gone.")
+    return SQLiteStore(path)
+
+
 def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: ExecutionSummary) -> None:
     db.execute(
         "UPDATE treadle_executions SET status = ?, halt_reason = ?, session_id = ?, deadline = ?,"
@@ -284,10 +310,20 @@ def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: Executi
     if not batch.after and summary.metadata:
         labels = [(label, n) for label in labels_of(summary.metadata)]
         db.executemany("INSERT INTO treadle_labels VALUES (?, ?)", labels)
-    listed = set(db.execute("SELECT id, kind FROM treadle_calls WHERE execution = ?", (n,)))
-    if closed := listed - {(call.id, call.kind) for call in batch.calls}:
+    _write_calls(db, n, *changed_calls(batch))
+
+
+def _write_calls(
+    db: sqlite3.Connection, n: int, touched: Sequence[str] | None, calls: Sequence[OpenCall]
+) -> None:
+    select = "SELECT id, kind FROM treadle_calls WHERE execution = ?"
+    if touched is None:
+        listed = set(db.execute(select, (n,)))
+    else:
+        listed = {row for id in touched for row in db.execute(f"{select} AND id = ?", (n, id))}
+    if closed := listed - {(call.id, call.kind) for call in calls}:
         delete = "DELETE FROM treadle_calls WHERE execution = ? AND id = ? AND kind = ?"
         db.executemany(delete, [(n, *key) for key in closed])
-    if opened := [call for call in batch.calls if (call.id, call.kind) not in listed]:
+    if opened := [call for call in calls if (call.id, call.kind) not in listed]:
         insert = "INSERT INTO treadle_calls (execution, id, kind, call) VALUES (?, ?, ?, ?)"
         db.executemany(insert, [(n, call.id, call.kind, row_to_text(call)) for call in opened])

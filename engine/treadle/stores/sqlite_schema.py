@@ -6,11 +6,12 @@ import sqlite3
 from collections.abc import Callable
 
 from treadle.errors import StoreError
+from treadle.stores import sqlite_values
 from treadle.stores.migrations import Step, missing, recording, still_in_use, version_after
 
 APPLICATION_ID = 0x54524C44  # "TRLD"
 
-# Only treadle_events is the record. The other columns and tables can be rebuilt from it.
+# Of these, only treadle_events is the record. The others can be rebuilt from it.
 # Its key packs the execution and the seq into a rowid, because SQLite appends to such a table
 # without moving its neighbours, and keeps lines of up to 4 kB out of overflow pages.
 _TABLES = f"""
@@ -35,6 +36,7 @@ PRAGMA application_id = {APPLICATION_ID};
 
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
+    2: Step(sqlite_values.migrate, breaking=True),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.
@@ -43,7 +45,7 @@ FENCE = "upgrade_treadle_for_store_version_"
 _FENCED_WRITES = {
     "insert": "INSERT ON treadle_events",
     "delete": "DELETE ON treadle_events",
-    "update": "UPDATE OF summary ON treadle_executions",
+    "repair": "DELETE ON treadle_labels",
 }
 
 

@@ -14,6 +14,7 @@ import re
 
 from treadle.execution import deferred
 from treadle.execution import events as ev
+from treadle.execution.deferred import held
 from treadle.execution.encoded import text_of
 from treadle.execution.messages import Message
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
@@ -287,7 +288,8 @@ def question_answered(state: State, thread: ThreadState, event: ev.QuestionAnswe
 def artifact_added(state: State, thread: ThreadState, event: ev.ArtifactAdded) -> None:
     if event.call_id not in state.running:
         raise InvalidEvent(f"call {event.call_id!r} is not running")
-    if event.binary and (len(event.data) % 4 or not re.fullmatch(_BASE64, event.data)):
+    data = held(event, "data")  # one that is still in a store was checked on its way there
+    if event.binary and type(data) is str and (len(data) % 4 or not re.fullmatch(_BASE64, data)):
         raise InvalidEvent(f"the artifact {event.name!r} is not base64")
     state.artifacts.append(event)
 

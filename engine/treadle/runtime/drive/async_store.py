@@ -26,7 +26,7 @@ from treadle.execution import codec
 from treadle.runtime.drive.recent import Recent
 from treadle.runtime.loops import CallSoon, Signal, finished, thread_safe_caller
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, size_of
+from treadle.stores.batches import Batch, head_after, size_of
 from treadle.stores.opening import StoreLike, checked_location, open_store
 from treadle.stores.urls import without_password
 
@@ -328,7 +328,7 @@ class AsyncStore:
         for item, batch, refusal in zip(items, batches, refusals, strict=True):
             item.error = refusal
             if refusal is None:
-                self._tell(batch.id, batch.after + len(batch.lines))
+                self._tell(batch.id, head_after(batch))
         _report(items)
 
     def _tell(self, id: str, head: int) -> None:

@@ -20,7 +20,7 @@ from treadle.runtime.drive.async_store import AsyncStore, Watcher
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores import saving
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch
+from treadle.stores.batches import Batch, HeadMovedError, batch_of, items_of, new_epoch
 
 
 class Ownership:
@@ -108,7 +108,7 @@ class Ownership:
             await self.catch_up()
         except TaskExecutionError as second:
             raise (second if has_moved else error) from error.__cause__
-        if batch.lines and replica.state.events[last.seq - 1 : replica.saved][:1] == [last]:
+        if items_of(batch) and replica.state.events[last.seq - 1 : replica.saved][:1] == [last]:
             self._released = batch.release and not has_moved
             return True
         replica.drop_plans()

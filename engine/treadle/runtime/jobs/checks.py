@@ -14,6 +14,7 @@ from treadle.agents.team import accepts
 from treadle.execution import events as ev
 from treadle.execution.requests import Request
 from treadle.execution.values import Json, copied
+from treadle.runtime.jobs.attachments import fetch_attachments
 from treadle.runtime.loops import awaited, call_user, raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.rules import ask_rule
@@ -61,6 +62,8 @@ async def _ask(
     """A check that fails to give a verdict halts: a guard must not fail open."""
     shape = shape if check.typed else None
     try:
+        if isinstance(subject, Request):
+            await fetch_attachments(subject)
         if shape:
             subject = shape.parse(read_answer(shape, subject, "end"))
         if accepts(check.function, 1):

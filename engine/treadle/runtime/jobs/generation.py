@@ -18,6 +18,7 @@ from treadle.models.base import Model
 from treadle.models.rates import RateLimitError
 from treadle.models.retries import Retry
 from treadle.runtime.deltas import TextDelta, TextReset
+from treadle.runtime.jobs.attachments import fetch_attachments
 from treadle.runtime.jobs.replies import accept
 from treadle.runtime.jobs.running import Running
 from treadle.runtime.loops import raise_if_cancelled, thread_safe_caller
@@ -59,6 +60,7 @@ class Generation(Running[Generate]):
                 return turn
             used = None
             try:
+                await fetch_attachments(self.job.request)
                 replied = await self._attempt(model, until)
                 used = None if replied.usage.unknown else replied.usage.input + replied.usage.output
                 return replied

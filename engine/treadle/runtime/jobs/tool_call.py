@@ -48,7 +48,7 @@ class ToolCall(Running[RunTool]):
         except BaseException as error:  # noqa: BLE001
             raise_if_cancelled(error)
             in_doubt = self.is_cut or _casts_doubt(error, tool)
-            artifacts, _ = self._artifacts()
+            artifacts = self._artifacts()
             text = self.drive.env.loggable(error)
             return ToolEnded("doubt" if in_doubt else "error", text, artifacts)
         return self._returned(result)
@@ -101,25 +101,26 @@ class ToolCall(Running[RunTool]):
 
     def _returned(self, result: Question | _Result) -> ToolEnded:
         env = self.drive.env
-        artifacts, problem = self._artifacts() if self.job.ctx else ((), None)
+        artifacts = self._artifacts() if self.job.ctx else ()
         if isinstance(result, Question):
             return ToolEnded("question", env.loggable(str(result.text)), artifacts)
-        if problem := result.problem or problem:
+        if result.problem:
             # It is no failure, because the model must not try the side effect again.
-            text = env.loggable(f"The tool ran, result unusable: {problem}.")
+            text = env.loggable(f"The tool ran, result unusable: {result.problem}.")
             return ToolEnded("result", text, artifacts)
         value = redacted(result.value, env.redact) if env.redact else result.value
         return ToolEnded("result", value, artifacts)
 
-    def _artifacts(self) -> tuple[list[NewArtifact], str | None]:
-        """What the tool attached, and what is wrong if one cannot be stored."""
-        ctx, artifacts, problem = self.job.ctx, [], None
+    def _artifacts(self) -> list[NewArtifact]:
+        """What the tool attached. A note takes the place of one that cannot be stored."""
+        ctx, artifacts = self.job.ctx, []
         for name, data, media_type in list(ctx._artifacts) if ctx else ():
             try:
                 artifacts.append(self._artifact(name, data, media_type))
             except UnstorableError as error:
-                problem = f"its artifact {name!r} {error}"
-        return artifacts, problem
+                note = f"The artifact {name!r} was not stored, because it {error}."
+                artifacts.append(self._artifact(f"{name}.not-stored.txt", note, None))
+        return artifacts
 
     def _artifact(self, name: str, data: str | bytes, media_type: str | None) -> NewArtifact:
         import mimetypes

@@ -10,6 +10,7 @@ import psycopg
 
 from treadle.errors import StoreError
 from treadle.stores.migrations import Step, missing, recording, still_in_use, version_after
+from treadle.stores.postgres.values import pack_logs
 
 Connection: TypeAlias = psycopg.Connection[Any]
 
@@ -18,9 +19,15 @@ def _sql(*names: str) -> str:
     return "".join((files(__package__) / name).read_text("utf-8") for name in names)
 
 
+def _store_values_once(connection: Connection) -> None:
+    connection.execute(_sql("values.sql"))
+    pack_logs(connection)
+
+
 STEPS: dict[int, Step[Connection]] = {
     1: Step(_sql("schema.sql", "queue.sql")),
     2: Step(_sql("waking.sql")),
+    3: Step(_store_values_once, breaking=True),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

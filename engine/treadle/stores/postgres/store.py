@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,9 +13,12 @@ from treadle.errors import StoreError, TaskExecutionError, missing_extra
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, busy, head_moved, row_to_text, stale
+from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
+from treadle.stores.large.writing import Write
+from treadle.stores.postgres import values as large_values
 from treadle.stores.queries import WakeUp, labels_of
-from treadle.stores.sql import SQLStore, status_columns
+from treadle.stores.sharing import Refusals, SharingStore
+from treadle.stores.sql import status_columns
 
 if TYPE_CHECKING:
     import asyncio
@@ -37,7 +41,7 @@ _SESSION_LOCKS = (
 )
 
 
-class PostgresStore(SQLStore, Store):
+class PostgresStore(SharingStore, Store):
     """Logs in PostgreSQL. Saving a runnable execution queues its wake-up in the same transaction.
 
     An owner that has not been heard of for `lease` seconds counts as dead. Reads and writes wait
@@ -45,6 +49,7 @@ class PostgresStore(SQLStore, Store):
     """
 
     has_queue = True
+    _AMONG = large_values.AMONG
     _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
 
     def __init__(
@@ -64,6 +69,8 @@ class PostgresStore(SQLStore, Store):
         self._as_this_version = as_this_version()
         self._lease = Lease(self._database, lease)
         self._stops: list[Callable[[], None]] = []
+        self._open_anew = partial(PostgresStore, url, patience=patience)
+        self._is_closed = False
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.location!r})"
@@ -72,7 +79,15 @@ class PostgresStore(SQLStore, Store):
     def location(self) -> str:
         return self._database.location
 
+    @property
+    def _is_open(self) -> bool:
+        return not (self._is_closed or self._database.is_inherited)
+
+    def _opener(self) -> Callable[[], SharingStore]:
+        return self._open_anew
+
     def close(self) -> None:
+        self._is_closed = True
         if self._database.is_inherited:
             return  # the lease and the connections are the parent's
         while self._stops:
@@ -125,15 +140,24 @@ class PostgresStore(SQLStore, Store):
         connection.execute(f"SELECT {self._as_this_version}")
         connection.execute("INSERT INTO treadle_events SELECT * FROM treadle_events WHERE false")
 
-    def append(self, batches: Sequence[Batch]) -> list[TaskExecutionError | None]:
+    def _commit(self, batches: Sequence[Batch], writes: Sequence[Write]) -> Refusals | None:
         # Sent twice, a batch that did commit is refused, and its writer then finds it in the log.
         self._database.refuse_if_inherited()
         if any(batch.claim and not batch.release for batch in batches):
             self._lease.hold()
-        payload = msgspec.json.encode([_as_json(batch) for batch in batches]).decode()
-        call = f"SELECT treadle_append(%s::jsonb, %s) {self._as_this_version}, {_SESSION_LOCKS}"
+        both = list(zip(batches, writes, strict=True))
+        payload = msgspec.json.encode([_as_json(batch, write.lines) for batch, write in both])
+        call = "treadle_append(%s::jsonb, %s)"
+        arguments: list[object] = [payload.decode(), self._lease.token]
+        if any(write.uses for write in writes):
+            call = "treadle_append_sharing(%s::jsonb, %s, %s::jsonb, %b::bytea[], %s::text[])"
+            arguments += large_values.arguments([({"id": b.id}, write) for b, write in both])
+            arguments.append(list({hash for write in writes for hash in write.relies_on}))
         sessions = {b.summary.session_id for b in batches if b.summary and not b.after} - {None}
-        ((refusals,),) = self._database.run(call, (payload, self._lease.token, list(sessions)))
+        statement = f"SELECT {call} {self._as_this_version}, {_SESSION_LOCKS}"
+        ((refusals,),) = self._database.run(statement, (*arguments, list(sessions)))
+        if refusals is None:
+            return None
         return [self._refusal(word, b.id) for word, b in zip(refusals, batches, strict=True)]
 
     def _refusal(self, word: str | None, id: str) -> TaskExecutionError | None:
@@ -152,13 +176,13 @@ class PostgresStore(SQLStore, Store):
     def release(self, id: str, epoch: int) -> None:
         self._lease.release(id, epoch)
 
-    def remove(self, id: str, head: int | None) -> None:
-        call = f"SELECT treadle_remove(%s, %s) {self._as_this_version}"
+    def _remove(self, id: str, head: int | None) -> None:
+        call = f"SELECT treadle_remove_sharing(%s, %s) {self._as_this_version}"
         ((word,),) = self._database.run(call, (id, head))
         if refusal := self._refusal(word, id):
             raise refusal
 
-    def read(self, id: str, after: int = 0) -> list[str]:
+    def _stored_lines(self, id: str, after: int) -> list[str]:
         rows = self._database.run(
             "SELECT line FROM treadle_events WHERE seq > %s AND execution ="
             " (SELECT n FROM treadle_executions WHERE id = %s) ORDER BY seq",
@@ -178,7 +202,7 @@ class PostgresStore(SQLStore, Store):
         return {**status_columns(summary), "head": batch.after, "holds_session": holds}
 
     def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
-        rows = msgspec.json.encode(_as_json(attrs.evolve(batch, after=0))).decode()
+        rows = msgspec.json.encode(_as_json(attrs.evolve(batch, after=0), ())).decode()
 
         def replace(connection: psycopg.Connection[Any]) -> bool:
             lock = "SELECT n FROM treadle_executions WHERE id = %s FOR UPDATE"
@@ -200,20 +224,23 @@ def _holds_session(summary: ExecutionSummary) -> bool:
     return bool(summary.session_id) and not (summary.finished or summary.refused)
 
 
-def _as_json(batch: Batch) -> dict[str, object]:
+def _as_json(batch: Batch, lines: Sequence[str]) -> dict[str, object]:
     data: dict[str, object] = {
         "id": batch.id,
         "after": batch.after,
-        "lines": batch.lines,
+        "lines": lines,
         "epoch": batch.epoch,
         "claim": batch.claim,
         "release": batch.release,
     }
     if summary := batch.summary:
+        touched, calls = changed_calls(batch)
         data |= {
             **status_columns(summary),
             "holds_session": _holds_session(summary),
             "labels": [] if batch.after else [each.hex() for each in labels_of(summary.metadata)],
-            "calls": [(call.id, call.kind, row_to_text(call)) for call in batch.calls],
+            "calls": [(call.id, call.kind, row_to_text(call)) for call in calls],
         }
+        if touched is not None:
+            data |= {"touched": touched, "kinds": {call.id: call.kind for call in calls}}
     return data

@@ -1,12 +1,13 @@
 """The tests that every store must pass."""
 
 from treadle.testing.conformance.decisions import DecisionTests
+from treadle.testing.conformance.large import LargeValueTests
 from treadle.testing.conformance.lists import ListTests
 from treadle.testing.conformance.logs import LogTests
 from treadle.testing.conformance.owners import OwnerTests
 
 
-class StoreConformance(LogTests, OwnerTests, DecisionTests, ListTests):
+class StoreConformance(LogTests, OwnerTests, DecisionTests, ListTests, LargeValueTests):
     """Subclass it as `TestMyStore`, supply `connect` and `kill`, and run it with pytest.
 
     Each test must begin with an empty store, so make one in an autouse fixture. Set

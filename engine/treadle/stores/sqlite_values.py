@@ -1,0 +1,83 @@
+"""Writes and frees a SQLite store's large values, inside the caller's transaction."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from functools import partial
+
+from treadle.stores.large.packing import LARGE_FILE, pack_stored
+from treadle.stores.large.writing import Write, write_of
+
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+# A holder is an execution's `n`, or the hash of a link that has an attachment or a long text.
+_TABLES = (
+    "CREATE TABLE treadle_values (hash TEXT NOT NULL UNIQUE, previous TEXT, data BLOB NOT NULL)",
+    "CREATE INDEX treadle_values_after ON treadle_values (previous) WHERE previous IS NOT NULL",
+    "CREATE TABLE treadle_uses (holder TEXT NOT NULL, hash TEXT NOT NULL,"
+    " PRIMARY KEY (holder, hash)) WITHOUT ROWID",
+    "CREATE INDEX treadle_uses_of ON treadle_uses (hash)",
+    "CREATE INDEX treadle_by_session_status ON treadle_executions (session_id, status)"
+    " WHERE session_id IS NOT NULL",
+)
+_NEXT_TO_PACK = f"""
+    SELECT position, CAST(line AS BLOB) FROM treadle_events WHERE position > ?
+    AND (length(CAST(line AS BLOB)) >= {LARGE_FILE} OR line GLOB '[[]*'
+        OR line GLOB '*"type":"HistoryAdded"*')
+    ORDER BY position LIMIT 1"""
+_UNUSED = """
+    SELECT previous FROM treadle_values WHERE hash = ?1
+    AND NOT EXISTS (SELECT 1 FROM treadle_uses WHERE hash = ?1)
+    AND NOT EXISTS (SELECT 1 FROM treadle_values WHERE previous = ?1)"""
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Make the tables, and move into them the large values of every log, a line at a time."""
+    for statement in _TABLES:
+        db.execute(statement)
+    position = 0
+    while row := db.execute(_NEXT_TO_PACK, (position,)).fetchone():
+        position, data = row
+        try:
+            packed = pack_stored(data.decode())
+        except UnicodeDecodeError:
+            continue  # it is damaged, and stays as it is
+        if packed.values:
+            keep(db, position >> 32, write_of([packed], partial(_present, db)))
+            update = "UPDATE treadle_events SET line = ? WHERE position = ?"
+            db.execute(update, (packed.line, position))
+
+
+def _present(db: sqlite3.Connection, hashes: Sequence[str]) -> list[str]:
+    sql = f"SELECT hash FROM treadle_values WHERE hash {AMONG}"
+    return [hash for (hash,) in db.execute(sql, (json.dumps(hashes),))]
+
+
+def still_has(db: sqlite3.Connection, write: Write) -> bool:
+    return not write.relies_on or len(_present(db, write.relies_on)) == len(write.relies_on)
+
+
+def keep(db: sqlite3.Connection, execution: int, write: Write) -> None:
+    rows = [(value.hash, value.previous, value.data) for value in write.new]
+    db.executemany("INSERT OR IGNORE INTO treadle_values VALUES (?, ?, ?)", rows)
+    uses = [(str(execution), hash) for hash in write.uses]
+    uses += [(value.hash, part) for value in write.new for part in value.parts]
+    db.executemany("INSERT OR IGNORE INTO treadle_uses VALUES (?, ?)", uses)
+
+
+def free(db: sqlite3.Connection, execution: int) -> None:
+    """Delete the values that only this execution used, and those that only they used."""
+    loose = _let_go(db, str(execution))
+    while loose:
+        hash = loose.pop()
+        for (previous,) in db.execute(_UNUSED, (hash,)).fetchall():
+            db.execute("DELETE FROM treadle_values WHERE hash = ?", (hash,))
+            loose += _let_go(db, hash) + ([previous] if previous else [])
+
+
+def _let_go(db: sqlite3.Connection, holder: str) -> list[str]:
+    used = db.execute("SELECT hash FROM treadle_uses WHERE holder = ?", (holder,)).fetchall()
+    db.execute("DELETE FROM treadle_uses WHERE holder = ?", (holder,))
+    return [hash for (hash,) in used]
