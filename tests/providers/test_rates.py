@@ -123,6 +123,13 @@ def test_one_refusal_pauses_all_and_they_come_back_by_degrees():
     assert model.times[-2:] == [100, 100] and not engine._resources.pool.throttles.by_key
 
 
+def test_a_refusal_lowers_the_rate_for_a_minute():
+    model = Timed(refusal(5))
+    engine = engine_for(model, Rate(requests_per_minute=60), retry=Retry(initial_delay=0))
+    run_at([0, 10, 10, 70, 70], engine)
+    assert model.times == [0, 5, 10, 11.05, 70, 71]
+
+
 def test_a_refused_call_keeps_its_place():
     model = Timed(refusal(5))
     run_at([0] * 4, engine_for(model, Rate(requests_per_minute=6)))
@@ -213,7 +220,7 @@ def test_the_rate_holds_through_refusals_and_cancels(seed):
 
     in_virtual_time(main, seed)
     assert model.most_open <= 3
-    assert all(b - a > 0.94 for a, b in zip(model.times, model.times[1:], strict=False))
+    assert all(b - a > 0.97 for a, b in zip(model.times, model.times[1:], strict=False))
 
 
 def test_loops_of_both_kinds_share_one_rate():

@@ -23,7 +23,9 @@ from treadle.runtime.loops import Signal, thread_safe_caller
 
 STOP_CHECK_SECONDS = 0.1  # a caller's stop flag can only be polled
 _MINUTE = 60.0
-_CATCH_UP_SECONDS = 0.05  # timers ring late, which would otherwise lower the rate
+_CATCH_UP_SECONDS = 0.02  # timers ring late, which would otherwise lower the rate
+_SLOWER_PER_PAUSE = 1.05
+_SLOWEST = 2.0
 _RAMP_SECONDS = 10.0
 _RAMP_FROM = 10  # calls a second
 
@@ -59,6 +61,7 @@ class Throttle:
         self._in_flight = 0
         self._next_start = self._paused_until = -math.inf
         self._since_pause = 0  # calls
+        self._slowdown = 1.0  # it lasts until a minute has passed without a pause
         self._last_minute: deque[Permit] = deque()
         self._tokens = 0  # of `_last_minute`
 
@@ -102,7 +105,10 @@ class Throttle:
 
     def pause(self, seconds: float) -> None:
         with self._lock:
-            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+            now = time.monotonic()
+            if now >= self._paused_until:  # calls that are refused together count once
+                self._slowdown = self._slowdown_at(now) * _SLOWER_PER_PAUSE
+            self._paused_until = max(self._paused_until, now + seconds)
             self._since_pause = 0
 
     def pause_left(self) -> float:
@@ -145,12 +151,16 @@ class Throttle:
     def _gap(self, now: float) -> float:
         """The seconds from one start to the next."""
         if self.rate.requests_per_minute:
-            return _MINUTE / self.rate.requests_per_minute
+            # At exactly the provider's limit, jitter alone would bring a pause every second.
+            return _MINUTE / self.rate.requests_per_minute * self._slowdown_at(now)
         if now < self._paused_until + _RAMP_SECONDS:
             # All that have gathered would be refused again. Each call raises the pace by one a
             # second, so that it nearly triples in a second, and meets the limit with few in flight.
             return 1 / (_RAMP_FROM + self._since_pause)
         return 0.0
+
+    def _slowdown_at(self, now: float) -> float:
+        return min(self._slowdown, _SLOWEST) if now < self._paused_until + _MINUTE else 1.0
 
     def _wake_first(self) -> None:
         if self._queue:
