@@ -58,6 +58,19 @@ async def test_routing_with_a_model_that_cannot_be_forced(provider):
     assert (execution.result, execution.active_thread.agent_id) == ("Done.", "b")
 
 
+async def test_routing_keeps_the_agents_settings_but_not_its_limit(provider):
+    provider.script += [Answer(Call("handover_to_agent", {"agent": "b"})), DONE]
+    extra = {"service_tier": "flex", "max_tokens": 5, "tool_choice": "none"}
+    settings = ModelSettings(reasoning_effort="low", max_output_tokens=5, extra=extra)
+    model = provider.model("openai", "ours")
+    agents = [Agent("a", model, description="a", settings=settings), Agent("b", model)]
+    await Engine(agents).run("Hi", route=True)
+    routing = provider.bodies[0]
+    assert (routing["reasoning_effort"], routing["service_tier"]) == ("low", "flex")
+    assert routing["tool_choice"]["function"] == {"name": "handover_to_agent"}
+    assert "max_tokens" not in routing
+
+
 async def test_executions_that_meet_one_refusal_together_all_go_on(provider):
     def refuse(body):
         together.wait(30)
@@ -135,3 +148,16 @@ async def test_a_prices_key_may_have_any_prefix_or_look_as_if_it_had(key, name):
     model = ScriptedModel([Reply("Hi", usage=Usage(1_000_000, 0))], name=name)
     execution = await Engine(Agent("a", model), prices={key: Price(2, 0)}).run("Hi")
     assert execution.usage.cost == 2
+
+
+@pytest.mark.parametrize(("prices", "cost"), [(None, 7), ({"m": Price(2, 0)}, 2)])
+async def test_a_reported_charge_gives_way_to_the_users_own_price(provider, prices, cost):
+    usage = {"prompt_tokens": 1_000_000, "completion_tokens": 0, "cost": 7, "cost_details": {}}
+    provider.script.append(Raw({"choices": [{"message": {"content": "Hi"}}], "usage": usage}))
+    execution = await Engine(Agent("a", provider.model("openai", "m")), prices=prices).run("Hi")
+    assert execution.usage.cost == cost
+
+
+async def test_a_cost_that_the_users_own_model_gives_stands():
+    model = ScriptedModel([Reply("Hi", usage=Usage(1_000_000, 0, cost=7))], name="m")
+    assert (await Engine(Agent("a", model), prices={"m": Price(2, 0)}).run("Hi")).usage.cost == 7

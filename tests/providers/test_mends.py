@@ -99,6 +99,57 @@ async def test_a_refusal_is_mended_and_remembered(provider, api, name, asked, si
     assert sign in json.dumps(provider.bodies[-1])
 
 
+FORCED, MINIMAL = {"tool_choice": "get_weather"}, {"reasoning_effort": "minimal"}
+NO_CHOICE, LOW = "Call the tool get_weather", '"reasoning_effort": "low"'
+GROQ_EFFORTS = "`reasoning_effort` must be one of `low`, `medium`, or `high`"
+# The providers' own words, as their users have reported them.
+REPORTED = {
+    "Qwen": (
+        "The tool_choice parameter does not support being set to required or object in thinking "
+        "mode",
+        FORCED,
+        NO_CHOICE,
+    ),
+    "DeepSeek": ("Thinking mode does not support this tool_choice", FORCED, NO_CHOICE),
+    "Kimi": ("tool_choice 'specified' is incompatible with thinking enabled", FORCED, NO_CHOICE),
+    "LM Studio": (
+        "Invalid tool_choice type: 'object'. Supported string values: none, auto, required",
+        FORCED,
+        NO_CHOICE,
+    ),
+    "xAI": ("This model does not support `reasoning_effort` value `none`.", NO_EFFORT, LOW),
+    "OpenAI": ("Unsupported value: 'reasoning_effort' does not support 'none'", NO_EFFORT, LOW),
+    "Groq, none": (GROQ_EFFORTS, NO_EFFORT, LOW),
+    "Groq, minimal": (GROQ_EFFORTS, MINIMAL, LOW),
+    "Groq, no low": ("`reasoning_effort` must be one of `none` or `default`", MINIMAL, None),
+}
+
+
+@pytest.mark.parametrize(("words", "settings", "sign"), REPORTED.values(), ids=REPORTED)
+async def test_reported_refusals(provider, words, settings, sign):
+    provider.script += [Raw({"error": {"message": words}}, 400), Answer("Hi")]
+    model, asked = provider.model("openai", "ours"), request(settings=settings)
+    assert await outcome(model, asked) == ("mended" if sign else "invalid_request")
+    assert await outcome(model, asked) == "Hi"
+    assert not sign or sign in json.dumps(provider.bodies[-1])
+
+
+async def test_a_claude_that_takes_no_effort_gets_a_budget(provider):
+    words = "This model does not support the effort parameter."
+    provider.script += [Raw({"error": {"message": words}}, 400), Answer("Hi")]
+    model, asked = provider.model("anthropic", "our-alias"), request(settings=MINIMAL)
+    assert [await outcome(model, asked) for _ in range(2)] == ["mended", "Hi"]
+    assert provider.bodies[-1]["thinking"] == {"type": "enabled", "budget_tokens": 1024}
+
+
+async def test_a_deepseek_that_refuses_empty_reasoning_gets_a_space(provider):
+    words = "The reasoning content in the thinking mode must be passed back to the API."
+    provider.script += [Raw({"error": {"message": words}}, 400), Answer("Hi")]
+    model = provider.model("openai", "deepseek-v4-pro")
+    assert [await outcome(model, request(*CALLED)) for _ in range(2)] == ["mended", "Hi"]
+    assert [body["messages"][2]["reasoning_content"] for body in provider.bodies] == ["", " "]
+
+
 @pytest.mark.parametrize("name", ["mistral-large", "deepseek-v4", "MISTRAL"])
 async def test_another_models_history_suits_a_strict_server(provider, name):
     empty, said = Message("assistant", ""), Message("assistant", "Hm")

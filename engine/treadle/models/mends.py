@@ -16,7 +16,18 @@ from treadle.execution.messages import Message
 from treadle.execution.requests import Request
 from treadle.models.schemas import without_root_union
 
-_UNSUPPORTED = r"(not (supported|compatible|permitted|allowed)|incompatible|unsupported)"
+_UNSUPPORTED = r"(not (support|compatible|permitted|allowed)|incompatible|unsupported)"
+_LACKS_REASONING = (
+    r"reasoning.content.{0,60}(passed back|missing|required)|missing.{0,10}reasoning_content"
+)
+
+
+def _refuses_effort(effort: str) -> str:
+    """The refusal names the effort, or else lists those that are taken, with `low` among them."""
+    return (
+        rf"does not support.{{0,30}}['`]{effort}['`]|'{effort}' is not supported"
+        rf"|reasoning.effort.? must be one of(?!.{{0,60}}{effort}).{{0,30}}low"
+    )
 
 
 class Mend(Enum):
@@ -36,7 +47,8 @@ class Mend(Enum):
     )
     CHOICE_IN_WORDS = (
         "asks for the tool in words, and does not force it",
-        rf"tool.choice.{{0,80}}{_UNSUPPORTED}|support.{{0,30}}tool.choice|tool.choice forces",
+        rf"tool.choice.{{0,80}}{_UNSUPPORTED}|support.{{0,30}}tool.choice|tool.choice forces"
+        r"|invalid tool.choice type",
     )
     THINKING_BETWEEN_TOOLS = (
         "lets the model think only between tool calls",
@@ -46,15 +58,15 @@ class Mend(Enum):
         "asks for low effort in place of none",
         r"thinking\.type\.(disabled|between_tools)|(reasoning|thinking).{0,60}cannot be disabled"
         r"|only works in thinking mode|thinking.budget to 0|thinking.level.{0,20}minimal"
-        r"|does not support 'none'|'none' is not supported",
+        rf"|{_refuses_effort('none')}",
     )
     LOW_FOR_MINIMAL = (
         "asks for low effort in place of minimal",
-        r"thinking.level.{0,20}minimal|does not support 'minimal'|'minimal' is not supported",
+        rf"thinking.level.{{0,20}}minimal|{_refuses_effort('minimal')}",
     )
     THINKING_BUDGET = (
         "gives the effort as a budget of tokens",
-        r"(adaptive thinking|thinking.level) is not supported",
+        r"(adaptive thinking|thinking.level) is not supported|not support the effort parameter",
     )
     NO_STREAM_OPTIONS = ("leaves stream_options out", r"stream_options|include_usage")
     NO_ROOT_UNIONS = (
@@ -66,10 +78,8 @@ class Mend(Enum):
         "sends no reasoning back",
         rf"reasoning(_content|_details)?['\"`:].{{0,60}}{_UNSUPPORTED}",
     )
-    REASONING_FIELD = (
-        "gives every earlier reply a reasoning_content",
-        r"reasoning_content.{0,60}(passed back|missing|required)|missing.{0,10}reasoning_content",
-    )
+    REASONING_FIELD = ("gives every earlier reply a reasoning_content", _LACKS_REASONING)
+    REASONING_SPACE = ("sends a space for an empty reasoning_content", _LACKS_REASONING)
     SHORT_CALL_IDS = ("gives calls ids of nine characters", r"call id.{0,200}(length of|length) 9")
     REPLY_AFTER_RESULTS = (
         "puts a reply between tool results and the user's next message",

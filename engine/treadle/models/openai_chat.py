@@ -100,6 +100,8 @@ def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> Json
             arguments = to_text(history.call_arguments(part))
             call = _function(name=history.call_name(part), arguments=arguments)
             calls.append({"id": ids.of_call(part), **call, **fields})
+    if Mend.REASONING_SPACE in attempt.mends and reasoning.get("reasoning_content") == "":
+        reasoning["reasoning_content"] = " "
     sent: Json = {"role": "assistant", "content": message.text}
     if Mend.NO_REASONING_FIELDS not in attempt.mends:
         sent |= reasoning

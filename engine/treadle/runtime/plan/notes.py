@@ -24,6 +24,8 @@ _SUMMARISE = (
     "id, figure, decision and side effect that still matters, and what is left to do. Be brief."
 )
 _ROUTE = "Choose the agent that suits the user's request best, and hand the request over to it."
+# What `extra` may call the two settings that routing chooses for itself.
+_NOT_FOR_ROUTING = ("tool_choice", "max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class Cleared(msgspec.Struct):
@@ -98,10 +100,16 @@ class ThreadNotes:
             turn,
             instructions=_ROUTE,
             tools=(spec,),
-            settings=ModelSettings(tool_choice=spec.name),
+            settings=_for_routing(turn.settings, spec.name),
             output_schema=None,
             purpose="routing",
         )
+
+
+def _for_routing(settings: ModelSettings, tool: str) -> ModelSettings:
+    """The agent's settings, less a limit that suits its answers and could cut the choice off."""
+    extra = {name: value for name, value in settings.extra.items() if name not in _NOT_FOR_ROUTING}
+    return attrs.evolve(settings, tool_choice=tool, max_output_tokens=None, extra=extra)
 
 
 def estimate_whole(request: Request) -> int:
