@@ -8,7 +8,7 @@ import pytest
 
 from tests.stores import conftest, large
 from treadle import Agent, Engine, Reply, StoreError, ToolContext, ToolRequest, open_store, to_jsonl
-from treadle.runtime.drive import async_store
+from treadle.runtime.drive import async_store, recent
 from treadle.stores import SQLiteStore, sqlite_schema
 from treadle.testing import ScriptedModel
 from treadle.testing.conformance.large import BYTES, PDF, rendered, renderer
@@ -96,3 +96,8 @@ def test_a_shared_commit_is_bounded_by_bytes(path, monkeypatch):
         asyncio.run(run_all(engine))
         assert len(store.list(status="completed")) == 20
     assert max(sizes) < 110_000
+
+
+def test_an_engine_weighs_a_history_by_its_length(store):
+    large.chat(store, "q" * 40)
+    assert 39 * 2000 < recent._size_of(store.load("t39").events) < 50 * 2000

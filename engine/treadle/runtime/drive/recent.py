@@ -23,6 +23,7 @@ from treadle.execution.deferred import Deferred
 from treadle.execution.files import FileData
 from treadle.execution.replica import Past, Replica
 from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.stores.large.values import Conversation
 
 MOST_BYTES = 64 << 20
 MOST_EXECUTIONS = 1000
@@ -125,7 +126,9 @@ def _size_of(events: Iterable[object]) -> int:
         kinds = set(map(type, level))
         if files := {kind for kind in kinds if issubclass(kind, FileData)}:
             size += sum(v.size for v in level if type(v) in files) * 4 // 3  # once read, it stays
-        parents = set(filter(_holds_data, kinds - files))
+        if Conversation in kinds:  # each link can be reached in many ways, so it is not walked
+            size += sum(v.length for v in level if type(v) is Conversation)
+        parents = set(filter(_holds_data, kinds - files - {Conversation}))
         level = gc.get_referents(*[value for value in level if type(value) in parents])
     return size
 
