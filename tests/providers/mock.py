@@ -86,7 +86,7 @@ class MockProvider:
         self.bodies, self.headers, self.refusals, self.connections = [], [], [], []
         self.paths = []
         self.hung_up = threading.Semaphore(0)
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -131,6 +131,10 @@ class MockProvider:
             return Raw(json.dumps(whole)[:50], drop=step.drop)
         items = list(to_events(whole))
         return attrs.evolve(events(*items[: len(items) // 2], *step.then), drop=step.drop)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64  # past the default of five, a client waits a second to connect
 
 
 class _Handler(BaseHTTPRequestHandler):

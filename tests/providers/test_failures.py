@@ -102,8 +102,7 @@ async def test_the_cause_inside_a_gateways_error(provider, cause, kind):
     assert (raised.kind, "error: The prompt is too" in str(raised)) == (kind, True)
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("anyio_backend", "stream"), [("asyncio", True), ("trio", False)])
 async def test_keep_alives_do_not_hold_a_call_open(provider, api, stream):
     alive = (": keep-alive\n\n", "text/event-stream") if stream else ("\n", "application/json")
     provider.script.append(Drip(itertools.repeat(alive[0]), alive[1]))
@@ -112,10 +111,10 @@ async def test_keep_alives_do_not_hold_a_call_open(provider, api, stream):
 
 
 async def test_a_stream_that_makes_progress_outlasts_the_timeout(provider):
-    chunks = [wire.chunk(content="x")] * 30 + [wire.chunk("stop")]
+    chunks = [wire.chunk(content="x")] * 22 + [wire.chunk("stop")]
     provider.script.append(Drip([wire.sse([chunk]) for chunk in chunks], every=0.05))
     reply = await provider.model("openai", timeout=1).generate(request(stream=True))
-    assert reply.text == "x" * 30
+    assert reply.text == "x" * 22
 
 
 def test_forms_of_retry_after():

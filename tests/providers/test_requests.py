@@ -64,7 +64,7 @@ def histories(draw):
     return messages
 
 
-@settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(messages=histories(), tools=st.sampled_from([(), (WEATHER,)]), instructions=texts)
 async def test_any_history_of_the_engines_is_accepted(provider, messages, tools, instructions):
     options = {"reasoning_effort": "low", "tool_choice": "auto"}

@@ -28,9 +28,10 @@ ADAPTERS = {
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not TRAFFIC.exists(), reason="no recordings")]
 
 
-def recordings(api):
+@pytest.fixture(scope="module")
+def recordings():
     with gzip.open(TRAFFIC, "rt", encoding="utf-8") as lines:
-        return [each for each in map(json.loads, lines) if each["api"] == api]
+        return list(map(json.loads, lines))
 
 
 async def replayed(provider, model, recording):
@@ -59,8 +60,9 @@ async def replayed(provider, model, recording):
 
 
 @pytest.mark.parametrize("api", ADAPTERS)
-async def test_every_recorded_reply_is_read_rightly(provider, api):
-    model, wrong, some = provider.model(ADAPTERS[api]), [], recordings(api)
+async def test_every_recorded_reply_is_read_rightly(provider, recordings, api):
+    model, wrong = provider.model(ADAPTERS[api]), []
+    some = [each for each in recordings if each["api"] == api]
     for recording in some:
         expected = traffic_reading.read(recording)
         found = await replayed(provider, model, recording)
