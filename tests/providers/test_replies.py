@@ -214,10 +214,11 @@ async def test_a_call_that_is_sent_again_whole_is_one_call(provider, name, id, c
         (" <thin", "end", " <thin"),
     ],
 )
-async def test_a_leading_think_block_is_no_answer(provider, stream, said, stop, answer):
+@pytest.mark.parametrize("api", ["openai", "openai-responses"])
+async def test_a_leading_think_block_is_no_answer(provider, api, stream, said, stop, answer):
     provider.script.append(Answer(said, stop=stop))
     pieces = []
-    reply = await provider.model("openai").generate(request(stream=stream, on_text=pieces.append))
+    reply = await provider.model(api).generate(request(stream=stream, on_text=pieces.append))
     assert reply.text == "".join(pieces) == answer
     assert ("Hm." in str(reply.blocks)) == ("Hm." in said)
 

@@ -18,7 +18,7 @@ from treadle.models.mends import Mend
 from treadle.models.openai_responses import RESPONSES
 from treadle.models.openai_shared import cite, output_format, read_usage
 from treadle.models.providers import OPENAI
-from treadle.models.think_tags import split_thought
+from treadle.models.think_tags import take_thought
 from treadle.models.transports import OpenAITransport
 
 _FILTERS = ("content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii")
@@ -174,12 +174,8 @@ def _read(attempt: Attempt, body: Json) -> Reply:
 
 def _add_text(parts: history.Parts, message: Json, finish: str) -> None:
     text = content_text(message)
-    thought, answer = split_thought(text)
-    if answer is None and finish == "stop" and not message.get("tool_calls"):
-        thought, answer = None, text  # the model has finished, so the tag was part of its answer
-    if thought is not None:
-        parts.add_record({"think": thought})
-    parts.add_text(answer or "")
+    is_final = finish == "stop" and not message.get("tool_calls")
+    parts.add_text(text[take_thought(parts, text, is_final) :])
     cite(parts, message.get("annotations"), len(parts.text) - len(text))
 
 

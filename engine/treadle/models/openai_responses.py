@@ -15,6 +15,7 @@ from treadle.models.attempts import Api, Attempt
 from treadle.models.failures import cut_short, failure
 from treadle.models.openai_shared import cite, output_format, read_usage
 from treadle.models.providers import OPENAI_RESPONSES
+from treadle.models.think_tags import AnswerFilter, take_thought
 from treadle.models.transports import OpenAITransport
 
 _CANNOT_REASON = r"gpt-[34]|chatgpt|.*-chat"
@@ -90,19 +91,22 @@ def _read(attempt: Attempt, body: Json) -> Reply:
     at_limit = usage and usage.output == attempt.request.settings.max_output_tokens
     if at_limit and stop_reason == "end" and attempt.host != "openai":
         stop_reason = "length"
-    return _parts(body["output"] or []).reply(attempt.author, usage, stop_reason)
+    return _parts(body["output"] or [], stop_reason).reply(attempt.author, usage, stop_reason)
 
 
-def _parts(output: list[Json]) -> history.Parts:
+def _parts(output: list[Json], stop_reason: StopReason) -> history.Parts:
     reasoning = [item for item in output if item["type"] == "reasoning"]
     # Reasoning without content is only a pointer to what the provider did not store. The
     # ids of other items tie them to the reasoning, so they go back only along with it.
     keep = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     parts, reasoned = history.Parts(), False
+    said = "".join(text for item in output if item["type"] == "message" for text in _texts(item))
+    is_final = stop_reason == "end" and all(item["type"] != "function_call" for item in output)
+    skip = take_thought(parts, said, is_final)
     for item in output:
         kind, id = item["type"], item.get("id") if reasoned else None
         if kind == "message":
-            _add_message(parts, item, id)
+            skip -= _add_message(parts, item, id, skip)
         elif kind == "function_call":
             namespace = item.get("namespace")
             parts.add_call(item, "arguments", item.get("call_id"), id=id, namespace=namespace)
@@ -114,24 +118,32 @@ def _parts(output: list[Json]) -> history.Parts:
     return parts
 
 
-def _add_message(parts: history.Parts, item: Json, id: Json) -> None:
-    texts = [part.get("text") or part.get("refusal") or "" for part in item["content"]]
-    offset = len(parts.text)
-    parts.add_text("".join(texts), id=id, phase=item.get("phase"))
+def _texts(message: Json) -> list[str]:
+    return [part.get("text") or part.get("refusal") or "" for part in message["content"]]
+
+
+def _add_message(parts: history.Parts, item: Json, id: Json, skip: int) -> int:
+    """Add it less its first `skip` characters, and say how many of those it had."""
+    texts = _texts(item)
+    skip = min(skip, sum(map(len, texts)))
+    offset = len(parts.text) - skip
+    parts.add_text("".join(texts)[skip:], id=id, phase=item.get("phase"))
     for part, text in zip(item["content"], texts, strict=True):
         cite(parts, part.get("annotations"), offset)
         offset += len(text)
+    return skip
 
 
 class _Assembler:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json = None
+        self._answer = AnswerFilter()
 
     def add(self, event: Json) -> str:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                return str(event.get("delta") or "")
+                return self._answer.add(str(event.get("delta") or ""))
             case "response.output_item.done":
                 item = event["item"]
                 if not (item.get("call_id") and item in self._items):  # a call sent twice is one

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from treadle.models.history import Parts
+
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -12,6 +14,18 @@ def split_thought(text: str) -> tuple[str | None, str | None]:
         return None, text
     thought, closed, answer = begun.removeprefix(_OPEN).partition(_CLOSE)
     return thought, answer.lstrip() if closed else None
+
+
+def take_thought(parts: Parts, text: str, is_final: bool) -> int:
+    """Keep the leading thought of a reply's text, and say how many characters precede the answer.
+
+    `is_final` says that the model has finished, so that a tag that never ends is in its answer.
+    """
+    thought, answer = split_thought(text)
+    if thought is None or (answer is None and is_final):
+        return 0
+    parts.add_record({"think": thought})
+    return len(text) - len(answer or "")
 
 
 class AnswerFilter:
