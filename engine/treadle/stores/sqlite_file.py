@@ -36,6 +36,7 @@ def connect(path: Path | None, timeout: float) -> sqlite3.Connection:
         _use_wal(db, timeout)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
+        db.execute("PRAGMA wal_autocheckpoint = 500")  # keeps the -wal file to about 2 MB
         db.execute("PRAGMA schema_version").fetchall()  # a read makes the -wal and -shm files
     except BaseException:
         db.close()
