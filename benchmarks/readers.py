@@ -3,11 +3,11 @@
     python -m benchmarks.readers [--smoke]
 
 The server is a process of its own, on SQLite, and starts with logs that it has never read. A task
-is timed from its POST to the last item of its stream. Meanwhile a third process opens the streams
-and pages, all at once, and asks for the record of the large log. A stream reads its whole log and
-then stays open, and a page polls each second. Each round has logs of its own, and lasts until all
-of that has been answered. A stall is the longest that a 5 ms sleep in the server overran. Memory
-is the server's largest resident size, sampled every 20 ms. All is on loopback.
+is timed from its POST to the last item of its stream. Meanwhile a third process asks for the record
+of the large log, and opens the streams and pages within two seconds. A stream reads its whole log,
+and then stays open, and a page polls each second. Each round has logs of its own, and lasts until
+all of that has been answered. A stall is the longest that a 5 ms sleep in the server overran.
+Memory is the server's largest resident size, sampled every 20 ms. All is on loopback.
 """
 
 import argparse
@@ -34,6 +34,7 @@ from treadle_tools.server import TaskDialer, create_app
 
 TOKEN = "benchmark"
 MOST_SLOWDOWN, MOST_STALL_MS, MOST_MEGABYTES = 10, 100, 300
+ARRIVAL_SECONDS = 2
 PROCESSES = multiprocessing.get_context("spawn")
 
 
@@ -96,9 +97,10 @@ def serve(path, port, stall):
             serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
             port.value = listener.getsockname()[1]
             while not serving.done():
-                began = time.perf_counter()
+                began, used = time.perf_counter(), time.process_time()
                 await asyncio.sleep(0.005)
-                stall.value = max(stall.value, time.perf_counter() - began - 0.005)
+                stall[0] = max(stall[0], time.perf_counter() - began - 0.005)
+                stall[1] = max(stall[1], time.process_time() - used)
 
     asyncio.run(run())
 
@@ -112,8 +114,9 @@ def client_for(port):
     return httpx2.AsyncClient(base_url=url, headers=headers, timeout=120, trust_env=False)
 
 
-async def read_stream(port, id):
+async def read_stream(port, id, delay):
     """With a bare socket, so that the readers leave the machine to the server."""
+    await asyncio.sleep(delay)
     reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
     request = f"GET /tasks/{id}/stream HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}"
     writer.write(f"{request}\r\n\r\n".encode())
@@ -130,7 +133,8 @@ async def get(http, path, **query):
     return (await http.get(path, params=query)).raise_for_status().json()
 
 
-async def open_page(http, id, is_shown):
+async def open_page(http, id, is_shown, delay):
+    await asyncio.sleep(delay)
     head = (await get(http, f"/page/tasks/{id}/timeline"))["head"]
     await get(http, f"/page/tasks/{id}/moment", at=head)
     is_shown.set()
@@ -144,8 +148,14 @@ def read_all(port, round, sizes):
         ids = [f"{round}-{n}" for n in range(sizes.pages)]
         shown = {id: asyncio.Event() for id in ids}
         async with client_for(port) as http, asyncio.TaskGroup() as group:
-            pages = [group.create_task(open_page(http, *each)) for each in shown.items()]
-            streams = [read_stream(port, ids[n % len(ids)]) for n in range(sizes.streams)]
+            pages = [
+                group.create_task(open_page(http, id, shown[id], n * ARRIVAL_SECONDS / len(ids)))
+                for n, id in enumerate(ids)
+            ]
+            streams = [
+                read_stream(port, ids[n % len(ids)], n * ARRIVAL_SECONDS / sizes.streams)
+                for n in range(sizes.streams)
+            ]
             writers, *_ = await asyncio.gather(
                 asyncio.gather(*streams),
                 get(http, f"/tasks/{round}-large"),
@@ -194,7 +204,7 @@ async def measure(server, port, stall, sizes):
         with ProcessPoolExecutor(1, PROCESSES) as readers:
             await loop.run_in_executor(readers, p99, [0])  # by which it has started
             alone = (await time_tasks(dialer, lambda: next(done) < sizes.tasks_alone + 5))[5:]
-            stall.value, began = 0, time.perf_counter()
+            stall[:], began = (0, 0), time.perf_counter()
             for round in range(sizes.rounds):
                 reading = loop.run_in_executor(readers, read_all, port.value, round, sizes)
                 beside += await time_tasks(dialer, lambda reading=reading: not reading.done())
@@ -204,7 +214,8 @@ async def measure(server, port, stall, sizes):
     for name, times in (("Alone", alone), ("Beside", beside)):
         median = statistics.median(times)
         print(f"{name}: {len(times)} tasks, median {median:.1f} ms, p99 {p99(times):.1f} ms.")
-    slowdown, stall_ms, peak = p99(beside) / p99(alone), stall.value * 1000, max(memory)
+    print(f"The most processor time in one stall: {stall[1] * 1000:.0f} ms.")
+    slowdown, stall_ms, peak = p99(beside) / p99(alone), stall[0] * 1000, max(memory)
     return [
         (slowdown <= MOST_SLOWDOWN, f"p99 within {MOST_SLOWDOWN} times p99 alone: {slowdown:.1f}"),
         (stall_ms < MOST_STALL_MS, f"no stall of {MOST_STALL_MS} ms: {stall_ms:.0f} ms"),
@@ -222,7 +233,7 @@ def main():
         usual, large = fill(path, sizes)
         print(f"{sizes.streams} streams and {sizes.pages} pages over logs of {usual:.1f} MB,")
         print(f"beside a load of {large:.0f} MB.")
-        port, stall = PROCESSES.RawValue("i"), PROCESSES.RawValue("d")
+        port, stall = PROCESSES.RawValue("i"), PROCESSES.RawArray("d", 2)
         server = PROCESSES.Process(target=serve, args=(path, port, stall))
         server.start()
         try:

@@ -13,7 +13,6 @@ import anyio
 import anyio.lowlevel
 
 from treadle.errors import TaskExecutionError
-from treadle.execution import codec
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
@@ -206,4 +205,4 @@ def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Eve
 
 
 def _events(id: str, after: int, store: Store) -> list[Event]:
-    return codec.from_lines(store.read(id, after), id, after)
+    return store._read_events(id, after)

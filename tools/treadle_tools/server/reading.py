@@ -6,8 +6,9 @@ kept here.
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from typing import TypeVar, cast
 
 import anyio
@@ -17,19 +18,36 @@ from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
 
 T = TypeVar("T")
 
-_LONG_LOG = 100  # events
+LONG_LOG = 100  # events
+_SWITCH_SECONDS = 0.0005
+
+
+@contextmanager
+def quick_switches() -> Iterator[None]:
+    """Make a busy thread hand the interpreter over sooner than Python's usual 5 ms.
+
+    A small task gives it up for each query and each use of a socket, some hundreds of times, and
+    would wait that long each time for a thread that reads a long log.
+    """
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(min(before, _SWITCH_SECONDS))
+    try:
+        yield
+    finally:
+        if before > _SWITCH_SECONDS:
+            sys.setswitchinterval(before)
 
 
 class Reader:
     """Has threads of its own, which an application's handlers cannot use up.
 
-    Work on long logs has two others. More would only take turns at the interpreter, and each
+    Work on long logs has one other. More would only take turns at the interpreter, and each
     would make the event loop wait for its own.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._short, self._long = anyio.CapacityLimiter(8), anyio.CapacityLimiter(2)
+        self._short, self._long = anyio.CapacityLimiter(8), anyio.CapacityLimiter(1)
 
     async def read(self, work: Callable[[Store], T]) -> T:
         """Do short blocking work on the store, off the event loop."""
@@ -43,7 +61,7 @@ class Reader:
 
     async def work(self, events: int, work: Callable[[], T]) -> T:
         """Do work that grows with this many events, off the event loop."""
-        threads = self._long if events > _LONG_LOG else self._short
+        threads = self._long if events > LONG_LOG else self._short
         return await anyio.to_thread.run_sync(work, limiter=threads)
 
     async def look(self, id: str, look: Callable[[TaskExecution], T]) -> T:

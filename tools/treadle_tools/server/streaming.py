@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -19,9 +20,9 @@ import attrs
 import msgspec
 
 from treadle import Event, ExecutionSummary, TaskConflictError
-from treadle.events import ArtifactAdded, ExecutionForked
+from treadle.events import ExecutionForked
 from treadle_tools.server import records, wire
-from treadle_tools.server.reading import Reader
+from treadle_tools.server.reading import LONG_LOG, Reader
 
 _CHUNK_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 13
@@ -53,6 +54,7 @@ class Streams:
         self._reader = reader
         self._backlogs: WeakValueDictionary[object, _Backlog] = WeakValueDictionary()
         self._news: WeakValueDictionary[object, _News] = WeakValueDictionary()
+        self._filling = anyio.Semaphore(2)  # each holds a long log twice over, for a moment
         self._turn = anyio.Lock()
 
     async def open(self, id: str, after: int) -> AsyncGenerator[bytes, None] | None:
@@ -63,7 +65,8 @@ class Streams:
         backlog = self._backlogs.setdefault((id, task.created_at, after), _Backlog(after, head))
         async with backlog.lock:
             if backlog.chunks is None:
-                await self._fill(backlog, task)
+                async with self._filling if head > LONG_LOG else nullcontext():
+                    await self._fill(backlog, task)
         if backlog.last is not None and after >= backlog.last:
             return None
         return self._send(task, backlog)
@@ -108,10 +111,8 @@ class Streams:
             if not news.item:
                 last = event.seq if records.is_final(event) else None
                 result = await self._answer(task.id) if last else None
-                encode = partial(_item, task, event, last, result)
-                # A file may have to be fetched from the store.
-                is_file = isinstance(event, ArtifactAdded)
-                news.item = await self._reader.work(1, encode) if is_file else encode()
+                # Not on the event loop, since a file in it may have to be fetched from the store.
+                news.item = await self._reader.work(1, partial(_item, task, event, last, result))
         await self._wait_for_turn(news.item)
         return news.item
 

@@ -35,7 +35,7 @@ Watcher = Callable[[int], None]
 
 POLL_SECONDS = 0.2
 LONG_READ = 300  # events, past which a read is too long for the thread that everybody shares
-_LONG_READS_AT_ONCE = 3
+_LONG_READS_AT_ONCE = 2  # more would only take turns at the interpreter
 _IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
 _MOST_AT_ONCE = 512
 # PostgreSQL takes a commit as one value of at most 256 MB, and a character can take four bytes.
