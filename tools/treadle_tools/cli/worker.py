@@ -10,6 +10,7 @@ from treadle_tools.cli.apps import open_engine
 from treadle_tools.cli.options import AppArgument, ModelOption, StoreOption, at_least
 from treadle_tools.cli.output import say
 from treadle_tools.cli.process import on_stop, start_logging
+from treadle_tools.cli.stores import store_of
 from treadle_tools.worker import Worker
 
 
@@ -40,6 +41,7 @@ def worker(
             shutdown_seconds=shutdown_seconds,
             max_crashes=max_crashes,
         )
+        location = store_of(engine).location  # one that cannot be opened is an error here
         signals: list[int] = []
 
         def stop(number: int, _: object) -> None:
@@ -50,5 +52,5 @@ def worker(
 
         start_logging()
         with on_stop(stop):
-            say(f"Working on {engine.store_location}, {concurrency} at a time.")
+            say(f"Working on {location}, {concurrency} at a time.")
             result_of(start_daemon(lambda: asyncio.run(running.run())))
