@@ -196,7 +196,10 @@ class SQLiteStore(SharingStore, Store):
         return self._presence.is_alive(owner)
 
     def _abandoned(self) -> list[WakeUp]:
-        sql = "SELECT id, session_id, owner, epoch FROM treadle_executions WHERE status = 'running'"
+        sql = (
+            "SELECT id, session_id, CAST(owner AS TEXT), epoch FROM treadle_executions"
+            " WHERE status = 'running'"
+        )
         ours, lives = self._presence.token, cache(self._presence.is_alive)
         return [
             WakeUp(id, Status.RUNNING, session_id)
