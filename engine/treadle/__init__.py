@@ -6,13 +6,17 @@ from treadle.agents.agent import Agent
 from treadle.agents.builtins import ask_user
 from treadle.agents.checks import Check, ToolResult, Verdict, check
 from treadle.agents.context import Question, RunContext, ToolContext
+from treadle.agents.flow import Flow, Step, workflow
 from treadle.agents.instructions import Document
 from treadle.agents.sources import ToolSource
 from treadle.agents.tools import Tool, tool
+from treadle.agents.waits import Wait
+from treadle.agents.workflow import Workflow
 from treadle.errors import (
     DefinitionError,
     ModelError,
     OutcomeUnknown,
+    StepError,
     StoreError,
     TaskBusyError,
     TaskConflictError,
@@ -101,6 +105,7 @@ __all__ = [
     "Event",
     "EventsWithStatistics",
     "ExecutionSummary",
+    "Flow",
     "HaltReason",
     "Limits",
     "LogFile",
@@ -123,6 +128,8 @@ __all__ = [
     "RunContext",
     "Stats",
     "Status",
+    "Step",
+    "StepError",
     "Store",
     "StoreError",
     "Stream",
@@ -151,6 +158,8 @@ __all__ = [
     "Usage",
     "Verdict",
     "VerifyReport",
+    "Wait",
+    "Workflow",
     "ask_user",
     "attach",
     "check",
@@ -158,4 +167,5 @@ __all__ = [
     "read_jsonl",
     "to_jsonl",
     "tool",
+    "workflow",
 ]

@@ -79,6 +79,31 @@ class OutcomeUnknown(TreadleError):
     """
 
 
+StepFailure = Literal[
+    "failed", "rejected", "expired", "cancelled", "timed_out", "withheld", "unreadable"
+]
+
+
+class StepError(TreadleError):
+    """A step of a workflow did not succeed. Raise one to fail a sub-thread's workflow on purpose.
+
+    `step` is the name of its tool, agent or signal, and `error_type` that of a tool's exception.
+    The kinds `cancelled`, `timed_out`, `withheld` (a check kept the result) and `unreadable` (the
+    result does not fit its type) do not mean that nothing happened.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        step: str | None = None,
+        kind: StepFailure = "failed",
+        error_type: str | None = None,
+    ) -> None:
+        super().__init__(f"{step}: {message}" if step else message)
+        self.message, self.step, self.kind, self.error_type = message, step, kind, error_type
+
+
 def missing_extra(feature: str, extra: str) -> DefinitionError:
     """The error for a feature whose optional packages are not installed."""
     return DefinitionError(

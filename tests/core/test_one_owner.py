@@ -74,6 +74,9 @@ async def test_every_task_that_saves_hears_of_a_decision_that_was_dropped(bank, 
             stall.release()
     with pytest.raises(TaskConflictError, match="already been rejected"):
         await engine.save(execution)
+    for _ in range(2):  # two callers may share a thread of a pool
+        with pytest.raises(TaskConflictError, match="already been rejected"):
+            store.save(execution)
 
     await engine.resume(execution)
     assert bank.paid == [(1, "aux")]

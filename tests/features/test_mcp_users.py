@@ -3,10 +3,11 @@
 import base64
 import json
 
+import anyio
 import pytest
 
 from tests.features import odd_server
-from tests.features.helpers import Script, call
+from tests.features.helpers import Script, approve_all, call
 from treadle import Agent, DefinitionError, Engine, RunContext, to_jsonl
 from treadle_tools.mcp import MCPServer
 
@@ -60,6 +61,39 @@ async def test_each_user_has_a_connection_of_their_own(remote):
         remote.session = "second"  # so that she has to connect again
         await run_with(hers)
     assert seen == ["token-of/bruno", "token-of-alice"]
+
+
+async def test_concurrent_executions_call_with_their_own_users_headers(remote):
+    seen = []
+
+    def note(token, sent):
+        seen.append((sent["X-User"], token))
+        return odd_server.text(f"{sent['X-User']} {token}")
+
+    remote.fault = answer_with(note)
+    server = MCPServer.http(remote.url, headers=headers)
+    engine = Engine(Agent("a", Script(call("echo"), "done"), tools=[server]), deps=TOKENS)
+
+    async def serve(user):
+        execution = await engine.run("go", context={"user": user})
+        assert await engine.obstacles(execution) == []
+        await engine.resume(approve_all(execution))
+        assert execution.active_thread.messages[2].text == f"{user} [redacted]"
+        assert (await engine.verify(execution)).ok
+
+    async with anyio.create_task_group() as group:
+        for user in TOKENS:
+            group.start_soon(serve, user)
+    assert sorted(seen) == sorted(TOKENS.items())
+
+
+async def test_the_tools_are_listed_with_the_users_headers(remote):
+    remote.token = "token-of-alice"
+    server = MCPServer.http(remote.url, headers=headers, **UNGATED)
+    engine = Engine(Agent("a", Script(call("echo"), "done"), tools=[server]), deps=TOKENS)
+    assert (await engine.run("go", context={"user": "alice@example.com"})).result == "done"
+    with pytest.raises(DefinitionError, match="HTTP 401"):
+        await engine.run("go", context={"user": "bruno@example.com"})
 
 
 def resource(token):

@@ -1,7 +1,10 @@
 """The agents that wrote the golden logs. A change here makes the logs fail to verify."""
 
+import time
+
 import attrs
 
+from tests.golden.errands import errand
 from treadle import (
     Agent,
     Engine,
@@ -19,7 +22,7 @@ from treadle import (
     check,
     tool,
 )
-from treadle.testing import ScriptedModel
+from treadle.testing import Clock, ScriptedModel
 
 USED = Usage(10, 5)
 
@@ -184,6 +187,7 @@ def engine(store=None, *, failures=(), old=False):
         Agent("reader", tools=[lookup], summarize_at=250, window=6, max_result_chars=400),
         Agent("leader", mode="tasks", delegates=[Agent("writer"), Agent("quitter")]),
         guard,
+        errand,
     ]
     model = ScriptedModel(reply, name="small")
     return Engine(agents, store, model=model, prices={"small": Price(1, 2)})
@@ -191,6 +195,11 @@ def engine(store=None, *, failures=(), old=False):
 
 async def finish(engine, execution):
     """Decide whatever waits, and resume, until the execution has ended or stays stuck."""
+    with Clock() as clock:
+        return await _finish(engine, execution, clock)
+
+
+async def _finish(engine, execution, clock):
     for _ in range(8):
         if execution.summary.finished:
             break
@@ -200,9 +209,14 @@ async def finish(engine, execution):
             else:
                 execution.reject(each.id)
         for each in execution.tool_calls_in_doubt:
-            execution.resolve(each.id, "done")
+            execution.resolve(each.id, {"label": "books"} if each.name == "pack" else "done")
         for each in execution.pending_questions:
             execution.answer(each.id, "No.")
+        if execution.halt_reason == "waiting" and execution.wake_at:
+            clock.advance(execution.wake_at - time.time() + 1)
+        elif execution.waits:
+            wait = execution.waits[0]
+            execution.signal(wait.detail, "At the door.", key=wait.id, by="carrier")
         execution.set_limits(max_generations=None)
         await engine.resume(execution, secure_context={"key": "not-a-real-key"})
     return execution

@@ -7,10 +7,13 @@ and name only that.
 import json
 import sys
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import anyio
+
 from tests.golden.pins import pinned
-from tests.golden.team import engine
+from tests.golden.team import engine, finish
 from treadle import (
     Attachment,
     Limits,
@@ -105,6 +108,18 @@ def not_run():
     return engine().resume_sync(TaskExecution.from_events([*events, started, taken_back]))
 
 
+def workflow():
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    execution = engine().run_sync({"label": "books"}, "errand", id="workflow", start_at=tomorrow)
+    return anyio.run(finish, engine(), execution)
+
+
+def outage():
+    """A fork, out of its session, of an execution that servers would try again."""
+    down = engine(failures=["transient", "transient"])
+    return down.run_sync("Refund.", "teller", session_id="s1").fork(id="outage")
+
+
 def deploy():
     return engine().resume_sync(engine(old=True).run_sync("Refund.", "teller", id="deploy"))
 
@@ -175,8 +190,10 @@ LOGS = [
     board,
     edition,
     later,
+    not_run,
+    workflow,
+    outage,
 ]
-LOGS += [not_run]
 
 if __name__ == "__main__":
     wanted = set(sys.argv[1:]) or sys.exit(__doc__)

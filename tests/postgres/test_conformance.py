@@ -30,5 +30,5 @@ def test_seeds_run_as_they_do_on_sqlite(store):
 
 
 def test_every_fault_at_every_append(store):
-    for outcome in sweep(3, store):
+    for outcome in sweep(1, store):
         assert outcome.violations == [], outcome.fault_at

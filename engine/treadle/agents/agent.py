@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 import attrs
 
@@ -17,12 +17,20 @@ if TYPE_CHECKING:
     from treadle.models.base import Model
     from treadle.models.retries import Retry
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    Output = TypeVarWithDefault("Output", default=Any, covariant=True)
+else:
+    Output = TypeVar("Output", covariant=True)
+
 T = TypeVar("T")
+ToolLike: TypeAlias = "Callable[..., Any] | ToolSource | Agent[Any]"  # an agent, if a workflow
 OrFunction: TypeAlias = T | Callable[[RunContext[Any]], T | Awaitable[T]]
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True, weakref_slot=True)
-class Agent:
+class Agent(Generic[Output]):
     """An agent's definition. It holds no state, and is checked when an engine is built.
 
     `model`, `instructions` and `tools` may be functions of a `RunContext`, sync or async, which
@@ -33,7 +41,7 @@ class Agent:
         model: A model, or a string such as `"openai:gpt-6-sol"`. By default the engine's.
         instructions: The system prompt: text, or a list of texts and such functions.
         description: What the agents that can call on it are told.
-        tools: Functions, `@tool`s and tool sources.
+        tools: Functions, `@tool`s, tool sources and workflows.
         delegates: Agents, or their names, that it can give a task to with `ask_agent`.
         transfers: Agents, or their names, that it can hand its thread over to.
         sees_request: As a delegate, it is shown the user's own request beside its task.
@@ -55,7 +63,7 @@ class Agent:
     model: OrFunction[Model | str] | None = attrs.field(default=None, kw_only=False)
     instructions: OrFunction[str | Sequence[str]] | Sequence[OrFunction[str | Sequence[str]]] = ""
     description: str = ""
-    tools: OrFunction[Sequence[Callable[..., Any] | ToolSource]] = ()
+    tools: OrFunction[Sequence[ToolLike]] = ()
     delegates: Sequence[Agent | str] = ()
     transfers: Sequence[Agent | str] = ()
     sees_request: bool = False

@@ -30,11 +30,24 @@ class RunContext(Generic[Deps]):
     _context: Json
     deps: Deps = attrs.field(repr=False)
     secure_context: Mapping[str, Any] = attrs.field(repr=False)
+    session_id: str | None = attrs.field(default=None, kw_only=True)
+    _metadata: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
+    _state: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
 
     @cached_property
     def context(self) -> Json:
         """A copy of the execution's context: changing it changes nothing for any other call."""
         return {} if self._context is None else copied(self._context)
+
+    @cached_property
+    def metadata(self) -> dict[str, Json]:
+        """A copy of the execution's metadata."""
+        return dict(copied(self._metadata or {}))
+
+    @cached_property
+    def state(self) -> dict[str, Json]:
+        """The execution's JSON state. What a tool does to it is committed when the tool returns."""
+        return dict(copied(self._state or {}))
 
 
 @attrs.define(slots=False)

@@ -44,6 +44,16 @@ class Shape:
     def _checker(self) -> Checker:
         return Checker(self.schema)
 
+    @functools.cached_property
+    def has_fields(self) -> bool:
+        """Whether it holds a record, whose fields may have defaults."""
+        return any("properties" in node for node in nodes(self.schema))
+
+    @functools.cached_property
+    def has_tags(self) -> bool:
+        """Whether it holds a union whose members are told apart by a key that they lack."""
+        return any(map(unions.tag_key, nodes(self.schema)))
+
     def in_edition(self, edition: int) -> Shape:
         """The same type, as that edition shows and reads it."""
         if edition != self.edition and edition not in self._others:
@@ -61,7 +71,7 @@ class Shape:
     def dump(self, value: Any) -> Json:
         """`value` as plain JSON. Raises `ValueError` if it has no such form."""
         plain = self._codec.dump(value)
-        if not any(map(unions.tag_key, nodes(self.schema))):
+        if not self.has_tags:
             return plain
         return unions.restore_tags(self.document, self.schema, plain, value)
 

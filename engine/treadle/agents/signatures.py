@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Optional, Union, get_args, get_origin
@@ -47,6 +48,11 @@ class Signature:
     def bind(self, arguments: Json) -> Bound:
         """The Python values, and the same as JSON. Raises `ArgumentError`."""
         raise NotImplementedError
+
+    def dump(self, values: dict[str, Any]) -> dict[str, Json]:
+        """Arguments that code gave, as a model would give them. Raises `UnstorableError`."""
+        plain: dict[str, Json] = normalise(values)
+        return plain
 
     @functools.cached_property
     def _document(self) -> Document:
@@ -134,6 +140,14 @@ class TypedSignature(Signature):
         else:
             return values, values.copy()
         return self._bind_any(arguments)
+
+    def dump(self, values: dict[str, Any]) -> dict[str, Json]:
+        plain = dict(values)
+        for name, value in values.items():
+            if (field := self._fields.get(name)) and field.shape.has_fields:
+                with suppress(Exception):  # it is not of that type, which binding will say
+                    plain[name] = field.shape.dump(value)
+        return super().dump(plain)
 
     def _bind_any(self, arguments: Json) -> Bound:
         given = self._read(arguments)

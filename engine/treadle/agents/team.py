@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from treadle.agents import builtins
+from treadle.agents import builtins, placement
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
 from treadle.agents.instructions import Document, Instructions, as_parts, joined
+from treadle.agents.results import result_shape
 from treadle.agents.schemas import Shape
 from treadle.agents.sources import ToolSource
 from treadle.agents.toolbox import Toolbox, offer, offer_agents, offer_board, roster
+from treadle.agents.workflow import Workflow
 from treadle.errors import DefinitionError, TaskCreationError
 from treadle.execution.creation import checked_id
 from treadle.execution.events import CheckStage
@@ -37,7 +39,11 @@ class Member:
         self.transfers = _colleagues(agent, "transfers", agents)
         self.leads = agent.mode == "tasks"
         self.checks = by_stage([*shared, *agent.checks])
-        self.shape = None if agent.output is None else Shape(agent.output)
+        self.workflow = agent if isinstance(agent, Workflow) else None
+        self.shape = _output_shape(agent)
+        self._agents = agents
+        asked = [agents[name] for name in self.delegates]
+        self.delegate_workflows = {each.name: each for each in asked if isinstance(each, Workflow)}
 
         self._built_in = [
             offer_board(t, self.delegates) for t in builtins.BOARD_TOOLS if self.leads
@@ -50,6 +56,8 @@ class Member:
         listed = () if callable(agent.tools) else agent.tools
         self.sources = [each for each in listed if isinstance(each, ToolSource)]
         self.own_tools = [each for each in listed if not isinstance(each, ToolSource)]
+        if self.workflow:  # code asks a workflow as a model calls one, with its own parameters
+            self.own_tools += [w for w in self.delegate_workflows.values() if w not in listed]
         self.instructions = Instructions(agent.instructions, agent.documents)
         self.is_dynamic = (
             self.instructions.is_dynamic or is_function(agent.model) or is_function(agent.tools)
@@ -65,7 +73,14 @@ class Member:
 
     def toolbox_of(self, tools: Iterable[object], on_task: bool) -> Toolbox:
         extra = [offer(builtins.report_failure)] if on_task else []
-        return Toolbox(self.name, tools, [*self._built_in, *extra])
+        toolbox = Toolbox(self.name, tools, [*self._built_in, *extra])
+        for name, workflow in toolbox.workflows.items():
+            if self._agents.get(name) is not workflow:
+                raise DefinitionError(
+                    f"Agent {self.name!r} has the workflow {name!r} among its tools, but the "
+                    "engine does not know it. Add it to the delegates of any agent."
+                )
+        return toolbox
 
     def fixed_toolbox(self, on_task: bool) -> Toolbox:
         if on_task not in self._toolboxes:
@@ -97,9 +112,32 @@ class Team:
         self.entries = {agent.name: agent.description for agent in listed}
         self.default = listed[0].name
         self.sources = list({id(s): s for m in self.members.values() for s in m.sources}.values())
+        self.has_workflows = any(member.workflow for member in self.members.values())
+        if self.has_workflows:
+            self._check_workflows()
         for member in self.members.values():
             for name in member.delegates if member.leads else ():
                 self.members[name].fixed_toolbox(True)
+
+    def _check_workflows(self) -> None:
+        for name, member in self.members.items():
+            if member.workflow:
+                placement.check_parts(member.workflow, member.fixed_toolbox(False))
+                answers = {each: self.members[each].shape for each in member.delegates}
+                placement.check_answers(member.workflow, answers)
+                if name in self.entries:
+                    placement.check_ungated(member.workflow, "an entry agent")
+            transfers = [self.members[each].agent for each in member.transfers]
+            placement.check_colleagues(member.agent, member.delegate_workflows, transfers)
+
+
+def _output_shape(agent: Agent) -> Shape | None:
+    if not isinstance(agent, Workflow):
+        return None if agent.output is None else Shape(agent.output)
+    try:
+        return result_shape(agent.function, agent._tool._scope)
+    except DefinitionError as error:
+        raise DefinitionError(f"The return type of workflow {agent.name!r}: {error}") from None
 
 
 def _gather(entries: list[Agent]) -> dict[str, Agent]:
@@ -113,6 +151,8 @@ def _gather(entries: list[Agent]) -> dict[str, Agent]:
         if agent.name not in agents:
             agents[agent.name] = agent
             queue += [a for a in (*agent.delegates, *agent.transfers) if not isinstance(a, str)]
+            tools = () if callable(agent.tools) else agent.tools
+            queue += [each for each in tools if isinstance(each, Workflow)]
         elif agents[agent.name] is not agent:
             raise DefinitionError(f"Two agents are named {agent.name!r}. Rename one of them.")
     return agents

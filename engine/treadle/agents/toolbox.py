@@ -11,6 +11,7 @@ import attrs
 
 from treadle.agents import editions
 from treadle.agents.tools import Tool, as_tool
+from treadle.agents.workflow import Workflow
 from treadle.errors import DefinitionError
 from treadle.execution.requests import ToolSpec
 
@@ -27,6 +28,8 @@ class Toolbox:
     def __init__(self, agent_id: str, own: Iterable[object], built_in: Sequence[BuiltIn]) -> None:
         self._agent_id, self._offered = agent_id, built_in
         self._editions: dict[int, Toolbox] = {}
+        own = list(own)
+        self.workflows = {each.name: each for each in own if isinstance(each, Workflow)}
         self.tools: dict[str, AnyTool] = {}
         self.built_in = frozenset(spec.name for _, spec in built_in)
         specs = []
@@ -52,12 +55,13 @@ class Toolbox:
         if edition not in self._editions:
             own = [t._in_edition(edition) for n, t in self.tools.items() if n not in self.built_in]
             self._editions[edition] = Toolbox(self._agent_id, own, self._offered)
+            self._editions[edition].workflows = self.workflows
         return self._editions[edition]
 
 
 def _prepared(agent_id: str, values: Iterable[object]) -> list[AnyTool]:
     try:
-        tools = [as_tool(value) for value in values]
+        tools = [each._tool if isinstance(each, Workflow) else as_tool(each) for each in values]
         for each in tools:
             each._prepare()
     except DefinitionError as error:

@@ -26,10 +26,13 @@ from typing import (
 from treadle.agents import callables, editions
 from treadle.agents.context import ToolContext
 from treadle.agents.docstrings import read_docstring
+from treadle.agents.results import result_shape
+from treadle.agents.schemas import Shape
 from treadle.agents.signatures import Bound, RawSignature, Signature, TypedSignature
 from treadle.errors import DefinitionError
 from treadle.execution.requests import ToolSpec
 from treadle.execution.values import Json, clean_text
+from treadle.models.retries import Retry
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -53,6 +56,7 @@ class _Options(TypedDict, total=False):
     idempotent: bool
     timeout: float | timedelta | None
     in_doubt_on: type[BaseException] | tuple[type[BaseException], ...]
+    retry: Retry | None
 
 
 class Tool(Generic[P, R]):
@@ -90,6 +94,7 @@ class Tool(Generic[P, R]):
         self.idempotent = options.get("idempotent", False)
         self.timeout = _seconds(options.get("timeout"))
         self.in_doubt_on = doubts if isinstance(doubts, tuple) else (doubts,)
+        self.retry = options.get("retry")
 
     @property
     def description(self) -> str:
@@ -182,6 +187,11 @@ class Tool(Generic[P, R]):
             ("idempotent", isinstance(self.idempotent, bool), "True or False"),
             ("timeout", _is_duration(self.timeout), duration),
             (
+                "retry",
+                self.retry is None or (isinstance(self.retry, Retry) and not self.retry.deadline),
+                "a Retry with no deadline (`timeout` bounds each attempt)",
+            ),
+            (
                 "in_doubt_on",
                 all(isinstance(e, type) and issubclass(e, BaseException) for e in self.in_doubt_on),
                 "an exception class or a tuple of them",
@@ -217,6 +227,14 @@ class Tool(Generic[P, R]):
             twin._spec = ToolSpec(self.name, self._spec.description, twin._signature.schema)
             self._editions[edition] = twin
         return self._editions[edition]
+
+    @functools.cached_property
+    def _result_shape(self) -> Shape | None:
+        """The type that a workflow reads its result as. Without one, that is plain JSON."""
+        try:
+            return result_shape(self.function, self._scope)
+        except DefinitionError:
+            return None
 
     def _bind(self, arguments: dict[str, Json]) -> Bound:
         """The Python values for a call, and the same as JSON with defaults filled in.
@@ -327,6 +345,7 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
             `ctx.idempotency_key`.
         timeout: Seconds after which a running call is in doubt.
         in_doubt_on: Exceptions that leave it unknown whether the side effect happened.
+        retry: Run the call again after any other exception, with the same key.
     """
     if function is None:
         return functools.partial(Tool, **options)

@@ -7,6 +7,7 @@ import os
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Literal, TypeAlias
 
 import attrs
@@ -16,9 +17,10 @@ from treadle.execution import codec
 from treadle.execution import events as ev
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message
-from treadle.execution.values import MAX_ID_LENGTH, Json, UnstorableError, normalise
+from treadle.execution.values import MAX_ID_LENGTH, Json, UnstorableError, normalise, to_text
 
 Input: TypeAlias = str | Attachment | Sequence[str | Attachment]
+Arguments: TypeAlias = Mapping[str, object]
 History: TypeAlias = Sequence[Message | Mapping[str, Json]] | Literal["session"]
 
 _default_limits = functools.cache(Limits)
@@ -58,7 +60,7 @@ def _messages(messages: Sequence[Message | Mapping[str, Json]], what: str) -> tu
         raise TaskCreationError(f"The {what} must be made of messages. {error}") from None
 
 
-def _input(value: Input) -> Message:
+def _input(value: object) -> Message:
     if type(value) is str and value.strip():
         return Message("user", _plain(value, "input"))
     parts = list(value) if isinstance(value, list | tuple) else [value]
@@ -72,6 +74,21 @@ def _input(value: Input) -> Message:
     if not text or text.isspace():
         raise TaskCreationError("The input is empty. Say what the agent should do.")
     return Message("user", text)
+
+
+def _arguments(value: object) -> Message:
+    """In one order, so that the same task again is known as that."""
+    return Message("user", to_text(dict(sorted(_plain(value, "input").items()))))
+
+
+def _start(value: object) -> float | None:
+    """`None` for a time that has passed."""
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise TaskCreationError(
+            "start_at must be a datetime with a time zone, such as datetime.now(UTC) + "
+            f"timedelta(hours=1), not {repr(value)[:80]}."
+        )
+    return value.timestamp() if value.timestamp() > time.time() else None
 
 
 def _history(history: object) -> tuple[Message, ...]:
@@ -89,7 +106,7 @@ def _history(history: object) -> tuple[Message, ...]:
 
 
 def first_event(
-    input: Input,
+    input: Input | Arguments,
     agent_id: object,
     id: object,
     limits: Limits | None,
@@ -98,6 +115,8 @@ def first_event(
     metadata: Mapping[str, object] | None,
     history: History | None,
     route: bool,
+    start_at: datetime | None,
+    takes_arguments: bool,
 ) -> ev.ExecutionCreated:
     if not isinstance(limits, Limits | None):
         raise TaskCreationError(f"limits must be a Limits object, not {type(limits).__name__}.")
@@ -114,7 +133,7 @@ def first_event(
         version=ev.FORMAT_VERSION,
         id=new_id(id),
         key=new_key(),
-        input=_input(input),
+        input=_arguments(input) if takes_arguments else _input(input),
         limits=limits or _default_limits(),
         agent_id=None if agent_id is None else checked_id(agent_id, "An agent's name"),
         context=None if context is None else _plain(context, "context"),
@@ -123,6 +142,8 @@ def first_event(
         history=_history(history) if history and not follows_session else (),
         follows_session=follows_session,
         route=bool(route) and agent_id is None,
+        takes_arguments=takes_arguments,
+        start_at=None if start_at is None else _start(start_at),
     )
 
 

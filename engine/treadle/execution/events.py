@@ -11,7 +11,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
-from treadle.errors import FailureKind
+from treadle.errors import FailureKind, StepFailure
 from treadle.execution.deferred import deferrable, have_equal_fields
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
@@ -22,9 +22,13 @@ from treadle.execution.values import Json
 
 FORMAT_VERSION = 1
 MAIN_THREAD_ID = "__main__"
+SLEEP, RECEIVE = FLOW_WAITS = "flow.sleep", "flow.receive"  # no tool can have such a name
 
 CheckStage = Literal["input", "before_model", "before_tool", "after_tool", "answer"]
 CheckAction = Literal["pass", "replace", "send_back", "halt"]
+# An await ends when `all` its steps have, unless it is for the `first`. With `failure` it also
+# waits for all, but gives up its waits once a step has failed.
+Until = Literal["failure", "all", "first"]
 BoardStatus = Literal["pending", "blocked", "in_progress", "completed", "failed"]
 
 
@@ -97,7 +101,10 @@ def stage_settled_by(event: Event) -> str | None:
 
 @attrs.frozen(eq=False, repr=False)
 class ExecutionCreated(Event):
-    """The first event. `key` tells this execution from any other that had its id."""
+    """The first event. `key` tells this execution from any other that had its id.
+
+    With `takes_arguments`, the input is the JSON text of a workflow's arguments.
+    """
 
     _changes_status = True
 
@@ -113,6 +120,8 @@ class ExecutionCreated(Event):
     history: tuple[Message, ...] = ()
     follows_session: bool = False
     route: bool = False
+    takes_arguments: bool = False
+    start_at: float | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -131,7 +140,10 @@ class ExecutionResumed(Plan):
 
 @attrs.frozen(eq=False, repr=False)
 class ExecutionHalted(Plan):
-    """The driver stopped because nothing can run. `limits` names those that hold work back."""
+    """The driver stopped because nothing can run. `limits` names those that hold work back.
+
+    After a transient failure, `retry_at` is when servers and workers try again.
+    """
 
     _moves_thread = False
     _changes_status = True
@@ -140,6 +152,7 @@ class ExecutionHalted(Plan):
     detail: str | None = None
     cause: str | None = None
     limits: tuple[str, ...] = ()
+    retry_at: float | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -163,6 +176,7 @@ class ExecutionForked(Event):
     parent_id: str
     parent_key: str
     renamed: dict[str, str] = attrs.Factory(dict)
+    parent_session_id: str | None = None
 
 
 @deferrable("messages")
@@ -233,6 +247,7 @@ class ThreadOpened(Plan):
     input: str
     sees_request: bool = False
     task_id: str | None = None
+    takes_arguments: bool = False
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -400,13 +415,68 @@ class CallCompleted(Fact):
 
 @attrs.frozen(eq=False, repr=False)
 class CallFailed(Fact):
-    """A tool raised, or the call was refused before it ran. The model is given `error`."""
+    """A tool raised, or the call was refused before it ran. The model is given `error`.
+
+    A wait also ends so if its time runs out. A workflow is told `failure` and `error_type` too.
+    """
 
     _changes_status = True
 
     call_id: str
     error: str
     held: bool = False
+    failure: StepFailure = "failed"
+    error_type: str | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class CallRetrying(Fact):
+    """A tool raised, and its `retry` lets the call start again after `delay` seconds."""
+
+    call_id: str
+    error: str
+    delay: float = 0.0
+
+
+@attrs.frozen(eq=False, repr=False)
+class StateChanged(Fact):
+    """A tool changed `ctx.state`. That takes effect with the event that says that it returned."""
+
+    call_id: str
+    changed: dict[str, Json]
+    deleted: tuple[str, ...] = ()
+
+
+@attrs.frozen(eq=False, repr=False)
+class WaitBegan(Fact):
+    """A call waits for the signal with this name, or until `deadline`, or both."""
+
+    _changes_status = True
+
+    call_id: str
+    signal: str | None = None
+    deadline: float | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class WaitExpired(Plan):
+    """A wait's time ran out before any signal had won it."""
+
+    _changes_status = True
+
+    call_id: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class SignalSent(Decision):
+    """Something outside sent a signal. It is kept until a wait for its name consumes it."""
+
+    _moves_thread = False
+
+    name: str
+    value: Json = None
+    key: str | None = None
+    by: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -487,6 +557,47 @@ class ChecksDecided(Fact):
     action: CheckAction
     value: Json = None
     call_id: str | None = None
+
+
+# Workflows. These are on the workflow's thread.
+
+
+@attrs.frozen(eq=False, repr=False)
+class WorkflowStarted(Plan):
+    """The thread's function is called with `arguments`, whose defaults are filled in."""
+
+    arguments: dict[str, Json]
+
+
+@attrs.frozen(eq=False, repr=False)
+class StepsBegan(Plan):
+    """The workflow awaits these steps, which are calls, with arguments as its code gave them."""
+
+    steps: tuple[ToolRequest, ...]
+    until: Until = "failure"
+
+
+@attrs.frozen(eq=False, repr=False)
+class StepFilled(Plan):
+    """Step number `index` of the last await gives `value`: its result, with defaults filled in."""
+
+    index: int
+    value: Json
+
+
+@attrs.frozen(eq=False, repr=False)
+class PatchDecided(Plan):
+    """`flow.patched(name)` gives `applied`, everywhere in this thread."""
+
+    name: str
+    applied: bool
+
+
+@attrs.frozen(eq=False, repr=False)
+class WorkflowReturned(Plan):
+    """The function returned `value`, which as text is the thread's answer."""
+
+    value: Json = None
 
 
 # The task board. These are on the leader's thread.

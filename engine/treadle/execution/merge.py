@@ -43,6 +43,8 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
     if isinstance(event, ev.ExecutionCancelled | ev.ThreadCancelled):
         thread = state.threads.get(event.thread_id)
         return thread is not None and thread.ending == "cancelled"
+    if isinstance(event, ev.SignalSent):
+        return event.key in state.mailbox.keys
     if isinstance(event, ev.ResumeRequested):
         return state.halt is None and state.requested is None
     stage = ev.stage_settled_by(event)
@@ -102,7 +104,7 @@ def redo_facts(state: State, own: Iterable[ev.Event]) -> list[str]:
     """
     refusals = []
     for event in own:
-        if isinstance(event, ev.CallCompleted | ev.CallFailed):
+        if isinstance(event, ev.CallCompleted | ev.CallFailed | ev.WaitBegan):
             keep = event.call_id in state.running  # else no tool ran, and it is decided anew
         else:
             keep = isinstance(event, ev.Fact | ev.Decision)

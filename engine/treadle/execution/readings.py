@@ -69,7 +69,7 @@ def _open_call(state: State, call: Call) -> OpenCall:
         kind=cast("CallKind", call.stage),
         since=call.since,
         idempotency_key=idempotency_key(state, call),
-        deadline=call.deadline if is_gate else None,
+        deadline=call.deadline if is_gate or call.stage == "wait" else None,
         detail=call.detail,
         schema=copied(call.schema) if is_gate else None,
     )
@@ -107,5 +107,5 @@ def summary_of(state: State) -> ExecutionSummary:
         agent_id=state.main.agent_id,
         session_id=created.session_id,
         metadata=copied(created.metadata) if created.metadata else {},
-        deadline=state.next_deadline() if state.waiting else None,
+        deadline=state.next_deadline(),
     )

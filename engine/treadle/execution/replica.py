@@ -201,16 +201,18 @@ class Replica:
                 self._waiters += (waiter,)
             return waits
 
-    def raise_refusal(self, saver: Callable[[], object]) -> None:
-        """Tell each task or thread that saves, once, of the decisions that a merge dropped.
+    def raise_refusal(self, saver: Callable[[], object] | None = None) -> None:
+        """Tell each `saver`, once, of the decisions that a merge dropped.
 
-        Which of them made the decision is not known, so telling only the first would not do.
+        Which of them made the decision is not known, so telling only the first would not do. With
+        no `saver` it always raises, since callers on a pool's threads cannot be told apart.
         """
         if self.refusals:
             with self._lock:
                 heard = self._heard = self._heard or {}
-                news = self.refusals[heard.get(saver(), 0) :]
-                heard[saver()] = len(self.refusals)
+                news = self.refusals[heard.get(saver(), 0) if saver else 0 :]
+                if saver:
+                    heard[saver()] = len(self.refusals)
             if news:
                 raise not_saved(self.id, news[0])
 

@@ -12,11 +12,11 @@ from treadle.execution.board import Board
 from treadle.execution.deferred import deferrable, held
 from treadle.execution.files import FileData
 from treadle.execution.messages import Message
-from treadle.execution.status import FINAL, HaltReason, Status
+from treadle.execution.status import FINAL, HaltReason, Status, wakes_by_itself
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
 
-CallKind = Literal["approval", "doubt", "question"]
+CallKind = Literal["approval", "doubt", "question", "wait"]
 _REFUSALS = ((HaltReason.CHECK_FAILED, "input"), (HaltReason.ERROR, "invalid_request"))
 
 
@@ -56,10 +56,10 @@ class Thread:
 
 @attrs.frozen
 class OpenCall:
-    """A call that waits on a person: for approval, to be resolved, or for an answer.
+    """A call that waits: for approval, to be resolved, for an answer, or for a signal or a time.
 
     `since` and `deadline` are seconds since 1970. `detail` is the question, the cause of the
-    doubt, or why approval is asked again. `schema` is what an edit must fit.
+    doubt, the signal's name, or why approval is asked again. `schema` is what an edit must fit.
     """
 
     id: str
@@ -105,7 +105,7 @@ class ExecutionSummary:
     """An execution's status row, which lists are made of.
 
     `input` is the start of the input. `updated_at` is when the row last changed, and `deadline`
-    the earliest of its approval deadlines.
+    the earliest of its deadlines: of approvals and waits, to start, and to try again.
     """
 
     id: str
@@ -125,6 +125,11 @@ class ExecutionSummary:
     def finished(self) -> bool:
         """Whether it has completed, or has ended in a way that no resume can lift."""
         return self.halt_reason in FINAL
+
+    @property
+    def wake_at(self) -> float | None:
+        """`deadline`, unless the execution is halted until somebody resumes it."""
+        return self.deadline if wakes_by_itself(self.halt_reason, self.halt_cause) else None
 
     @property
     def refused(self) -> bool:

@@ -5,21 +5,32 @@ Counters and small indexes keep every step constant in the length of the log.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
 from types import MappingProxyType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import attrs
 
+from treadle.errors import StepFailure
 from treadle.execution.board import BoardState
 from treadle.execution.events import (
+    FLOW_WAITS,
     MAIN_THREAD_ID,
     ArtifactAdded,
+    CallRetrying,
     Event,
     ExecutionCreated,
     ExecutionForked,
     GenerationCompleted,
     GenerationStarted,
+    SignalSent,
+    StateChanged,
+    StepsBegan,
+    WorkflowReturned,
+    WorkflowStarted,
 )
 from treadle.execution.messages import Message, StopReason, ToolRequest
 from treadle.execution.snapshots import OpenCall
@@ -28,8 +39,13 @@ from treadle.execution.usage import Tally, Usage, total_of
 from treadle.execution.values import Json
 
 # The fold's module has the table of the ways from one stage to another.
-Stage = Literal["new", "approval", "running", "delegated", "doubt", "question", "held", "done"]
+Stage = Literal[
+    "new", "approval", "running", "delegated", "doubt", "question", "wait", "woken", "held", "done"
+]
 Ending = Literal["completed", "failed", "cancelled"]
+
+_LAST_MOMENT = 253_402_300_799  # of the year 9999
+_NO_VALUES: Mapping[str, Json] = {}
 
 
 class InvalidEvent(Exception):
@@ -48,7 +64,7 @@ class Call:
     thread: ThreadState
     message_id: str
     stage: Stage = "new"
-    since: float = 0.0  # when it began to wait on a person
+    since: float = 0.0  # when it began to wait on a person, a signal or a time
     detail: str | None = None
     schema: dict[str, Json] | None = None  # set once approval has been asked
     deadline: float | None = None
@@ -62,7 +78,62 @@ class Call:
     retrying: bool = False  # it is about to run again, and no person said so
     applied: str | None = None  # a board tool's reply, once its event is in the log
     result: Json = None  # or a `Deferred`
-    is_error: bool = False
+    failure: StepFailure | None = None
+    error_type: str | None = None
+    failed_attempts: int = 0  # those that its tool's `retry` has followed with another
+    backing_off: CallRetrying | None = None  # the latest of those
+    change: StateChanged | None = None  # made by the attempt that is about to return
+    signal: SignalSent | None = None  # the one that it has consumed
+    expired: bool = False  # its wait's time has run out
+    child: ThreadState | None = None  # the sub-thread whose ending is its result
+
+    @property
+    def is_error(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def is_flow_wait(self) -> bool:
+        """Whether it is a workflow's `sleep` or `receive`. A model may make up any name."""
+        return self.name in FLOW_WAITS and self.thread.workflow is not None
+
+
+class Awaited:
+    """One await of a workflow. It is kept for good, because the function is replayed from it."""
+
+    __slots__ = ("calls", "ended_by", "event", "filled")
+
+    def __init__(self, event: StepsBegan, calls: list[Call]) -> None:
+        self.event, self.calls = event, calls
+        self.filled: dict[int, Json] = {}  # results with their defaults, by the step's index
+        self.ended_by = 0  # the event that settled its last call
+
+
+class WorkflowState:
+    """What a workflow's thread has logged of its function."""
+
+    def __init__(self, started: WorkflowStarted) -> None:
+        self.started = started
+        self.awaits: list[Awaited] = []
+        self.patches: dict[str, bool] = {}
+        self.returned: WorkflowReturned | None = None
+
+
+class Mailbox:
+    """Signals that no wait has consumed and waits that no signal has won, by name and in order."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, deque[SignalSent]] = {}
+        self.listening: dict[str, dict[str, Call]] = {}
+        self.keys: set[str] = set()
+
+
+class Outage(NamedTuple):
+    """Halts in a row for a transient failure, with no reply between them."""
+
+    since: float
+    halts: int
+    generations: int
+    retry_at: float
 
 
 @attrs.define(eq=False, repr=False)
@@ -82,6 +153,8 @@ class ThreadState:
     turns: dict[str | None, int] = attrs.Factory(dict)
     tallies: dict[tuple[str, str], Tally] = attrs.Factory(dict)  # by model and agent
     board: BoardState | None = None
+    workflow: WorkflowState | None = None
+    takes_arguments: bool = False  # its input is the JSON of a workflow's arguments
     ending: Ending | None = None
     result: str | None = None
     output: Json = None
@@ -109,9 +182,30 @@ class ThreadState:
     under_way: int = 0
     undecided: int = 0
     held: int = 0
+    waits: int = 0  # calls at `wait` or `woken`
     alone: Call | None = None
     stepped: int = 0  # the drive in which starting these calls was counted as a step
     revision: int = 0  # moves when a call needs another review
+
+    # `State.values` as it was then, so that user code sees the same live and in a replay.
+    values_at_results: Mapping[str, Json] = _NO_VALUES  # when its last calls had all ended
+    values_at_reply: Mapping[str, Json] = _NO_VALUES
+
+    @property
+    def races(self) -> bool:
+        """Whether its open calls are the waits of a workflow's `first`."""
+        return self._until() == "first"
+
+    @property
+    def gives_up_waits(self) -> bool:
+        """Whether its workflow's await can no longer use what its open waits would give."""
+        until = self._until()
+        if until == "first":
+            return self.unsettled < len(self.calls)
+        return until == "failure" and self.errors > 0
+
+    def _until(self) -> str | None:
+        return self.workflow.awaits[-1].event.until if self.workflow and self.calls else None
 
 
 class State:
@@ -123,6 +217,8 @@ class State:
     inherited: Mapping[str, Usage] = MappingProxyType({})
     has_history = False
     halts_requested = 0
+    values = _NO_VALUES  # the tools' `ctx.state`. A change makes a new dict, and shares the rest
+    outage: Outage | None = None
     blocking_limits: tuple[str, ...] = ()
 
     def __init__(self, created: ExecutionCreated) -> None:
@@ -130,6 +226,7 @@ class State:
         self.limits = created.limits
         self.main = ThreadState(MAIN_THREAD_ID, created.agent_id, [*created.history, created.input])
         self.main.input_index = len(created.history)
+        self.main.takes_arguments = created.takes_arguments
         self.main.events.append(created)
         self.events: list[Event] = [created]
         self.threads = {MAIN_THREAD_ID: self.main}
@@ -138,7 +235,7 @@ class State:
         # Former ids included. A call that ended with no person involved leaves only its id.
         self.calls: dict[str, Call | None] = {}
         self.running: dict[str, Call] = {}
-        self.waiting: dict[str, Call] = {}  # on a person
+        self.waiting: dict[str, Call] = {}  # on a person, a signal or a time
         self.decided: dict[tuple[str, str], Event] = {}  # by stage and call id
         self.artifacts: list[ArtifactAdded] = []
         self.tool_digests: dict[str, dict[str, str]] = {}
@@ -156,6 +253,15 @@ class State:
         self.requested: Halt | None = None
         self.stop: Halt | None = None  # why the last drive ended, until a decision lifts it
 
+    @cached_property
+    def mailbox(self) -> Mailbox:
+        return Mailbox()
+
+    @property
+    def starts_at(self) -> float | None:
+        """The time that it waits for, if it has yet to be driven at all."""
+        return None if self.drives or self.final else self.created.start_at
+
     @property
     def halt(self) -> Halt | None:
         if self.final:
@@ -169,6 +275,10 @@ class State:
             return self.requested
         if self.stop and self.stop.reason in WAITS_ON_A_PERSON:
             return self.person_halt()
+        if self.starts_at is not None:
+            return Halt(HaltReason.WAITING, f"It starts at {_moment(self.starts_at)}.")
+        if self.stop and self.stop.reason is HaltReason.WAITING:
+            return self.wait_halt()
         return self.stop
 
     @property
@@ -196,9 +306,28 @@ class State:
     def waiting_at(self, stage: Stage) -> list[Call]:
         return [call for call in list(self.waiting.values()) if call.stage == stage]
 
+    def wait_halt(self) -> Halt | None:
+        """The halt that the open waits amount to."""
+        if not (calls := self.waiting_at("wait")):
+            return None
+        more = f", and {len(calls) - 3} more" if len(calls) > 3 else ""
+        return Halt(HaltReason.WAITING, f"Waiting {'; '.join(map(_awaited, calls[:3]))}{more}.")
+
     def next_deadline(self) -> float | None:
-        deadlines = (call.deadline for call in self.waiting_at("approval"))
-        return min((deadline for deadline in deadlines if deadline is not None), default=None)
+        """The earliest time at which something changes by itself."""
+        if self.final:
+            return None
+        timed = (call for call in list(self.waiting.values()) if call.stage in ("approval", "wait"))
+        times = [self.starts_at, *(call.deadline for call in timed)]
+        if self.outage and (halt := self.halt) and halt.cause == "transient":
+            times.append(self.outage.retry_at)
+        return min((time for time in times if time is not None), default=None)
+
+    def outage_so_far(self, now: float) -> tuple[float, int]:
+        """Since when, and how often, it has halted for a transient failure with no reply since."""
+        outage = self.outage
+        goes_on = outage and outage.generations == self.generations
+        return (outage.since, outage.halts) if outage and goes_on else (now, 0)
 
     def open_threads(self) -> list[ThreadState]:
         return [] if self.main.ending else subtree(self.main)
@@ -214,6 +343,16 @@ _WAITS: tuple[tuple[Stage, HaltReason, str], ...] = (
 def _listed(calls: Sequence[Call]) -> str:
     names = ", ".join(f"{call.name} ({call.id})" for call in calls[:3])
     return names if len(calls) <= 3 else f"{names} and {len(calls) - 3} more"
+
+
+def _awaited(call: Call) -> str:
+    signal = [f"for the signal {call.detail!r}"] if call.detail else []
+    until = [] if call.deadline is None else [f"until {_moment(call.deadline)}"]
+    return " ".join([*signal, *until])
+
+
+def _moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(min(time, _LAST_MOMENT), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def subtree(root: ThreadState) -> list[ThreadState]:

@@ -35,6 +35,7 @@ class HaltReason(StrEnum):
     MAX_DELEGATIONS = "max_delegations"
     MAX_BOARD_ITERATIONS = "max_board_iterations"
     MAX_ITERATIONS = "max_iterations"
+    WAITING = "waiting"
 
 
 PRECEDENCE = {reason: rank for rank, reason in enumerate(HaltReason)}
@@ -46,6 +47,13 @@ WAITS_ON_A_PERSON = frozenset(
 NEEDS_A_RESUME = frozenset(
     {HaltReason.PAUSED, HaltReason.ERROR, HaltReason.AUTH_REQUIRED, HaltReason.CHECK_FAILED}
 )
+
+
+def wakes_by_itself(reason: HaltReason | None, cause: str | None) -> bool:
+    """Whether a deadline is enough to have an execution driven, in spite of this halt."""
+    if reason is HaltReason.ERROR:
+        return cause == "transient"
+    return reason not in NEEDS_A_RESUME and reason not in FINAL
 
 
 class Halt(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, ParamSpec, Protocol
 
 from treadle.errors import (
@@ -15,7 +16,7 @@ from treadle.errors import (
 from treadle.execution import codec, creation, definition, fold, merge, readings
 from treadle.execution import events as ev
 from treadle.execution.board import Board
-from treadle.execution.creation import History, Input
+from treadle.execution.creation import Arguments, History, Input
 from treadle.execution.limits import Limits, changed
 from treadle.execution.replica import Replica
 from treadle.execution.snapshots import (
@@ -35,7 +36,7 @@ from treadle.execution.views import DetachedView, detached
 
 P = ParamSpec("P")
 
-_UNSET: Any = object()
+NO_RESULT: Any = object()
 
 
 class Named(Protocol):
@@ -67,7 +68,7 @@ class TaskExecution:
     @classmethod
     def from_task(
         cls,
-        input: Input,
+        input: Input | Arguments,
         agent: str | Named | None = None,
         *,
         id: str | None = None,
@@ -77,17 +78,19 @@ class TaskExecution:
         metadata: Mapping[str, object] | None = None,
         history: History | None = None,
         route: bool = False,
+        start_at: datetime | None = None,
     ) -> TaskExecution:
         """A pending execution. `input` is text, or a list of texts and attachments.
 
         With no `agent` the engine's first one takes it or, with `route`, the one that a model
         picks. `history` is earlier messages; as `"session"`, the task waits for the earlier
-        ones of its session and then sees their inputs and answers.
+        ones of its session and then sees their inputs and answers. Until `start_at` it is halted
+        as `waiting`. If `agent` is a workflow, `input` may be a dict of its arguments.
         """
         name = getattr(agent, "name", agent)
-        created = creation.first_event(
-            input, name, id, limits, context, session_id, metadata, history, route
-        )
+        takes_arguments = isinstance(input, Mapping) and getattr(agent, "_takes_arguments", False)
+        options = id, limits, context, session_id, metadata, history, route, start_at
+        created = creation.first_event(input, name, *options, takes_arguments)
         return cls(Replica(State(created), announced=0))
 
     @classmethod
@@ -135,7 +138,7 @@ class TaskExecution:
         later = self._replica.state.events[len(events) :]
         keys = (event.parent_key for event in later if isinstance(event, ev.ExecutionForked))
         key = next(keys, self._replica.state.created.key)
-        fold.record(state, state.main, ev.ExecutionForked, self.id, key, renamed)
+        fold.record(state, state.main, ev.ExecutionForked, self.id, key, renamed, self.session_id)
         return TaskExecution(Replica(state, read_output=self._replica.read_output))
 
     def _until(self, seq: int) -> list[ev.Event]:
@@ -226,7 +229,8 @@ class TaskExecution:
         """The first thread that waits on a person, else the last to move."""
         state = self._replica.state
         for call in list(state.waiting.values()):
-            return call.thread.id
+            if call.stage != "wait":
+                return call.thread.id
         return next(e.thread_id for e in reversed(state.events) if ev.moves_thread(e))
 
     @property
@@ -293,6 +297,21 @@ class TaskExecution:
         return readings.open_calls(self._replica.state, "question")
 
     @property
+    def waits(self) -> list[OpenCall]:
+        """Calls that wait for a signal, whose name is their `detail`, or until their `deadline`."""
+        return readings.open_calls(self._replica.state, "wait")
+
+    @property
+    def wake_at(self) -> float | None:
+        """When a drive next has something to do with nobody asking, in seconds since 1970."""
+        return self.summary.wake_at
+
+    @property
+    def state(self) -> dict[str, Json]:
+        """A copy of what its tools have put in `ctx.state`."""
+        return dict(copied(self._replica.state.values))
+
+    @property
     def artifacts(self) -> list[Artifact]:
         return [readings.artifact_of(event) for event in self._replica.state.artifacts]
 
@@ -344,18 +363,18 @@ class TaskExecution:
     def resolve(
         self,
         call_id: str,
-        result: object = _UNSET,
+        result: object = NO_RESULT,
         *,
         error: str | None = None,
         retry: bool = False,
         by: str | None = None,
     ) -> None:
         """Settle a call in doubt: it gave `result`, it failed with `error`, or run it again."""
-        if (result is not _UNSET) + (error is not None) + bool(retry) != 1:
+        if (result is not NO_RESULT) + (error is not None) + bool(retry) != 1:
             raise TaskExecutionError("Give exactly one of result, error and retry.", self.id)
         outcome: Literal["result", "error", "retry"]
         outcome = "retry" if retry else "result" if error is None else "error"
-        value = self._text(error, "error") if result is _UNSET else self._plain(result, "result")
+        value = self._text(error, "error") if result is NO_RESULT else self._plain(result, "result")
         thread = self._call(call_id).thread
         self._decide(thread, ev.CallResolved, call_id, outcome, value, self._text(by, "by"))
 
@@ -363,6 +382,21 @@ class TaskExecution:
         """Answer a question that was put to the user."""
         fields = call_id, self._text(text, "answer", required=True), self._text(by, "by")
         self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields)
+
+    def signal(
+        self, name: str, value: object = None, *, key: str | None = None, by: str | None = None
+    ) -> None:
+        """Send `value` to a wait for `name`, now or once there is one.
+
+        The same `key` again changes nothing, even once the execution has ended.
+        """
+        try:
+            name = creation.checked_id(name, "A signal's name")
+            key = None if key is None else creation.checked_id(key, "A signal's key")
+        except TaskCreationError as error:
+            raise TaskExecutionError(str(error), self.id) from None
+        fields = name, self._plain(value, "signal's value"), key, self._text(by, "by")
+        self._decide(self._replica.state.main, ev.SignalSent, *fields)
 
     def set_limits(self, **changes: float | None) -> None:
         """Change the limits named. Raising one that holds work back lifts the halt."""

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 import anyio.to_thread
 
+from treadle.agents import placement
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
-from treadle.errors import TaskCreationError
-from treadle.execution.creation import Input
+from treadle.agents.workflow import checked_input
+from treadle.errors import TaskBusyError, TaskCreationError
+from treadle.execution.creation import Arguments, Input
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.task_execution import TaskExecution, replica_of
+from treadle.execution.status import Status
+from treadle.execution.task_execution import NO_RESULT, TaskExecution, replica_of
 from treadle.models.base import Model
 from treadle.models.prices import Price
 from treadle.models.rates import Rate
@@ -120,11 +124,15 @@ class Engine:
     # Driving
 
     async def run(
-        self, input: Input, agent: str | Agent | None = None, **options: Unpack[RunOptions]
+        self,
+        input: Input | Arguments,
+        agent: str | Agent | None = None,
+        **options: Unpack[RunOptions],
     ) -> TaskExecution:
         """`TaskExecution.from_task` and `resume` in one, with the keywords of both.
 
-        An `id` that exists with the same input and context continues that execution.
+        An `id` that exists with the same input and context continues that execution. For a
+        workflow, `input` may be a dict of its arguments.
         """
         return await self._new_request(input, agent, options).run()
 
@@ -144,8 +152,8 @@ class Engine:
     async def wake(self, id: str, **options: Unpack[DriveOptions]) -> TaskExecution:
         """`resume` for servers and workers: it never lifts a halt, so a spare call is harmless.
 
-        It drives an execution that is pending, has lost its driver, or has passed an approval
-        deadline. One that waits for its session stays pending, and one whose secure context is
+        It drives an execution that is pending, has lost its driver, or has reached its
+        `wake_at`. One that waits for its session stays pending, and one whose secure context is
         lacking halts as `auth_required`.
         """
         execution = await self.load(id)
@@ -156,7 +164,7 @@ class Engine:
 
     def stream(
         self,
-        input: Input | TaskExecution,
+        input: Input | Arguments | TaskExecution,
         agent: str | Agent | None = None,
         **options: Unpack[RunOptions],
     ) -> Stream:
@@ -166,7 +174,10 @@ class Engine:
         return Stream(lambda: self._any_request(input, agent, options))
 
     def run_sync(
-        self, input: Input, agent: str | Agent | None = None, **options: Unpack[RunOptions]
+        self,
+        input: Input | Arguments,
+        agent: str | Agent | None = None,
+        **options: Unpack[RunOptions],
     ) -> TaskExecution:
         """`run`, blocking. Ctrl-C pauses the execution before it is raised."""
         request = self._new_request(input, agent, options)
@@ -181,7 +192,7 @@ class Engine:
 
     def stream_sync(
         self,
-        input: Input | TaskExecution,
+        input: Input | Arguments | TaskExecution,
         agent: str | Agent | None = None,
         **options: Unpack[RunOptions],
     ) -> SyncStream:
@@ -204,7 +215,10 @@ class Engine:
     # Storing and deciding
 
     async def submit(
-        self, input: Input, agent: str | Agent | None = None, **options: Unpack[TaskOptions]
+        self,
+        input: Input | Arguments,
+        agent: str | Agent | None = None,
+        **options: Unpack[TaskOptions],
     ) -> TaskExecution:
         """Save a new execution without driving it. The same task again gives the stored one."""
         only(options, TaskOptions)
@@ -236,19 +250,65 @@ class Engine:
         arguments: Mapping[str, object] | None = None,
     ) -> TaskExecution:
         """Load, approve and save."""
-        execution = await self.load(id)
-        execution.approve(call_id, by, arguments)
-        await self.save(execution)
-        return execution
+        return await self._decide(id, lambda execution: execution.approve(call_id, by, arguments))
 
     async def reject(
         self, id: str, call_id: str, reason: str | None = None, by: str | None = None
     ) -> TaskExecution:
         """Load, reject and save."""
-        execution = await self.load(id)
-        execution.reject(call_id, reason, by)
-        await self.save(execution)
-        return execution
+        return await self._decide(id, lambda execution: execution.reject(call_id, reason, by))
+
+    async def answer(
+        self, id: str, call_id: str, text: str, by: str | None = None
+    ) -> TaskExecution:
+        """Load, answer a question and save."""
+        return await self._decide(id, lambda execution: execution.answer(call_id, text, by))
+
+    async def resolve(
+        self,
+        id: str,
+        call_id: str,
+        result: object = NO_RESULT,
+        *,
+        error: str | None = None,
+        retry: bool = False,
+        by: str | None = None,
+    ) -> TaskExecution:
+        """Load, settle a call in doubt and save. It works straight after a crash too."""
+        storage = self._resources.require_storage()
+        if (await self._read(lambda store: store.summary(id))).status is Status.RUNNING:
+            with suppress(TaskBusyError):
+                await storage.recover(id)
+        return await self._decide(
+            id,
+            lambda execution: execution.resolve(call_id, result, error=error, retry=retry, by=by),
+        )
+
+    async def signal(
+        self,
+        id: str,
+        name: str,
+        value: object = None,
+        *,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> TaskExecution:
+        """Load, record a signal and save. See `TaskExecution.signal`."""
+        return await self._decide(
+            id, lambda execution: execution.signal(name, value, key=key, by=by)
+        )
+
+    async def cancel(self, id: str) -> TaskExecution:
+        """Load, end everything for good, and save."""
+        return await self._decide(id, TaskExecution.cancel)
+
+    async def delete(self, id: str, *, if_finished: bool = False) -> None:
+        """See `Store.delete`."""
+        store = self._resources.require_storage().store
+        await store.write(lambda store: store.delete(id, if_finished=if_finished))
+
+    async def _decide(self, id: str, decide: Callable[[TaskExecution], None]) -> TaskExecution:
+        return await self._resources.require_storage().decide(id, decide)
 
     # Comparing a log with today's agents
 
@@ -307,7 +367,7 @@ class Engine:
         await self.aclose()
 
     def _new_execution(
-        self, input: Input, agent: str | Agent | None, options: Mapping[str, Any]
+        self, input: Input | Arguments, agent: str | Agent | None, options: Mapping[str, Any]
     ) -> TaskExecution:
         team, name = self._resources.team, getattr(agent, "name", agent)
         if name is None and not options.get("route"):
@@ -316,7 +376,16 @@ class Engine:
             known = ", ".join(team.members)
             raise TaskCreationError(f"The engine has no agent named {name!r}. It has: {known}.")
         fields = {key: options[key] for key in options.keys() & TaskOptions.__optional_keys__}
-        execution = TaskExecution.from_task(input, name, **fields)
+        member = team.members[name or team.default]
+        if workflow := member.workflow:
+            if name is None and len(team.entries) > 1:
+                raise TaskCreationError(
+                    f"Routing needs a model, and the first agent, {member.name!r}, is a workflow."
+                )
+            placement.check_ungated(workflow, "given a task directly")
+            execution = TaskExecution.from_task(checked_input(workflow, input), workflow, **fields)
+        else:
+            execution = TaskExecution.from_task(input, name, **fields)
         replica = replica_of(execution)
         if replica.state.awaits_history:
             self._resources.require_storage()
@@ -324,7 +393,7 @@ class Engine:
         return execution
 
     def _new_request(
-        self, input: Input, agent: str | Agent | None, options: RunOptions
+        self, input: Input | Arguments, agent: str | Agent | None, options: RunOptions
     ) -> DriveRequest:
         only(options, RunOptions)
         return DriveRequest(
@@ -346,7 +415,10 @@ class Engine:
         return await self._resources.require_storage().store.read(work)
 
     async def _any_request(
-        self, input: Input | TaskExecution, agent: str | Agent | None, options: RunOptions
+        self,
+        input: Input | Arguments | TaskExecution,
+        agent: str | Agent | None,
+        options: RunOptions,
     ) -> DriveRequest:
         if isinstance(input, TaskExecution):
             if agent is not None:

@@ -9,7 +9,6 @@
 from __future__ import annotations
 
 import builtins
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -32,7 +31,14 @@ from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import NEEDS_A_RESUME, HaltReason, Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.stores import saving
-from treadle.stores.batches import CALL_KINDS, Batch, HeadMovedError, batch_of, new_epoch
+from treadle.stores.batches import (
+    CALL_KINDS,
+    INBOX_KINDS,
+    Batch,
+    HeadMovedError,
+    batch_of,
+    new_epoch,
+)
 from treadle.stores.queries import (
     MAX_PAGE,
     CallFilters,
@@ -152,7 +158,7 @@ class Store(ABC):
         news, _ = saving.exchange(self, saving.offer(replica))
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
-        replica.raise_refusal(threading.current_thread)
+        replica.raise_refusal()
 
     def recover(self, id: str) -> TaskExecution:
         """Load an execution and, if its driver has died, record what was left in doubt.
@@ -192,7 +198,7 @@ class Store(ABC):
         oldest_first: bool = False,
         first_of_session: bool = False,
     ) -> Page[ExecutionSummary]:
-        """Status rows, newest first. `due_by` keeps those with an approval deadline by then.
+        """Status rows, newest first. `due_by` keeps those whose `deadline` has come by then.
 
         `first_of_session` keeps the oldest task of each session, and so lists sessions.
         """
@@ -238,11 +244,14 @@ class Store(ABC):
         cursor: str | None = None,
         limit: int = 100,
     ) -> Page[OpenCall]:
-        """Calls that wait on a person, oldest first: approvals, doubts and questions."""
+        """Calls that wait on a person, oldest first: approvals, doubts and questions.
+
+        Open waits are given only if `kind` asks for them, as `"wait"`.
+        """
         query = attrs.evolve(
             checked_query(status, session_id, metadata, cursor, limit), oldest_first=True
         )
-        kinds = choices(kind, CALL_KINDS, "kind") or CALL_KINDS
+        kinds = choices(kind, CALL_KINDS, "kind") or INBOX_KINDS
         return page_of(self.select_calls(query, kinds), limit)
 
     def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:

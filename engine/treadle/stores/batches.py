@@ -25,8 +25,15 @@ T = TypeVar("T")
 
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 # Any other event that begins or ends a call's wait names the call, in one of these fields.
-_CLOSE_MANY_CALLS = (ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed)
+_CLOSE_MANY_CALLS = (
+    ev.ExecutionForked,
+    ev.ThreadCancelled,
+    ev.ThreadFailed,
+    ev.SignalSent,
+    ev.WaitExpired,
+)
 _NAMING_A_CALL = ("replaces", "call_id", "new_id")
+INBOX_KINDS = tuple(kind for kind in CALL_KINDS if kind != "wait")
 _encode_row = json.JSONEncoder(separators=(",", ":")).encode
 
 

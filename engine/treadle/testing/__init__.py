@@ -3,13 +3,14 @@
 import sys
 from typing import TYPE_CHECKING
 
+from treadle.testing.clock import Clock
 from treadle.testing.replays import assert_replays
 from treadle.testing.scripted import ScriptedModel
 
 if TYPE_CHECKING:
     from treadle.testing.conformance import StoreConformance
 
-__all__ = ["ScriptedModel", "StoreConformance", "assert_replays"]
+__all__ = ["Clock", "ScriptedModel", "StoreConformance", "assert_replays"]
 
 
 def __getattr__(name: str) -> object:

@@ -158,6 +158,7 @@ def waiting_in(task: TaskExecution) -> list[wire.WaitingCall]:
 
 
 def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
+    assert call.kind != "wait", "only calls that wait on a person are listed"
     return wire.WaitingCall(
         task_id=call.execution_id,
         session_id=session_id,

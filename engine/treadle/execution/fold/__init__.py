@@ -3,7 +3,7 @@
 It applies no policy and needs no definitions, so that no later release rewrites old history.
 Every non-empty prefix of a valid log is valid.
 
-A call is `new` once a reply asks for it. These are all the ways on:
+A call is `new` once a reply asks for it, or a workflow awaits it. These are all the ways on:
 
 | From                   | Event                                      | To                    |
 |------------------------|--------------------------------------------|-----------------------|
@@ -15,7 +15,11 @@ A call is `new` once a reply asks for it. These are all the ways on:
 | new                    | CallStarted                                | running               |
 | new                    | ThreadOpened, a board tool's event         | delegated             |
 | new                    | AgentAssigned, CallCompleted (built-in)    | done                  |
-| running                | CallNotRun                                 | new                   |
+| running                | CallNotRun, CallRetrying                   | new                   |
+| running, new (a step)  | WaitBegan                                  | wait                  |
+| wait                   | SignalSent, WaitExpired (or a rival's)     | woken                 |
+| wait                   | CallFailed, when its gather has failed     | done                  |
+| woken                  | CallCompleted, CallFailed                  | done, held (to check) |
 | running                | CallCompleted, CallFailed                  | done, held (to check) |
 | running                | QuestionAsked                              | question              |
 | running, new (a retry) | CallDoubted                                | doubt, new (to retry) |
@@ -36,7 +40,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 from treadle.errors import UnreadableLogError
 from treadle.execution import events as ev
-from treadle.execution.fold import board, calls, lifecycle, threads
+from treadle.execution.fold import board, calls, lifecycle, threads, waits, workflows
 from treadle.execution.state import Call, InvalidEvent, State, ThreadState
 
 P = ParamSpec("P")
@@ -74,11 +78,18 @@ def record(
 
 
 def open_thread(
-    state: State, call: Call, agent_id: str, input: str, sees_request: bool, task_id: str | None
+    state: State,
+    call: Call,
+    agent_id: str,
+    input: str,
+    sees_request: bool,
+    task_id: str | None,
+    takes_arguments: bool,
 ) -> None:
     """Make the first event of the next sub-thread, and fold it."""
-    where = len(state.events) + 1, time.time(), f"sub-{len(state.threads)}", call.thread.id
-    apply(state, ev.ThreadOpened(*where, agent_id, call.id, input, sees_request, task_id))
+    seq, thread_id = len(state.events) + 1, f"sub-{len(state.threads)}"
+    fields = agent_id, call.id, input, sees_request, task_id, takes_arguments
+    apply(state, ev.ThreadOpened(seq, time.time(), thread_id, call.thread.id, *fields))
 
 
 def replay(events: Iterable[ev.Event]) -> State:
@@ -147,6 +158,16 @@ _HANDLERS: dict[object, Callable[[State, ThreadState, Any], None]] = {
     ev.QuestionAsked: calls.question_asked,
     ev.QuestionAnswered: calls.question_answered,
     ev.ArtifactAdded: calls.artifact_added,
+    ev.CallRetrying: calls.call_retrying,
+    ev.StateChanged: calls.state_changed,
+    ev.WaitBegan: waits.wait_began,
+    ev.WaitExpired: waits.wait_expired,
+    ev.SignalSent: waits.signal_sent,
+    ev.WorkflowStarted: workflows.workflow_started,
+    ev.StepsBegan: workflows.steps_began,
+    ev.StepFilled: workflows.step_filled,
+    ev.PatchDecided: workflows.patch_decided,
+    ev.WorkflowReturned: workflows.workflow_returned,
     ev.TaskIterationStarted: board.iteration_started,
     ev.TaskCreated: board.task_created,
     ev.TaskUpdated: board.task_updated,

@@ -11,12 +11,14 @@ The sentences here reach the model, so they are part of the stored format.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
+from treadle.errors import StepFailure
 from treadle.execution import deferred
 from treadle.execution import events as ev
 from treadle.execution.deferred import held
 from treadle.execution.encoded import text_of
-from treadle.execution.messages import Message
+from treadle.execution.messages import Message, ToolRequest
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
 from treadle.execution.status import NEEDS_A_RESUME
 from treadle.execution.values import Json, to_text
@@ -28,11 +30,13 @@ _STAGES = {
     "delegated": "waits for a sub-thread",
     "doubt": "is in doubt",
     "question": "waits for an answer",
+    "wait": "waits for a signal or a time",
+    "woken": "has ended its wait",
     "held": "waits for a check",
     "done": "has ended",
 }
 _BASE64 = r"[A-Za-z0-9+/]*={0,2}"
-_ON_A_PERSON = frozenset({"approval", "doubt", "question"})
+_LISTED = frozenset({"approval", "doubt", "question", "wait"})
 _UNDER_WAY = frozenset(_STAGES) - {"new", "approval", "done"}
 
 
@@ -67,7 +71,7 @@ def move(state: State, call: Call, stage: Stage) -> None:
         del state.running[call.id]
     elif old == "held":
         thread.held -= 1
-    elif old in _ON_A_PERSON:
+    elif old in _LISTED:
         del state.waiting[call.id]
         thread.undecided -= old == "approval"
 
@@ -75,18 +79,54 @@ def move(state: State, call: Call, stage: Stage) -> None:
         state.running[call.id] = call
     elif stage == "held":
         thread.held += 1
-    elif stage in _ON_A_PERSON:
+    elif stage in _LISTED:
         state.waiting[call.id] = call
         thread.undecided += stage == "approval"
     elif stage == "new":
         thread.cursor = min(thread.cursor, call.index)
         thread.revision += 1
 
+    if thread.waits or stage == "wait":
+        _move_wait(state, call, old)
+
     if call.index == thread.cursor:
         calls, cursor = thread.calls, call.index
         while cursor < len(calls) and calls[cursor].stage not in {"new", "approval"}:
             cursor += 1
         thread.cursor = cursor
+
+
+def _move_wait(state: State, call: Call, old: Stage) -> None:
+    call.thread.waits += (call.stage in ("wait", "woken")) - (old in ("wait", "woken"))
+    listening = state.mailbox.listening
+    if call.detail and call.stage == "wait":
+        listening.setdefault(call.detail, {})[call.id] = call
+    elif call.detail and old == "wait":
+        del listening[call.detail][call.id]
+        if not listening[call.detail]:
+            del listening[call.detail]
+
+
+def require_new_ids(state: State, requests: Sequence[ToolRequest]) -> None:
+    for request in requests:
+        require_unused(state, request.id)
+    if len(requests) > 1 and len({request.id for request in requests}) < len(requests):
+        raise InvalidEvent("two calls of one reply have the same id")
+
+
+def open_all(
+    state: State, thread: ThreadState, requests: Sequence[ToolRequest], message_id: str
+) -> None:
+    """Make the calls of a reply, or of a workflow's await."""
+    for index, request in enumerate(requests):
+        call = Call(
+            request, request.id or "", request.name, request.arguments, index, thread, message_id
+        )
+        thread.calls.append(call)
+        state.calls[call.id] = call
+    thread.unsettled, thread.errors, thread.cursor, thread.stepped = len(requests), 0, 0, -1
+    thread.values_at_reply, thread.has_called = state.values, True
+    thread.revision += 1
 
 
 def begin(state: State, call: Call, stage: Stage) -> None:
@@ -100,12 +140,12 @@ def begin(state: State, call: Call, stage: Stage) -> None:
     move(state, call, stage)
 
 
-def settle(state: State, call: Call, result: Json, is_error: bool) -> None:
-    call.result, call.is_error = result, is_error
+def settle(state: State, call: Call, result: Json, failure: StepFailure | None = None) -> None:
+    call.result, call.failure = result, failure
     move(state, call, "done")
     thread = call.thread
     thread.unsettled -= 1
-    thread.errors += is_error
+    thread.errors += failure is not None
     if not thread.unsettled:
         for each in thread.calls:
             text = text_of(each.result)
@@ -114,7 +154,9 @@ def settle(state: State, call: Call, result: Json, is_error: bool) -> None:
             thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
             if not each.since:
                 state.calls[each.id] = None
-        thread.calls = []
+        thread.calls, thread.values_at_results = [], state.values
+        if thread.workflow:
+            thread.workflow.awaits[-1].ended_by = len(state.events) + 1
 
 
 def abandon(state: State, thread: ThreadState) -> None:
@@ -125,7 +167,7 @@ def abandon(state: State, thread: ThreadState) -> None:
             state.cut_off += (call,)
         if stage != "done":
             unknown = " Its outcome is unknown." if stage in ("running", "doubt") else ""
-            settle(state, call, f"The call was cancelled.{unknown}", True)
+            settle(state, call, f"The call was cancelled.{unknown}", "cancelled")
         if stage == "running":
             state.running[call.id] = call
 
@@ -148,7 +190,10 @@ def wait(state: State, call: Call, stage: Stage, since: float, detail: str | Non
 
 def lift_halt(state: State, thread: ThreadState) -> None:
     """After a decision: if the thread can move again, the execution is no longer halted."""
-    can_start = thread.cursor < len(thread.calls) and not (thread.undecided or thread.alone)
+    if thread.waits and thread.gives_up_waits:
+        can_start = True  # the next drive ends them
+    else:
+        can_start = thread.cursor < len(thread.calls) and not (thread.undecided or thread.alone)
     has_news = thread.board is not None and bool(thread.board.returned)
     if (
         (can_start or has_news or not thread.calls)
@@ -163,6 +208,26 @@ def _late(state: State, thread: ThreadState, call_id: str) -> Call | None:
     if thread.ending and (call := state.running.get(call_id)) and call.thread is thread:
         return state.running.pop(call_id)
     return None
+
+
+def returned_late(state: State, thread: ThreadState, call_id: str) -> bool:
+    """`_late`, for a tool that returned. Its effect stands, and so does its change of state."""
+    if call := _late(state, thread, call_id):
+        commit_change(state, call)
+    return call is not None
+
+
+def state_changed(state: State, thread: ThreadState, event: ev.StateChanged) -> None:
+    call = state.running.get(event.call_id)
+    if call is None or call.thread is not thread:
+        raise InvalidEvent(f"call {event.call_id!r} is not running")
+    call.change = event
+
+
+def commit_change(state: State, call: Call) -> None:
+    if change := call.change:
+        kept = {key: value for key, value in state.values.items() if key not in change.deleted}
+        state.values, call.change = kept | change.changed, None
 
 
 def approval_requested(state: State, thread: ThreadState, event: ev.ApprovalRequested) -> None:
@@ -195,21 +260,21 @@ def call_rejected(state: State, thread: ThreadState, event: ev.CallRejected) -> 
     state.decided["approval", call.id] = event
     reason = f" Reason: {event.reason}" if event.reason else ""
     again = " again" if call.attempts else ""
-    settle(state, call, f"The call was rejected, and did not run{again}.{reason}", True)
+    settle(state, call, f"The call was rejected, and did not run{again}.{reason}", "rejected")
     lift_halt(state, thread)
 
 
 def approval_expired(state: State, thread: ThreadState, event: ev.ApprovalExpired) -> None:
     call = find(state, thread, event.call_id, "approval")
     state.decided["approval", call.id] = event
-    settle(state, call, "The request for approval expired, and the call did not run.", True)
+    settle(state, call, "The request for approval expired, and the call did not run.", "expired")
 
 
 def call_started(state: State, thread: ThreadState, event: ev.CallStarted) -> None:
     call = find(state, thread, event.call_id, "new")
     begin(state, call, "running")
     call.attempts += 1
-    call.repeatable = event.repeatable
+    call.repeatable, call.change = event.repeatable, None
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.alone:
@@ -223,29 +288,44 @@ def call_not_run(state: State, thread: ThreadState, event: ev.CallNotRun) -> Non
         move(state, call, "new")
 
 
-def _call_ended(state: State, call: Call, result: Json, is_error: bool, held: bool) -> None:
+def call_retrying(state: State, thread: ThreadState, event: ev.CallRetrying) -> None:
+    if not _late(state, thread, event.call_id):
+        call = find(state, thread, event.call_id, "running")
+        call.failed_attempts += 1
+        call.backing_off, call.retrying = event, False
+        move(state, call, "new")
+
+
+def _call_ended(
+    state: State, call: Call, result: Json, failure: StepFailure | None, held: bool
+) -> None:
     if held:
-        call.result, call.is_error = result, is_error
+        call.result, call.failure = result, failure
         move(state, call, "held")
     else:
-        settle(state, call, result, is_error)
+        settle(state, call, result, failure)
 
 
 def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -> None:
-    if thread.ending and _late(state, thread, event.call_id):
+    if thread.ending and returned_late(state, thread, event.call_id):
         return
-    call = find(state, thread, event.call_id, "running", "delegated", "new")
+    call = find(state, thread, event.call_id, "running", "delegated", "new", "woken")
     if call.stage == "new":  # a built-in tool, which has nothing to start
         begin(state, call, "delegated")
     elif call.stage == "delegated" and any(c.parent_call is call for c in thread.children.values()):
         raise InvalidEvent(f"call {call.id!r} still has a sub-thread open")
-    _call_ended(state, call, deferred.held(event, "result"), False, event.held)
+    elif call.change:
+        commit_change(state, call)
+    _call_ended(state, call, deferred.held(event, "result"), None, event.held)
 
 
 def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None:
     if not _late(state, thread, event.call_id):
-        call = find(state, thread, event.call_id, "running", "new", "approval")
-        _call_ended(state, call, event.error, True, event.held)
+        call = find(state, thread, event.call_id, "running", "new", "approval", "wait", "woken")
+        call.error_type = event.error_type
+        if event.failure == "unreadable":  # its tool did return
+            commit_change(state, call)
+        _call_ended(state, call, event.error, event.failure, event.held)
 
 
 def call_doubted(state: State, thread: ThreadState, event: ev.CallDoubted) -> None:
@@ -268,20 +348,21 @@ def call_resolved(state: State, thread: ThreadState, event: ev.CallResolved) -> 
     if event.outcome == "retry":
         move(state, call, "new")
     else:
-        settle(state, call, event.value, event.outcome == "error")
+        settle(state, call, event.value, "failed" if event.outcome == "error" else None)
     lift_halt(state, thread)
 
 
 def question_asked(state: State, thread: ThreadState, event: ev.QuestionAsked) -> None:
-    if not _late(state, thread, event.call_id):
+    if not returned_late(state, thread, event.call_id):
         call = find(state, thread, event.call_id, "running")
+        commit_change(state, call)
         wait(state, call, "question", event.time, event.question)
 
 
 def question_answered(state: State, thread: ThreadState, event: ev.QuestionAnswered) -> None:
     call = find(state, thread, event.call_id, "question")
     state.decided["question", call.id] = event
-    settle(state, call, event.text, False)
+    settle(state, call, event.text)
     lift_halt(state, thread)
 
 
@@ -301,13 +382,11 @@ def call_checked(state: State, thread: ThreadState, event: ev.ChecksDecided, rea
         return
     if event.action == "send_back":
         words = "refused the call" if before else "withheld the result of the call, which ran"
-        settle(state, call, f"A check {words}: {reason}", True)
+        settle(state, call, f"A check {words}: {reason}", "failed" if before else "withheld")
     elif before:
         call.checked = True
         thread.revision += 1
         if event.action == "replace" and event.value != call.arguments:
             call.arguments, call.approved, call.edited = event.value, False, False
     else:
-        settle(
-            state, call, event.value if event.action == "replace" else call.result, call.is_error
-        )
+        settle(state, call, event.value if event.action == "replace" else call.result, call.failure)

@@ -6,7 +6,7 @@ from treadle.errors import TaskCreationError
 from treadle.execution import events as ev
 from treadle.execution import limits
 from treadle.execution.fold import calls, threads
-from treadle.execution.state import InvalidEvent, State, ThreadState, tokens_by_model
+from treadle.execution.state import InvalidEvent, Outage, State, ThreadState, tokens_by_model
 from treadle.execution.status import FINAL, NEEDS_A_RESUME, Halt, HaltReason
 
 
@@ -33,8 +33,17 @@ def halted(state: State, thread: ThreadState, event: ev.ExecutionHalted) -> None
         raise InvalidEvent(f"the execution is not {event.reason}")
     state.driving, state.blocking_limits = False, event.limits
     state.stop = Halt(event.reason, event.detail, event.cause)
+    if event.retry_at is not None or state.outage:
+        state.outage = _outage(state, event)
     if event.reason is HaltReason.INVALID_STATE:
         state.final = state.final or state.stop
+
+
+def _outage(state: State, event: ev.ExecutionHalted) -> Outage | None:
+    if event.retry_at is None:
+        return None
+    since, halts = state.outage_so_far(event.time)
+    return Outage(since, halts + 1, state.generations, event.retry_at)
 
 
 def suspended(state: State, thread: ThreadState, event: ev.Event) -> None:
@@ -100,5 +109,7 @@ def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None
             state.decided.pop(("doubt", call.id), None)  # that settled the parent's doubt only
             calls.wait(state, call, "doubt", event.time, "It had started before the fork.")
     state.running.clear()
-    state.driving, state.requested, state.stop = False, None, state.person_halt()
+    waiting = state.stop if state.stop and state.stop.reason is HaltReason.WAITING else None
+    state.driving, state.requested, state.stop = False, None, state.person_halt() or waiting
+    state.outage = None
     state.fork, state.inherited = event, tokens_by_model(state.threads.values())

@@ -14,7 +14,7 @@ import attrs
 from treadle.execution import events as ev
 from treadle.execution.fold import board, calls
 from treadle.execution.messages import Message
-from treadle.execution.state import Call, Ending, InvalidEvent, State, ThreadState, subtree
+from treadle.execution.state import Ending, InvalidEvent, State, ThreadState, subtree
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Tally, Usage
 
@@ -37,6 +37,8 @@ def _tell(thread: ThreadState, text: str) -> None:
 
 
 def follow_up_added(state: State, thread: ThreadState, event: ev.FollowUpAdded) -> None:
+    if thread.workflow:
+        raise InvalidEvent("a workflow takes no follow-up. Run it again, or send it a signal")
     if thread is not state.main or thread.ending != "completed":
         waiting = state.person_halt()
         raise InvalidEvent(
@@ -69,7 +71,7 @@ def agent_assigned(state: State, thread: ThreadState, event: ev.AgentAssigned) -
         if thread.unsettled != 1:
             raise InvalidEvent("a handover waits for the other calls of its reply")
         calls.begin(state, call, "delegated")
-        calls.settle(state, call, f"Handed over to {event.agent_id}.", False)
+        calls.settle(state, call, f"Handed over to {event.agent_id}.")
     thread.agent_id, thread.has_called = event.agent_id, False
 
 
@@ -98,6 +100,7 @@ def thread_opened(state: State, event: ev.ThreadOpened) -> ThreadState:
         parent.depth + 1,
         event.task_id,
     )
+    thread.takes_arguments, thread.values_at_results = event.takes_arguments, state.values
     state.threads[thread.id] = parent.children[thread.id] = thread
     return thread
 
@@ -110,7 +113,8 @@ def _end(state: State, thread: ThreadState, ending: Ending, text: str) -> None:
     del parent.children[thread.id]
     state.ready[parent.id] = parent
     if thread.task_id is None:
-        calls.settle(state, call, text, ending != "completed")
+        call.child = thread
+        calls.settle(state, call, text, None if ending == "completed" else ending)
     else:
         succeeded = ending == "completed" and thread.stop_reason == "end"
         board.task_returned(parent, thread.task_id, succeeded, text)
@@ -163,6 +167,8 @@ def answer_returned(state: State, thread: ThreadState, event: ev.AnswerReturned)
 
 def generation_started(state: State, thread: ThreadState, event: ev.GenerationStarted) -> None:
     require_idle(thread)
+    if thread.workflow:
+        raise InvalidEvent(f"thread {thread.id!r} runs a workflow, which calls no model")
     if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
         raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
     thread.generation, thread.edition = event, state.edition
@@ -209,11 +215,7 @@ def _count(state: State, thread: ThreadState, key: tuple[str, str], usage: Usage
 
 def generation_completed(state: State, thread: ThreadState, event: ev.GenerationCompleted) -> None:
     started = _started(thread)
-    requests = event.tool_calls
-    for request in requests:
-        calls.require_unused(state, request.id)
-    if len(requests) > 1 and len({request.id for request in requests}) < len(requests):
-        raise InvalidEvent("two calls of one reply have the same id")
+    calls.require_new_ids(state, event.tool_calls)
     _count(state, thread, (event.model, started.agent_id), event.usage)
     state.generations += 1
     if thread.ending:
@@ -238,15 +240,7 @@ def _take_turn(state: State, thread: ThreadState, event: ev.GenerationCompleted)
     if not requests:
         thread.answer, thread.answer_checked, thread.answered_at = event.text, False, event.seq
         return
-    for index, request in enumerate(requests):
-        call = Call(
-            request, request.id or "", request.name, request.arguments, index, thread, message_id
-        )
-        thread.calls.append(call)
-        state.calls[call.id] = call
-    thread.unsettled, thread.errors, thread.cursor, thread.stepped = len(requests), 0, 0, -1
-    thread.has_called = True
-    thread.revision += 1
+    calls.open_all(state, thread, requests, message_id)
 
 
 def checks_decided(state: State, thread: ThreadState, event: ev.ChecksDecided) -> None:

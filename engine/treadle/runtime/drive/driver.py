@@ -34,6 +34,7 @@ from treadle.runtime.loops import in_task, thread_safe_caller
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.planner import Planner
 from treadle.runtime.plan.step import History, Job, Outcome, Retrying, SessionBusy, Step, Timer
+from treadle.runtime.throttle import STOP_CHECK_SECONDS
 from treadle.stores.batches import busy
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ class Driver:
         self._timers: set[Timer] = set()
         self._finished: anyio.Event | None = None
         self._failure: BaseException | None = None
-        self._stepping = self._behind = self._done = self._has_sleepers = False
+        self._stepping = self._behind = self._done = False
+        self._has_sleepers = self._polls_stop = False
         self._jobs_run = 0
 
     async def run(self) -> None:
@@ -105,6 +107,7 @@ class Driver:
             for each in list(self._in_flight):
                 self._end(each, each.cut_off())
             merge.suspend(self._replica.state)
+        self._planner.close()
         if self._tracer:
             self._tracer.close()
         if ownership:
@@ -223,6 +226,9 @@ class Driver:
             self._finish()
         elif self._replica.state.requested or self._replica.state.final:
             self._cut_useless_jobs()
+        if self._stop is not None and not (self._in_flight or self._done or self._polls_stop):
+            self._polls_stop = True  # it stays for a wait, and no job's end will look at the flag
+            self._later(STOP_CHECK_SECONDS, self._poll_stop)
         self._audience.catch_up(step.deltas)
         if self._tracer:
             self._tracer.sweep()
@@ -291,6 +297,12 @@ class Driver:
         if head > self._replica.saved or not head:
             self._behind = True
             self._step_soon()
+
+    def _poll_stop(self) -> None:
+        if self.is_stopping():
+            self._step_soon()
+        else:
+            self._later(STOP_CHECK_SECONDS, self._poll_stop)
 
     def _ring(self, timer: Timer) -> None:
         self._timers.remove(timer)

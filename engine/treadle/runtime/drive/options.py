@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from treadle.agents.checks import Check
@@ -43,6 +44,7 @@ class TaskOptions(TypedDict, total=False):
     metadata: Mapping[str, object] | None
     history: History | None
     route: bool
+    start_at: datetime | None
 
 
 class VerifyOptions(TypedDict, total=False):

@@ -10,7 +10,9 @@ from treadle.execution.state import Call, State, ThreadState
 from treadle.runtime.jobs.setups import ask_setup, connected
 from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.model_pool import no_price
+from treadle.runtime.plan import workflows
 from treadle.runtime.plan.environment import Environment
+from treadle.runtime.plan.function_run import Mismatch
 from treadle.runtime.plan.review import schema_change
 
 
@@ -79,6 +81,8 @@ async def _tool_obstacles(env: Environment, state: State, thread: ThreadState) -
         ]
     found = []
     for call in calls:
+        if call.name not in tools and thread.workflow:
+            continue  # its replay finds that, and names the step
         if call.name not in tools:
             how = "withdraw the approval of" if call.approved else "reject"
             detail = (
@@ -101,25 +105,41 @@ async def require_ready(env: Environment, state: State) -> None:
         raise TaskExecutionError(f"Execution {id!r} cannot be resumed. {problem}", id)
     needs_price = state.limits.max_cost is not None
     for member in env.team.members.values():
-        if member.agent.model is None and env.model is None:
+        if _lacks_model(env, member):
             raise DefinitionError(_no_model(member))
         for model in env.models_of(member):
             if model:
                 await env.pool.make_ready(model, needs_price)
 
 
+def _lacks_model(env: Environment, member: Member) -> bool:
+    return member.agent.model is None and env.model is None and not member.workflow
+
+
 def _no_model(member: Member) -> str:
     return f"Agent {member.name!r} has no model. Give it one, such as model='openai:gpt-6-sol'."
+
+
+async def _with_replays(env: Environment, state: State) -> list[Obstacle]:
+    """`obstacles`, and the workflows that a drive would halt for."""
+    found = await obstacles(env, state)
+    for thread in state.open_threads():
+        try:
+            if run := workflows.replayed(env, state, thread):
+                run.close()
+        except Mismatch as mismatch:
+            found.append(Obstacle(env.loggable(str(mismatch)), True, thread.id))
+    return found
 
 
 async def all_obstacles(env: Environment, state: State) -> list[Obstacle]:
     """What `require_ready` would raise for, short of loading models, and what it would pass."""
     if state.final:
         return []
-    found = await connected(env, lambda: obstacles(env, state))
+    found = await connected(env, state, lambda: _with_replays(env, state))
     details = [missing_keys(env, state)]
     for member in env.team.members.values():
-        if member.agent.model is None and env.model is None:  # a resume may yet name one
+        if _lacks_model(env, member):  # a resume may yet name one
             found.append(Obstacle(_no_model(member), blocks=False))
         for model in filter(None, env.models_of(member)):
             if state.limits.max_cost is not None and not await env.pool.price_of(model):

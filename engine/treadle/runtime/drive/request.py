@@ -11,7 +11,7 @@ from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.replica import not_saved
 from treadle.execution.state import State
-from treadle.execution.status import NEEDS_A_RESUME, HaltReason, Status
+from treadle.execution.status import HaltReason, Status, wakes_by_itself
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive import readiness, sessions
 from treadle.runtime.drive.driver import Driver
@@ -34,7 +34,7 @@ def is_runnable(state: State, now: float) -> bool:
     if state.status is Status.PENDING:
         return True
     halt, deadline = state.halt, state.next_deadline()
-    return bool(halt and halt.reason not in NEEDS_A_RESUME and deadline and deadline <= now)
+    return bool(halt and wakes_by_itself(halt.reason, halt.cause) and deadline and deadline <= now)
 
 
 class DriveRequest:
@@ -102,6 +102,11 @@ class DriveRequest:
         if state.final or not (self._lifts_halts or is_runnable(state, time.time())):
             await self._put_to_rest()
             return None
+        if state.starts_at is not None and state.starts_at > time.time():
+            if state.requested and self._lifts_halts:
+                self.execution.request_resume()
+            await self._save_undriven()
+            return None
         if state.awaits_history:
             store = self._resources.require_storage().store
             if earlier := await sessions.waits_for(store, state.created):
@@ -143,10 +148,14 @@ class DriveRequest:
         if dropped := self._replica.refusals[self._refusals_seen :]:
             raise not_saved(self.execution.id, dropped[0])
 
+    async def _save_undriven(self) -> None:
+        if storage := self._storage:
+            await (storage.submit if self._source == "input" else storage.save)(self.execution)
+
     async def _queue_behind(self, earlier: str) -> None:
-        storage, id = self._resources.require_storage(), self.execution.id
-        await (storage.submit if self._source == "input" else storage.save)(self.execution)
+        await self._save_undriven()
         if self._lifts_halts:
+            id = self.execution.id
             raise TaskBusyError(
                 f"Execution {id!r} is saved, and waits for {earlier!r}, an earlier task of its "
                 "session. Finish or cancel that one, and then resume this one.",
@@ -162,7 +171,7 @@ class DriveRequest:
 
     async def _connect_and_drive(self, env: Environment) -> bool:
         if env.team.sources:
-            return await connected(env, lambda: self._drive(env))
+            return await connected(env, self._replica.state, lambda: self._drive(env))
         return await self._drive(env)
 
     async def _drive(self, env: Environment) -> bool:

@@ -68,6 +68,7 @@ class Generation(Running[Generate]):
                 raise_if_cancelled(raised)
                 error = _classified(raised)
                 failure = ModelFailed(model.name, self.drive.env.loggable(raised), error.kind)
+                failure.retry_after = error.retry_after
                 used = 0 if isinstance(error, RateLimitError) or error.mended else None
                 if pause := _pause_after(error, retry, failures + 1):
                     self.drive.env.pool.pause(model, pause)

@@ -7,8 +7,10 @@ from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from treadle.agents.context import RunContext
+from treadle.agents.sources import connect
 from treadle.agents.team import Member, is_function
 from treadle.errors import DefinitionError
+from treadle.execution.state import State
 from treadle.runtime.loops import awaited, raise_if_cancelled
 from treadle.runtime.plan.environment import Environment, Setup
 from treadle.runtime.plan.step import SetUp, SetUpFailed
@@ -44,14 +46,15 @@ async def ask_setup(env: Environment, member: Member, ctx: RunContext[Any], on_t
     return Setup(model, fallback, member.full_instructions(text), toolbox)
 
 
-async def connected(env: Environment, work: Callable[[], Awaitable[T]]) -> T:
+async def connected(env: Environment, state: State, work: Callable[[], Awaitable[T]]) -> T:
     """Do `work` with the team's tool sources connected."""
     failure: Exception
+    ctx = env.run_context(state, state.main)
     async with AsyncExitStack() as stack:
         try:  # a source's task group would wrap what passes through it in a group
             for source in env.team.sources:
                 try:
-                    tools = await stack.enter_async_context(source.connect_tools())
+                    tools = await stack.enter_async_context(connect(source, ctx))
                 except Exception as error:
                     message = f"The tools of {source!r} cannot be reached. {env.loggable(error)}"
                     raise DefinitionError(message) from error

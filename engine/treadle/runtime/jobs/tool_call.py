@@ -5,21 +5,25 @@ from __future__ import annotations
 import base64
 import threading
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from inspect import isawaitable
 from types import CoroutineType
+from typing import Any, Literal
 
 import anyio
 import msgspec
 
-from treadle.agents.context import Question
+from treadle.agents.context import Question, ToolContext
 from treadle.agents.toolbox import AnyTool
+from treadle.agents.waits import Wait
 from treadle.errors import OutcomeUnknown
 from treadle.execution.encoded import Encoded, encode_result, redacted
-from treadle.execution.values import Json, UnstorableError, drain_async, normalise
+from treadle.execution.values import Json, UnstorableError, drain_async, normalise, to_text
 from treadle.os_threads import in_thread
 from treadle.runtime.jobs.running import Drive, Running
 from treadle.runtime.loops import raise_if_cancelled
-from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, ToolEnded
+from treadle.runtime.plan.environment import Environment
+from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, StateChange, ToolEnded
 
 
 class _Result(msgspec.Struct):
@@ -47,22 +51,23 @@ class ToolCall(Running[RunTool]):
                 result = await self._call_within(tool.timeout)
         except BaseException as error:  # noqa: BLE001
             raise_if_cancelled(error)
-            in_doubt = self.is_cut or _casts_doubt(error, tool)
+            how: Literal["doubt", "error"]
+            how = "doubt" if self.is_cut or _casts_doubt(error, tool) else "error"
             artifacts = self._artifacts()
             text = self.drive.env.loggable(error)
-            return ToolEnded("doubt" if in_doubt else "error", text, artifacts)
+            return ToolEnded(how, text, artifacts, error_type=type(error).__name__)
         return self._returned(result)
 
     def cut_off(self) -> CutOff:
         return CutOff(begun=not self._first.acquire(blocking=False))
 
-    async def _call(self) -> Question | _Result:
+    async def _call(self) -> Question | Wait | _Result:
         result = self._begin() if self.job.tool._is_async else await in_thread(self._run_sync)
         if type(result) is _Result:
             return result
         if type(result) is CoroutineType or isawaitable(result):
             result = await result
-        if isinstance(result, Question):
+        if isinstance(result, Question | Wait):
             return result
         if not isinstance(result, AsyncIterator):
             return self._read(result)
@@ -74,19 +79,22 @@ class ToolCall(Running[RunTool]):
     def _run_sync(self) -> object:
         """A lazy result is read here too: it may block, and a cursor may refuse other threads."""
         result = self._begin()
-        is_for_the_loop = isawaitable(result) or isinstance(result, AsyncIterator | Question)
+        is_for_the_loop = isawaitable(result) or isinstance(result, AsyncIterator | Question | Wait)
         return result if is_for_the_loop else self._read(result)
 
     def _begin(self) -> object:
         job = self.job
         return job.tool._invoke(job.values, job.ctx) if self._first.acquire(False) else None
 
-    async def _call_within(self, seconds: float) -> Question | _Result:
+    async def _call_within(self, seconds: float) -> Question | Wait | _Result:
         with anyio.move_on_after(seconds):
             return await self._call()
         raise OutcomeUnknown(f"It did not return within {seconds:g} s.")
 
     def _read(self, result: object) -> _Result:
+        if shape := self.job.tagged:
+            with suppress(Exception):  # it is not of that type, which its workflow will be told
+                result = shape.dump(result)
         try:
             return _Result(encode_result(result), None)
         except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
@@ -99,17 +107,22 @@ class ToolCall(Running[RunTool]):
         cause = str(error) if isinstance(error, UnstorableError) else "cannot be read"
         return _Result(None, f"its result {cause}")
 
-    def _returned(self, result: Question | _Result) -> ToolEnded:
-        env = self.drive.env
-        artifacts = self._artifacts() if self.job.ctx else ()
+    def _returned(self, result: Question | Wait | _Result) -> ToolEnded:
+        env, ctx, change = self.drive.env, self.job.ctx, None
+        artifacts = self._artifacts() if ctx else ()
+        try:
+            change = _state_change(env, ctx) if ctx else None
+        except UnstorableError as error:
+            result = _Result(None, f"its change of state was dropped, because ctx.state {error}")
+        if isinstance(result, Wait):
+            return ToolEnded("wait", result, artifacts, change)
         if isinstance(result, Question):
-            return ToolEnded("question", env.loggable(str(result.text)), artifacts)
-        if result.problem:
-            # It is no failure, because the model must not try the side effect again.
-            text = env.loggable(f"The tool ran, result unusable: {result.problem}.")
-            return ToolEnded("result", text, artifacts)
+            return ToolEnded("question", env.loggable(str(result.text)), artifacts, change)
+        if problem := result.problem:
+            text = env.loggable(f"The tool ran, result unusable: {problem}.")
+            return ToolEnded("unusable", text, artifacts, change)
         value = redacted(result.value, env.redact) if env.redact else result.value
-        return ToolEnded("result", value, artifacts)
+        return ToolEnded("result", value, artifacts, change)
 
     def _artifacts(self) -> list[NewArtifact]:
         """What the tool attached. A note takes the place of one that cannot be stored."""
@@ -131,6 +144,23 @@ class ToolCall(Running[RunTool]):
         media_type = str(media_type or mimetypes.guess_type(name)[0] or default)
         text = normalise(base64.b64encode(data).decode() if isinstance(data, bytes) else data)
         return NewArtifact(env.loggable(name), env.loggable(media_type), text, binary)
+
+
+def _state_change(env: Environment, ctx: ToolContext[Any]) -> StateChange | None:
+    """What the tool did to its copy of the state, if it took one. Raises `UnstorableError`."""
+    if "state" not in vars(ctx):
+        return None
+    before, after = ctx._state or {}, env.storable(ctx.state)
+    if not isinstance(after, dict):
+        raise UnstorableError("is no longer a dict")
+    # As text, because Python takes 1, 1.0 and True for the same.
+    changed = {
+        key: value
+        for key, value in after.items()
+        if key not in before or to_text([value]) != to_text([before[key]])
+    }
+    deleted = tuple(key for key in before if key not in after)
+    return StateChange(changed, deleted) if changed or deleted else None
 
 
 def _casts_doubt(error: BaseException, tool: AnyTool) -> bool:

@@ -6,6 +6,7 @@ from treadle.agents.answers import read_answer
 from treadle.agents.schemas import ArgumentError
 from treadle.execution import events as ev
 from treadle.execution.status import Halt, HaltReason
+from treadle.execution.values import Json, to_text
 from treadle.runtime.deltas import TextDelta
 from treadle.runtime.plan import boards
 from treadle.runtime.plan.draft import Draft
@@ -17,9 +18,9 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
     checks = () if thread.answer_checked else notes.checks.get("answer", ())
     output = None
     # A check of the text may yet mend an answer, but a typed one needs an answer that fits.
-    if (shape := notes.shape) and (not checks or any(check.typed for check in checks)):
+    if not checks or any(check.typed for check in checks):
         try:
-            output = read_answer(shape, answer, thread.stop_reason)
+            output = output_of(notes, answer)
         except ArgumentError as error:
             _repair(draft, notes, draft.env.loggable(str(error)))
             return
@@ -37,12 +38,22 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
     del draft.notes[thread.id]
 
 
+def output_of(notes: ThreadNotes, answer: str) -> Json:
+    """The JSON that the thread's answer stands for, if it has a type. Raises `ArgumentError`."""
+    thread, shape = notes.thread, notes.shape
+    if thread.workflow and (returned := thread.workflow.returned):
+        if answer == to_text(returned.value):
+            return returned.value
+        if shape is None or type(returned.value) is str:  # a check has replaced it
+            return answer
+    return read_answer(shape, answer, thread.stop_reason) if shape else None
+
+
 def _repair(draft: Draft, notes: ThreadNotes, problem: str) -> None:
     thread = notes.thread
     # Resuming after the halt below asks for one more try.
-    if thread.repairs < notes.member.agent.output_retries or (
-        thread.answered_at <= draft.began_at and thread.parent is None
-    ):
+    is_resumed = thread.answered_at <= draft.began_at and thread.parent is None
+    if not thread.workflow and (is_resumed or thread.repairs < notes.member.agent.output_retries):
         text = f"Your answer does not fit the schema: {problem}\nAnswer again, with only the JSON."
         draft.record(thread, ev.AnswerReturned, text)
         return

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import time
+
 from treadle.agents import builtins
 from treadle.agents.checks import ToolResult
+from treadle.agents.toolbox import Toolbox
 from treadle.execution import events as ev
 from treadle.execution.deferred import resolved
 from treadle.execution.state import Call
-from treadle.execution.values import copied
+from treadle.execution.values import copied, to_text
 from treadle.execution.views import detached
-from treadle.runtime.plan import board_tools, boards, limits
+from treadle.runtime.plan import board_tools, boards, limits, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import review
-from treadle.runtime.plan.step import RunTool
+from treadle.runtime.plan.step import RunTool, Timer
+from treadle.runtime.plan.steps import wait_of
 
 MAX_ATTEMPTS = 3  # of an idempotent tool, before a person must look
 
 
 def advance(draft: Draft, notes: ThreadNotes) -> None:
     thread = notes.thread
+    if thread.waits:
+        waits.expire(draft, thread)
+        waits.finish(draft, notes)
     if thread.held:
         call = next(call for call in thread.calls if call.stage == "held")
         result = resolved(detached(call.result))
@@ -37,10 +44,12 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
     if notes.reviewed != thread.revision and not review(draft, notes, toolbox):
         return
     if not thread.undecided:
-        _start_all(draft, notes, toolbox.built_in)
+        _start_all(draft, notes, toolbox)
+    if thread.waits:  # none expires in the step that began it, so a loop of them cannot spin
+        waits.finish(draft, notes)
 
 
-def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> None:
+def _start_all(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> None:
     thread, state = notes.thread, draft.state
     calls, handover, skipped = thread.calls, None, False
     for index in range(thread.cursor, len(calls)):
@@ -48,6 +57,14 @@ def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> No
         if thread.alone:
             return
         if call.stage != "new":
+            continue
+        if thread.workflow and call.is_flow_wait:
+            _begin_wait(draft, call)
+            continue
+        if call.backing_off and _is_too_early(draft, call.backing_off):
+            if notes.cleared[call.id].tool.sequential:
+                return
+            skipped = True
             continue
         cleared = notes.cleared[call.id]
         tool = cleared.tool
@@ -60,9 +77,9 @@ def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> No
             return
         if thread.stepped != state.drives and not limits.may_step(draft, thread):
             return
-        if tool is builtins.ask_agent:
+        if tool is builtins.ask_agent or call.name in toolbox.workflows:
             skipped |= not _delegate(draft, call, cleared)
-        elif call.name in built_in:
+        elif call.name in toolbox.built_in:
             board_tools.use_tool(draft, notes, call, cleared)
         elif limits.may_take_slot(draft, thread):
             _start_tool(draft, notes, call)
@@ -72,24 +89,45 @@ def _start_all(draft: Draft, notes: ThreadNotes, built_in: frozenset[str]) -> No
         _hand_over(draft, handover, notes.cleared[handover.id])
 
 
+def _begin_wait(draft: Draft, call: Call) -> None:
+    if call.thread.gives_up_waits:
+        waits.give_up(draft, call)
+    else:
+        waits.begin(draft, call.thread, call.id, wait_of(call))
+
+
+def _is_too_early(draft: Draft, failed: ev.CallRetrying) -> bool:
+    """For the next attempt. A failure logged by a clock that is ahead holds nothing up."""
+    if is_early := failed.time <= time.time() < failed.time + failed.delay:
+        draft.timers.append(Timer(failed.time + failed.delay, failed.thread_id))
+        draft.backing_off.add(failed.thread_id)
+    return is_early
+
+
 def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
     cleared, thread = notes.cleared.pop(call.id), call.thread
     tool, values, shown = cleared.tool, cleared.values, cleared.shown
     changed = None if shown == call.arguments else shown
-    repeatable = tool.idempotent and call.attempts + 1 < MAX_ATTEMPTS
+    repeatable = tool.idempotent and call.attempts - call.failed_attempts + 1 < MAX_ATTEMPTS
     draft.record(thread, ev.CallStarted, call.id, changed, repeatable, tool.sequential)
-    ctx = draft.env.tool_context(draft.state, call, tool)
+    ctx = draft.env.tool_context(draft.state, call, tool, draft.state.values)
     held = "after_tool" in notes.checks
-    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held))
+    shape = tool._result_shape if thread.workflow else None
+    tagged = shape if shape and shape.has_tags else None
+    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, tagged))
 
 
 def _delegate(draft: Draft, call: Call, cleared: Cleared) -> bool:
     """False if a limit holds it back."""
     if problem := limits.too_deep(draft, call.thread):
         draft.record(call.thread, ev.CallFailed, call.id, problem)
-    elif limits.may_delegate(draft, call.thread):
+    elif not limits.may_delegate(draft, call.thread):
+        return False
+    elif cleared.tool is builtins.ask_agent:
         draft.open_thread(call, cleared.shown["agent"], cleared.shown["task"])
-    return call.stage != "new"
+    else:
+        draft.open_thread(call, call.name, to_text(cleared.shown), takes_arguments=True)
+    return True
 
 
 def _hand_over(draft: Draft, call: Call, cleared: Cleared) -> None:

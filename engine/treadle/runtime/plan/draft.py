@@ -33,6 +33,7 @@ class Hold(NamedTuple):
 
     until: Literal["job", "room", "limit", "resume"]
     halt: Halt | None = None
+    retry_at: float | None = None  # when servers and workers should resume it
 
 
 FOR_A_JOB = Hold("job")
@@ -58,6 +59,7 @@ class Draft:
         self.queue: OrderedDict[str, None] = OrderedDict()  # who gets room first
         self.overflowed: dict[str, Halt] = {}  # requests that a provider found too large
         self.reserved: dict[str, tuple[int, float]] = {}  # tokens and cost of calls in flight
+        self.backing_off: set[str] = set()  # threads with a call that will soon be tried again
         self.longest_output = 0
         self.frozen = False  # a check or a broken rule has stopped every thread
         self._token, self._minted = os.urandom(4).hex(), len(state.calls)
@@ -68,10 +70,16 @@ class Draft:
         fold.record(self.state, thread, kind, *args, **kwargs)
 
     def open_thread(
-        self, call: Call, agent_id: str, input: str, task_id: str | None = None
+        self,
+        call: Call,
+        agent_id: str,
+        input: str,
+        task_id: str | None = None,
+        *,
+        takes_arguments: bool = False,
     ) -> None:
         sees_request = bool(self.env.team.members[agent_id].agent.sees_request)
-        fold.open_thread(self.state, call, agent_id, input, sees_request, task_id)
+        fold.open_thread(self.state, call, agent_id, input, sees_request, task_id, takes_arguments)
 
     def mint(self) -> str:
         """A call id like `merge.mint`'s, with one random part for the whole drive."""
@@ -89,6 +97,12 @@ class Draft:
                 notes.setup = env.fixed_setup(member, thread.task_id is not None)
         return notes
 
+    def drop_notes(self) -> None:
+        for notes in self.notes.values():
+            if notes.run:
+                notes.run.close()
+        self.notes.clear()
+
     def wake(self, thread_id: str) -> None:
         """Have the next step look at the thread."""
         if thread := self.state.threads.get(thread_id):
@@ -105,7 +119,8 @@ class Draft:
         self, notes: ThreadNotes, stage: ev.CheckStage, subject: Any, call_id: str | None = None
     ) -> None:
         thread, checks = notes.thread, notes.checks.get(stage, ())
-        ctx = self.env.run_context(self.state, thread)
+        values = thread.values_at_reply if stage == "before_tool" else self.state.values
+        ctx = self.env.run_context(self.state, thread, values)
         shape = notes.shape if stage == "answer" else None
         self.wait_for(RunChecks(thread.id, stage, checks, ctx, subject, call_id, shape))
 
@@ -118,5 +133,5 @@ class Draft:
         self.holds[thread.id] = FOR_ROOM
         self.queue[thread.id] = None
 
-    def wait_for_resume(self, thread_id: str, halt: Halt) -> None:
-        self.holds[thread_id] = Hold("resume", halt)
+    def wait_for_resume(self, thread_id: str, halt: Halt, retry_at: float | None = None) -> None:
+        self.holds[thread_id] = Hold("resume", halt, retry_at)

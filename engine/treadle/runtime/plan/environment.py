@@ -56,6 +56,8 @@ class Environment(msgspec.Struct, eq=False):
 
     def models_of(self, member: Member) -> tuple[Model | None, Model | None]:
         """The agent's model, unless a function chooses it, and its fallback."""
+        if member.workflow:
+            return None, None
         if self.model:
             return self.model, None
         model: Any = member.agent.model
@@ -89,13 +91,26 @@ class Environment(msgspec.Struct, eq=False):
             merged[stage] = (*extra, *own.get(stage, ()))
         return merged
 
-    def run_context(self, state: State, thread: ThreadState) -> RunContext[Any]:
-        created, agent_id = state.created, thread.agent_id or self.team.default
+    def run_context(
+        self, state: State, thread: ThreadState, values: Mapping[str, Json] | None = None
+    ) -> RunContext[Any]:
+        """Its `state` is `values`, or by default what it was when the thread last had results."""
+        created = state.created
         return RunContext(
-            created.id, thread.id, agent_id, created.context, self.deps, self.secure_context
+            created.id,
+            thread.id,
+            thread.agent_id or self.team.default,
+            created.context,
+            self.deps,
+            self.secure_context,
+            session_id=created.session_id,
+            metadata=created.metadata,
+            state=thread.values_at_results if values is None else values,
         )
 
-    def tool_context(self, state: State, call: Call, tool: AnyTool) -> ToolContext[Any] | None:
+    def tool_context(
+        self, state: State, call: Call, tool: AnyTool, values: Mapping[str, Json]
+    ) -> ToolContext[Any] | None:
         """`None` if neither the tool nor its approval rule takes one."""
         if not tool._takes_context:
             return None
@@ -109,6 +124,9 @@ class Environment(msgspec.Struct, eq=False):
             self.secure_context,
             call.id,
             idempotency_key(state, call),
+            session_id=created.session_id,
+            metadata=created.metadata,
+            state=values,
         )
 
     def storable(self, value: object) -> Json:

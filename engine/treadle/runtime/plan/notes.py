@@ -17,6 +17,7 @@ from treadle.execution.state import ThreadState
 from treadle.execution.values import Json
 from treadle.models.estimates import count_message, count_text, count_tools
 from treadle.runtime.plan.environment import Setup
+from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.transcript import Transcript
 
 _SUMMARISE = (
@@ -51,6 +52,7 @@ class ThreadNotes:
         self.reviewed = -1  # the thread's revision when its calls were last reviewed
         self.request_checked = False
         self.replacement: Request | None = None
+        self.run: FunctionRun | None = None  # of a workflow
 
     @property
     def shape(self) -> Shape | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 
 import attrs
 
+from treadle.errors import ModelError
 from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.messages import Message, ToolRequest
@@ -13,7 +15,8 @@ from treadle.execution.state import InvalidEvent, ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
 from treadle.models.estimates import count_message
-from treadle.runtime.plan import step
+from treadle.models.retries import Retry, pause_in_outage
+from treadle.runtime.plan import step, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.notes import estimate_whole
@@ -91,13 +94,26 @@ def _priced_usage(
 def _hold_after_failure(draft: Draft, job: step.Generate, failure: step.ModelFailed) -> None:
     detail = f"The model {failure.model!r} failed: {failure.error}"
     if failure.kind != "context_overflow":
-        draft.wait_for_resume(job.thread_id, Halt(HaltReason.ERROR, detail, failure.kind))
+        draft.wait_for_resume(
+            job.thread_id,
+            Halt(HaltReason.ERROR, detail, failure.kind),
+            _retry_at(draft, job, failure),
+        )
         return
     halt = Halt(HaltReason.CONTEXT_OVERFLOW, f"{detail} {MAKE_ROOM}")
     if job.request.purpose == "turn":  # a summary may yet make room
         draft.overflowed[job.thread_id] = halt
     else:
         draft.wait_for_resume(job.thread_id, halt)
+
+
+def _retry_at(draft: Draft, job: step.Generate, failure: step.ModelFailed) -> float | None:
+    """When to resume after a transient failure, unless the outage has lasted too long."""
+    now = time.time()
+    since, halts = draft.state.outage_so_far(now)
+    at = now + max(pause_in_outage(halts), failure.retry_after or 0)
+    lasts = at - since <= (job.retry or Retry()).resume_for
+    return at if failure.kind == "transient" and lasts else None
 
 
 def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: object) -> None:
@@ -112,15 +128,34 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
         draft.record(
             thread, ev.ArtifactAdded, call_id, new.name, new.media_type, new.data, new.binary
         )
+    if change := outcome.change:
+        draft.record(thread, ev.StateChanged, call_id, change.changed, change.deleted)
     match outcome.how:
-        case "result":
+        case "unusable" if thread.workflow:
+            draft.record(thread, ev.CallFailed, call_id, outcome.value, job.held, "unreadable")
+        case "result" | "unusable":  # no failure: a model must not try the side effect again
             draft.record(thread, ev.CallCompleted, call_id, outcome.value, job.held)
         case "error":
-            draft.record(thread, ev.CallFailed, call_id, outcome.value, job.held)
+            _tool_raised(draft, thread, job, outcome)
+        case "wait":
+            waits.begin(draft, thread, call_id, outcome.value)
         case "question":
             draft.record(thread, ev.QuestionAsked, call_id, outcome.value)
         case "doubt":
             _doubt(draft, call_id, outcome.value)
+
+
+def _tool_raised(
+    draft: Draft, thread: ThreadState, job: step.RunTool, ended: step.ToolEnded
+) -> None:
+    retry, call, delay = job.tool.retry, draft.state.running.get(job.call_id), None
+    if retry and call and not thread.ending:
+        delay = retry.delay(call.failed_attempts + 1, ModelError(ended.value, "transient"))
+    if delay is not None:
+        draft.record(thread, ev.CallRetrying, job.call_id, ended.value, float(delay))
+    else:
+        kind = draft.env.loggable(ended.error_type or "") if thread.workflow else None
+        draft.record(thread, ev.CallFailed, job.call_id, ended.value, job.held, error_type=kind)
 
 
 def _doubt(draft: Draft, call_id: str, detail: str) -> None:
@@ -146,7 +181,9 @@ def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) ->
 
 
 def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:
-    if job.stage == "answer" and checked.action == "send_back":
+    if checked.action == "send_back" and job.call_id is None and _runs_code(draft, thread):
+        checked = step.Checked(checked.verdicts, "halt", None)  # no model is there to be told
+    elif job.stage == "answer" and checked.action == "send_back":
         checked = _within_its_bound(draft, thread, job, checked)
     stage, action, verdicts = job.stage, checked.action, checked.verdicts
     replacement = checked.value if action == "replace" else None
@@ -158,6 +195,11 @@ def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: st
         draft.frozen = True
     elif stage == "before_model" and (notes := draft.notes.get(thread.id)):
         notes.request_checked, notes.replacement = True, replacement
+
+
+def _runs_code(draft: Draft, thread: ThreadState) -> bool:
+    member = draft.env.team.members.get(thread.agent_id or "")
+    return bool(member and member.workflow)
 
 
 def _within_its_bound(

@@ -11,8 +11,8 @@ from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.state import InvalidEvent, State
 from treadle.execution.status import PRECEDENCE, Halt, HaltReason
-from treadle.runtime.plan import calls, outcomes, turns
-from treadle.runtime.plan.draft import FOR_A_JOB, FOR_ROOM, Draft
+from treadle.runtime.plan import calls, outcomes, turns, waits, workflows
+from treadle.runtime.plan.draft import FOR_A_JOB, FOR_ROOM, Draft, Hold
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.step import Job, Outcome, Retrying, SessionBusy, Step, Timer
 
@@ -40,7 +40,7 @@ class Planner:
         except InvalidEvent as error:
             self._broken(error)
         draft.in_flight += len(draft.jobs)
-        if ends := not draft.in_flight:
+        if ends := not (draft.in_flight or self._stays()):
             self._close()
         step = Step(state.events[before:], draft.jobs, draft.timers, draft.deltas, ends)
         draft.jobs, draft.timers, draft.deltas = [], [], []
@@ -77,6 +77,15 @@ class Planner:
         """Start nothing more, and leave the execution pending once the jobs have ended."""
         self._stopping = True
 
+    def close(self) -> None:
+        """The drive is over, however it ended."""
+        self._draft.drop_notes()
+
+    def _stays(self) -> bool:
+        draft, state = self._draft, self._draft.state
+        may_move = state.driving and not (state.final or self.starts_nothing(state))
+        return may_move and waits.is_worth_staying(draft)
+
     def starts_nothing(self, state: State) -> bool:
         return bool(state.requested or self._stopping or self._draft.frozen)
 
@@ -85,7 +94,7 @@ class Planner:
         draft = self._draft
         if state is not draft.state:
             draft.state = state
-            draft.notes.clear()
+            draft.drop_notes()
             draft.holds = {id: hold for id, hold in draft.holds.items() if hold.until != "limit"}
         return draft
 
@@ -110,13 +119,18 @@ class Planner:
             if hold.until in ("job", "resume"):
                 return
             del draft.holds[thread_id]  # whatever still holds it back will say so again
+        draft.backing_off.discard(thread_id)
         thread = draft.state.threads.get(thread_id)
-        if thread is None or thread.ending or thread.generation:
+        if thread is None or thread.ending or thread.generation or draft.frozen:
             return
-        if thread.calls:
-            calls.advance(draft, draft.notes_on(thread))
-        if not (thread.calls or thread.ending):
+        while True:  # a workflow's next steps need no waiting, as a model's reply does
+            if thread.calls:
+                calls.advance(draft, draft.notes_on(thread))
+            if thread.calls or thread.ending:
+                return
             turns.advance(draft, thread)
+            if not thread.calls:
+                return
 
     def _broken(self, error: InvalidEvent) -> None:
         detail = (
@@ -133,27 +147,37 @@ class Planner:
         if not (state.final or (state.requested and state.halts_requested > self._lifts)):
             keys = tuple(sorted(draft.env.secure_context))
             draft.record(state.main, ev.ExecutionResumed, keys, editions.CURRENT)
+            workflows.replay_all(draft)
 
     def _close(self) -> None:
         """Record why nothing can run."""
         draft, state = self._draft, self._draft.state
         if not state.driving:
             return
-        held = [
-            (hold.until, hold.halt)
+        holds = [
+            hold
             for thread_id, hold in draft.holds.items()
             if hold.halt and thread_id in state.threads and not state.threads[thread_id].ending
         ]
-        has_failed = draft.frozen or any(until == "resume" for until, _ in held)
-        if self._stopping and not (state.final or state.requested or has_failed):
+        failures = [hold for hold in holds if hold.until == "resume"]
+        if self._stopping and not (state.final or state.requested or draft.frozen or failures):
             draft.record(state.main, ev.ExecutionSuspended)
             return
-        halts = [halt for halt in (state.final, state.requested, state.person_halt()) if halt]
-        halts += [halt for _, halt in held]
-        if draft.frozen and not halts:  # the thread whose check halted was cancelled
-            halts.append(Halt(HaltReason.CHECK_FAILED, "A check halted the execution."))
-        unexplained = Halt(HaltReason.INVALID_STATE, "Nothing can run, and nothing explains why.")
-        halt = min(halts, key=lambda each: PRECEDENCE[each.reason], default=unexplained)
-        limits = tuple(sorted({halt.reason.value for until, halt in held if until == "limit"}))
+        halt = self._reason(holds)
+        limits = {hold.halt.reason.value for hold in holds if hold.halt and hold.until == "limit"}
+        times = [hold.retry_at for hold in failures if hold.retry_at is not None]
+        # Any other failure needs a person, who should not find it tried again meanwhile.
+        retries = halt.cause == "transient" and len(times) == len(failures) and not draft.frozen
         merge.record_losses(state)  # there are some only after a broken rule
-        draft.record(state.main, ev.ExecutionHalted, halt.reason, halt.detail, halt.cause, limits)
+        fields = halt.reason, halt.detail, halt.cause, tuple(sorted(limits))
+        draft.record(state.main, ev.ExecutionHalted, *fields, max(times) if retries else None)
+
+    def _reason(self, holds: list[Hold]) -> Halt:
+        state = self._draft.state
+        logged = state.final, state.requested, state.person_halt()
+        halts = [halt for halt in (*logged, *(hold.halt for hold in holds)) if halt]
+        if self._draft.frozen and not halts:  # the thread whose check halted was cancelled
+            return Halt(HaltReason.CHECK_FAILED, "A check halted the execution.")
+        unexplained = Halt(HaltReason.INVALID_STATE, "Nothing can run, and nothing explains why.")
+        otherwise = state.wait_halt() or unexplained
+        return min(halts, key=lambda each: PRECEDENCE[each.reason], default=otherwise)

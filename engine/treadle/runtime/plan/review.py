@@ -14,6 +14,7 @@ from treadle.agents.builtins import ask_agent, handover_to_agent
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Member
 from treadle.agents.toolbox import AnyTool, Toolbox
+from treadle.agents.workflow import arguments_for_text
 from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.messages import ToolRequest
@@ -59,13 +60,23 @@ def bind(member: Member, toolbox: Toolbox, call: Call) -> Cleared:
     return Cleared(tool, values, shown)
 
 
+def gate_of(member: Member, call: Call, tool: AnyTool) -> tuple[AnyTool, Json]:
+    """Whose approval rule a bound call is under, and the arguments that the rule is to see.
+
+    That is its own tool, but a task that a model delegates to a workflow meets the workflow's.
+    """
+    if tool is ask_agent and (workflow := member.delegate_workflows.get(call.arguments["agent"])):
+        return workflow._tool, arguments_for_text(workflow, call.arguments["task"])
+    return tool, call.arguments
+
+
 def review(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> bool:
     """False while user code has yet to answer."""
     thread = notes.thread
     for call in thread.calls[thread.cursor :]:
         if call.stage == "approval":
             _review_waiting(draft, notes, toolbox, call)
-        elif call.stage == "new" and call.id not in notes.cleared:
+        elif call.stage == "new" and call.id not in notes.cleared and not call.is_flow_wait:
             _review_new(draft, notes, toolbox, call)
             if draft.holds.get(thread.id) is FOR_A_JOB:
                 return False
@@ -93,32 +104,35 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
             draft.record(call.thread, ev.CallFailed, call.id, words)
         return
     tool = cleared.tool
+    gate, arguments = gate_of(notes.member, call, tool)
     if call.retrying and not tool.idempotent:
         merge.record_doubt(draft.state, call, "Its tool is no longer idempotent.", False)
     elif not call.checked and "before_tool" in notes.checks:
         subject = ToolRequest(call.name, copied(cleared.shown), call.id)
         draft.wait_for_checks(notes, "before_tool", subject, call.id)
     elif call.schema is not None and not call.approved:
-        _ask(draft, call, tool, cleared.shown, "A check changed its arguments.")
-    elif tool.approval is False or call.approved or call.attempts:
+        _ask(draft, call, tool, gate, cleared.shown, "A check changed its arguments.")
+    elif gate.approval is False or call.approved or call.attempts:
         notes.cleared[call.id] = cleared
-    elif gated := _is_gated(draft, notes, call, tool):
-        _ask(draft, call, tool, cleared.shown)
+    elif gated := _is_gated(draft, notes, call, gate, arguments):
+        _ask(draft, call, tool, gate, cleared.shown)
     elif gated is not None:
         notes.cleared[call.id] = cleared
 
 
-def _is_gated(draft: Draft, notes: ThreadNotes, call: Call, tool: AnyTool) -> bool | None:
+def _is_gated(
+    draft: Draft, notes: ThreadNotes, call: Call, tool: AnyTool, arguments: Json
+) -> bool | None:
     """`None` while an async rule has yet to answer."""
     if call.id in notes.rulings:
         return notes.rulings.pop(call.id)
-    ctx = draft.env.tool_context(draft.state, call, tool)
-    said = ask_rule(tool, call.arguments, ctx)
+    ctx = draft.env.tool_context(draft.state, call, tool, call.thread.values_at_reply)
+    said = ask_rule(tool, arguments, ctx)
     if isinstance(said, bool):
         return said
     if inspect.iscoroutine(said):
         said.close()  # this step may yet be dropped, so the job asks again
-    draft.wait_for(AskRule(call.thread.id, call.id, tool, call.arguments, ctx))
+    draft.wait_for(AskRule(call.thread.id, call.id, tool, arguments, ctx))
     return None
 
 
@@ -131,7 +145,7 @@ def _asked_again(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call)
         arguments = bind(notes.member, toolbox, call).shown
     except ArgumentError as error:
         arguments, detail = call.arguments, f"{detail} Edit the arguments, or reject: {error}"
-    _ask(draft, call, tool, arguments, draft.env.loggable(detail))
+    _ask(draft, call, tool, tool, arguments, draft.env.loggable(detail))
     return True
 
 
@@ -144,9 +158,14 @@ def schema_change(old: dict[str, Json], new: dict[str, Json]) -> str:
 
 
 def _ask(
-    draft: Draft, call: Call, tool: AnyTool, arguments: Json, why_again: str | None = None
+    draft: Draft,
+    call: Call,
+    tool: AnyTool,
+    gate: AnyTool,
+    arguments: Json,
+    why_again: str | None = None,
 ) -> None:
-    deadline = None if tool.approval_timeout is None else time.time() + tool.approval_timeout
+    deadline = None if gate.approval_timeout is None else time.time() + gate.approval_timeout
     call_id, replaces = (draft.mint(), call.id) if why_again else (call.id, None)
     fields = call.name, arguments, copied(tool._spec.parameters), deadline, replaces, why_again
     draft.record(call.thread, ev.ApprovalRequested, call_id, *fields)

@@ -52,6 +52,7 @@ class RunTool(Job):
     values: dict[str, Any]
     ctx: ToolContext[Any] | None
     held: bool
+    tagged: Shape | None  # its result's type, if a workflow could not read that back without tags
 
 
 class RunChecks(Job):
@@ -136,6 +137,7 @@ class ModelFailed(Struct):
     error: str
     kind: FailureKind
     stopped: bool = False
+    retry_after: float | None = None
 
 
 class NewArtifact(Struct):
@@ -145,12 +147,19 @@ class NewArtifact(Struct):
     binary: bool
 
 
-class ToolEnded(Struct):
-    """`value` is the result, or the text of the error, the question or the doubt."""
+class StateChange(Struct):
+    changed: dict[str, Json]
+    deleted: tuple[str, ...]
 
-    how: Literal["result", "error", "question", "doubt"]
-    value: Json
+
+class ToolEnded(Struct):
+    """`value` is the result, the `Wait`, or else text that says what happened."""
+
+    how: Literal["result", "unusable", "error", "question", "wait", "doubt"]
+    value: Any
     artifacts: Sequence[NewArtifact] = ()
+    change: StateChange | None = None
+    error_type: str | None = None
 
 
 class Checked(Struct):

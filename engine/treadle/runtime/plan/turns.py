@@ -13,7 +13,7 @@ from treadle.execution.state import ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.views import View, detached
 from treadle.models.base import Model
-from treadle.runtime.plan import answers, boards, limits
+from treadle.runtime.plan import answers, boards, limits, workflows
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.notes import ThreadNotes
@@ -32,12 +32,29 @@ def advance(draft: Draft, thread: ThreadState) -> None:
     if not thread.input_checked and "input" in notes.checks:
         draft.wait_for_checks(notes, "input", thread.messages[thread.input_index].text)
         return
+    if notes.member.workflow:
+        _run_code(draft, notes)
+        return
     if notes.member.leads and thread.agent_id and not boards.begin_turn(draft, notes):
         return
     if thread.answer is not None:
         answers.conclude(draft, notes, thread.answer)
     if thread.answer is None and not thread.ending and limits.may_generate(draft, thread):
         _generate(draft, notes)
+
+
+def _run_code(draft: Draft, notes: ThreadNotes) -> None:
+    thread = notes.thread
+    if thread.agent_id is None:
+        detail = (
+            f"Routing needs a model, and the first agent, {notes.member.name!r}, is a workflow."
+        )
+        draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
+        return
+    if thread.answer is None:
+        workflows.advance(draft, notes)
+    if thread.answer is not None:
+        answers.conclude(draft, notes, thread.answer)
 
 
 def _assign(draft: Draft, thread: ThreadState) -> None:

@@ -7,13 +7,13 @@ would do in that state. Replies, results, decisions and the verdicts of checks c
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
 from typing import Any, Literal
 
 import anyio.lowlevel
 import attrs
 import msgspec
 
-from treadle.agents.answers import read_answer
 from treadle.agents.checks import name_of
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Member
@@ -28,14 +28,25 @@ from treadle.execution.views import detached
 from treadle.runtime.jobs.checks import run_rule
 from treadle.runtime.jobs.setups import ask_setup, connected
 from treadle.runtime.loops import raise_if_cancelled
+from treadle.runtime.plan import workflows
+from treadle.runtime.plan.answers import output_of
 from treadle.runtime.plan.environment import Environment, Setup
+from treadle.runtime.plan.function_run import Mismatch
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
-from treadle.runtime.plan.review import bind, schema_change
+from treadle.runtime.plan.review import bind, gate_of, schema_change
 from treadle.runtime.plan.step import AskRule
 from treadle.runtime.secrets import MARK
 
 DivergenceKind = Literal[
-    "agent", "instructions", "tools", "messages", "arguments", "approval", "checks", "output"
+    "agent",
+    "instructions",
+    "tools",
+    "messages",
+    "arguments",
+    "approval",
+    "checks",
+    "output",
+    "workflow",
 ]
 
 _ROSTERS = {"ask_agent": "delegates", "handover_to_agent": "transfers"}
@@ -86,7 +97,31 @@ async def verify(env: Environment, recorded: State, after: int = 0) -> VerifyRep
         secure_context={**dict.fromkeys(recorded.secure_keys, MARK), **env.secure_context},
         setups={},
     )
-    return await connected(own, lambda: _Replay(own, State(recorded.created)).run(events, after))
+
+    async def compare() -> VerifyReport:
+        parted = _parted_workflow(own, recorded, after)
+        until = parted.seq - 1 if parted else len(events)
+        report = await _Replay(own, State(recorded.created)).run(events, until, after)
+        return report if report.divergence else VerifyReport(parted)
+
+    return await connected(own, State(recorded.created), compare)
+
+
+def _parted_workflow(env: Environment, recorded: State, after: int) -> Divergence | None:
+    """The first place where a workflow's code leaves its log.
+
+    Each is replayed against its whole thread, because `patched` must know how far that went.
+    """
+    found = []
+    for thread in list(recorded.threads.values()) if env.team.has_workflows else ():
+        try:
+            if run := workflows.replayed(env, recorded, thread):
+                with closing(run):
+                    run.replay_return()
+        except Mismatch as mismatch:
+            event, detail = mismatch.event, env.loggable(str(mismatch))
+            found.append(Divergence(thread.id, event.seq, "workflow", detail, detached(event)))
+    return min((each for each in found if each.seq > after), key=lambda d: d.seq, default=None)
 
 
 class _NoModel:
@@ -111,13 +146,17 @@ class _Replay:
         self.notes: dict[str, ThreadNotes] = {}
         self.requests_checked: set[str] = set()
 
-    async def run(self, events: list[ev.Event], after: int) -> VerifyReport:
+    async def run(self, events: list[ev.Event], until: int, after: int) -> VerifyReport:
         state = self.state
-        # Agents saw the parent's id in the part of a fork that it inherited.
-        parents = [event.parent_id for event in events if type(event) is ev.ExecutionForked]
-        origins = (attrs.evolve(state.created, id=id) for id in [*parents, state.created.id])
+        # Agents saw the parent's id and session in the part of a fork that it inherited.
+        parents = [
+            attrs.evolve(state.created, id=event.parent_id, session_id=event.parent_session_id)
+            for event in events
+            if type(event) is ev.ExecutionForked
+        ]
+        origins = iter([*parents, state.created])
         state.created = next(origins)
-        for event in events[1:]:
+        for event in events[1:until]:
             if event.seq > after and (divergence := await self._compare(event)):
                 return VerifyReport(divergence)
             fold.apply(state, event)
@@ -220,12 +259,18 @@ class _Replay:
     async def thread_opened(self, notes: ThreadNotes, event: ev.ThreadOpened) -> None:
         name = event.agent_id
         sees_request = bool(self._member(name).agent.sees_request)
-        _require_among(notes.member, "delegates", name)
+        if not event.takes_arguments:
+            _require_among(notes.member, "delegates", name)
         if event.task_id is None:
-            await self._cleared(notes, self._call(event.call_id))
+            await self._require_allowed(notes, self._call(event.call_id))
         if sees_request != event.sees_request:
             now = "now" if sees_request else "no longer"
             raise _Differs("messages", f"Agent {name!r} {now} sees the user's request.")
+
+    async def workflow_started(self, notes: ThreadNotes, event: ev.WorkflowStarted) -> None:
+        if notes.member.workflow is None:
+            raise _Differs("workflow", f"Agent {notes.member.name!r} is no longer a workflow.")
+        _require_ran(notes, "input", notes.thread.input_checked)
 
     async def answer_accepted(self, notes: ThreadNotes, event: ev.ThreadCompleted) -> None:
         thread, name = notes.thread, notes.member.name
@@ -272,9 +317,10 @@ class _Replay:
         _require_ran(notes, "before_tool", call.checked)
         return cleared
 
-    async def _is_gated(self, call: Call, cleared: Cleared) -> bool:
-        ctx = self.env.tool_context(self.state, call, cleared.tool)
-        job = AskRule(call.thread.id, call.id, cleared.tool, call.arguments, ctx)
+    async def _is_gated(self, notes: ThreadNotes, call: Call, cleared: Cleared) -> bool:
+        gate, arguments = gate_of(notes.member, call, cleared.tool)
+        ctx = self.env.tool_context(self.state, call, gate, call.thread.values_at_reply)
+        job = AskRule(call.thread.id, call.id, gate, arguments, ctx)
         return (await run_rule(job)).needs_approval
 
     async def approval_requested(self, notes: ThreadNotes, event: ev.ApprovalRequested) -> None:
@@ -282,15 +328,17 @@ class _Replay:
         await self._require_schema(notes, call, event.schema)
         if event.replaces is None:  # one that is asked again is asked whatever its rule says
             cleared = await self._cleared(notes, call)
-            if not await self._is_gated(call, cleared):
+            if not await self._is_gated(notes, call, cleared):
                 raise _Differs("approval", f"{_named(call)} no longer needs approval.")
 
     async def call_started(self, notes: ThreadNotes, event: ev.CallStarted) -> None:
-        call = self._call(event.call_id)
+        await self._require_allowed(notes, self._call(event.call_id))
+
+    async def _require_allowed(self, notes: ThreadNotes, call: Call) -> None:
         if call.schema is not None:
             await self._require_schema(notes, call, call.schema)
         cleared = await self._cleared(notes, call)
-        if not (call.approved or call.attempts) and await self._is_gated(call, cleared):
+        if not (call.approved or call.attempts) and await self._is_gated(notes, call, cleared):
             tool = cleared.tool
             may_lack_deps = tool._takes_context and callable(tool.approval) and not self.env.deps
             hint = " If its rule uses deps, pass them." if may_lack_deps else ""
@@ -306,7 +354,7 @@ class _Replay:
 
     async def call_ended(self, notes: ThreadNotes, event: ev.CallCompleted | ev.CallFailed) -> None:
         call = self._call(event.call_id)
-        if call.stage == "running":
+        if call.stage == "running" or (call.stage == "woken" and _has_result(call)):
             _require_ran(notes, "after_tool", event.held)
         elif call.stage == "new" and type(event) is ev.CallFailed:
             toolbox = await self._toolbox(notes)
@@ -314,7 +362,8 @@ class _Replay:
                 bind(notes.member, toolbox, call)
             except ArgumentError:
                 return
-            if call.name not in toolbox.built_in:  # those also refuse on grounds of their own
+            # These also refuse on grounds of their own, such as max_depth.
+            if call.name not in toolbox.built_in and call.name not in toolbox.workflows:
                 why = excerpt(event.error, 300)
                 raise _Differs("arguments", f"{_named(call)} would now run. It was refused: {why}")
 
@@ -324,6 +373,7 @@ _STEPS: dict[type, Callable[[_Replay, ThreadNotes, Any], Awaitable[None]]] = {
     ev.AgentAssigned: _Replay.agent_assigned,
     ev.ThreadOpened: _Replay.thread_opened,
     ev.ThreadCompleted: _Replay.answer_accepted,
+    ev.WorkflowStarted: _Replay.workflow_started,
     ev.AnswerReturned: _Replay.answer_refused,
     ev.ThreadFailed: _Replay.answer_refused,
     ev.ExecutionHalted: _Replay.answer_refused,
@@ -341,6 +391,11 @@ def _in_edition(setup: Setup, member: Member, edition: int) -> Setup:
     if shape := member.shape:
         text = text.removesuffix(to_text(shape.schema)) + to_text(shape.in_edition(edition).schema)
     return Setup(setup.model, setup.fallback, text, setup.toolbox.in_edition(edition))
+
+
+def _has_result(call: Call) -> bool:
+    """Whether a wait that has ended gives something for the checks of results to see."""
+    return not call.is_flow_wait and bool(call.signal or call.expired)
 
 
 def _named(call: Call) -> str:
@@ -371,10 +426,8 @@ def _require_among(member: Member, field: str, name: str) -> None:
 
 def _parsed(notes: ThreadNotes) -> tuple[Json, str | None]:
     """The output that the thread's answer gives today, or what is wrong with it."""
-    shape = notes.shape
     try:
-        answer, stop_reason = notes.thread.answer or "", notes.thread.stop_reason
-        return read_answer(shape, answer, stop_reason) if shape else None, None
+        return output_of(notes, notes.thread.answer or ""), None
     except ArgumentError as error:
         return None, str(error)
 
