@@ -1,11 +1,35 @@
 """What waking does on every kind of store. Subclasses have the fixtures `store` and `engine`."""
 
+import time
+from datetime import UTC, datetime, timedelta
+
 import anyio
 import pytest
 
 from tests.postgres import app
 from tests.postgres.conftest import reaches, until, working
-from treadle import TaskExecution
+from treadle import Agent, Engine, ModelError, Reply, Retry, TaskExecution, ToolRequest, Wait
+from treadle.runtime.plan import outcomes, waits
+from treadle.testing import ScriptedModel
+
+
+def wait(seconds: float) -> Wait:
+    """Wait for a signal, for so long."""
+    return Wait("go", timeout=seconds)
+
+
+def waiter_that_fails(*kinds):
+    """It waits for as many seconds as its input says, once its model has failed in these ways."""
+    failures = list(kinds)
+
+    def reply(request):
+        if failures:
+            raise ModelError("No.", failures.pop(0))
+        if request.turn:
+            return Reply(request.messages[-1].text)
+        return Reply(tool_calls=[ToolRequest("wait", {"seconds": float(request.messages[0].text)})])
+
+    return Agent("waiter", ScriptedModel(reply), tools=[wait], retry=Retry(attempts=1))
 
 
 def woken(store, **options):
@@ -14,6 +38,54 @@ def woken(store, **options):
 
 @pytest.mark.anyio
 class Waking:
+    @pytest.fixture(autouse=True)
+    def _short_times(self, monkeypatch):
+        monkeypatch.setattr(waits, "STAY_SECONDS", 0)
+        monkeypatch.setattr(outcomes, "pause_in_outage", lambda halts: 0.05)
+
+    async def test_a_worker_wakes_at_a_time_or_a_signal_and_not_before(self, store):
+        async with Engine(waiter := waiter_that_fails(), store) as engine, working(store, waiter):
+            start = datetime.now(UTC) + timedelta(seconds=0.3)
+            await engine.submit("0.2", id="timed", start_at=start)
+            await engine.submit("3600", id="signalled")
+            timed = await reaches(store, "timed", "completed")
+            assert timed.events[1].time >= start.timestamp()
+            assert timed.events[-1].time >= start.timestamp() + 0.2
+
+            asleep = await reaches(store, "signalled", "waiting")
+            assert (asleep.wake_at > time.time(), woken(store)) == (True, [])
+            await engine.signal("signalled", "go", "now")
+            assert (await reaches(store, "signalled", "completed")).result == "now"
+
+    async def test_a_worker_tries_again_after_a_transient_failure_only(self, store):
+        waiter = waiter_that_fails("other", "transient", "transient")
+        async with Engine(waiter, store) as engine:
+            for id in ("other", "transient"):
+                assert (await engine.run("0.01", id=id)).halt_cause == id
+        async with working(store, waiter):
+            done = await reaches(store, "transient", "completed")
+        assert [e.cause for e in done.events if e.type == "ExecutionHalted"][:2] == [
+            "transient"
+        ] * 2
+        assert (store.summary("other").halt_cause, woken(store)) == ("other", [])
+
+    async def test_what_is_due_and_cannot_be_driven_is_due_no_longer(self, store):
+        async with Engine(waiter_that_fails("transient"), store) as engine:
+            await engine.run("1", id="a")
+        async with working(store):  # which has no such agent
+            await until(lambda: "no agent named" in (store.summary("a").halt_detail or ""))
+        assert woken(store) == []
+
+    async def test_a_start_time_that_comes_out_of_turn_waits_for_the_session(self, engine, store):
+        session = {"session_id": "s", "history": "session"}
+        halted = await engine.run("pay", id="a", **session)
+        start = datetime.now(UTC) + timedelta(seconds=0.05)
+        await engine.submit("two", id="b", start_at=start, **session)
+        async with working(store):
+            await until(lambda: woken(store))
+            await engine.approve("a", halted.tool_calls_with_pending_approvals[0].id)
+            assert (await reaches(store, "b", "completed")).result == "pay | Done: paid | two"
+
     async def test_wake_ups_are_the_due_the_abandoned_and_the_pending(self, engine, store):
         await engine.submit("hello", id="pending")
         await engine.run("hello", id="finished")

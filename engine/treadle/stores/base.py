@@ -28,7 +28,7 @@ from treadle.execution import codec, fold, merge
 from treadle.execution.events import Event
 from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.status import NEEDS_A_RESUME, HaltReason, Status
+from treadle.execution.status import HaltReason, Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.stores import saving
 from treadle.stores.batches import (
@@ -304,11 +304,7 @@ class Store(ABC):
 
     def _due(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
-        return (
-            WakeUp(r.id, r.status, r.session_id)
-            for r in rows
-            if r.halt_reason not in NEEDS_A_RESUME
-        )
+        return (WakeUp(r.id, r.status, r.session_id) for r in rows if r.wake_at is not None)
 
     def _abandoned(self) -> Iterable[WakeUp]:
         rows = [*self.scan(status=Status.RUNNING, oldest_first=True)]

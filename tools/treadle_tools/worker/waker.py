@@ -97,7 +97,8 @@ class Waker:
         except BaseException as error:  # noqa: BLE001 - such as the app's own sys.exit()
             # The drive's end has left it pending, so it would fail over and over with no pause.
             why = self._explain(id, error)
-            if (await self.engine.load(id)).halt_reason is None:
+            left = await self.engine.load(id)
+            if left.halt_reason is None or left.wake_at is not None:
                 await self._halt(id, why)
 
     async def _seconds_failing(self, id: str) -> float:
