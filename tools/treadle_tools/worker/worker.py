@@ -57,6 +57,7 @@ class Worker:
         Nothing new starts, calls in flight finish, and other workers go on from there. A tool
         that is cut off, by `now` or after `shutdown_seconds`, is left in doubt.
         """
+        self._waker.is_stopping = True  # at once, or a drive could start a call meanwhile
         for event in (self._stop, self._cut) if now else (self._stop,):
             if self._loop is None:
                 event.set()
@@ -91,7 +92,6 @@ class Worker:
 
     async def _time_up(self) -> None:
         await self._stop.wait()
-        self._waker.is_stopping = True
         with suppress(TimeoutError):
             await asyncio.wait_for(self._cut.wait(), self._grace)
 
