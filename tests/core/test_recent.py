@@ -20,7 +20,7 @@ from treadle import (
 )
 from treadle.execution import checkpoints, codec, fold
 from treadle.execution.board import BoardState
-from treadle.execution.state import Call, State, ThreadState
+from treadle.execution.state import Awaited, Call, Mailbox, State, ThreadState, WorkflowState
 from treadle.execution.task_execution import replica_of
 from treadle.execution.usage import Tally
 from treadle.runtime.drive import recent
@@ -31,13 +31,14 @@ pytestmark = pytest.mark.anyio
 
 LOGS = sorted((Path(__file__).parents[1] / "golden/logs").glob("*.jsonl"))
 ENDLESS = Limits(max_iterations=None)
+MUTABLE = State, ThreadState, Call, BoardState, Tally, Awaited, WorkflowState, Mailbox
 LONG = 75  # turns, of four events each
 
 
 def picture(value, seen=None):
     """All of a state as plain values, with which of its objects are one and the same."""
     seen = {} if seen is None else seen
-    if isinstance(value, State | ThreadState | Call | BoardState | Tally):
+    if isinstance(value, MUTABLE):
         if id(value) in seen:
             return seen[id(value)]
         seen[id(value)] = len(seen)

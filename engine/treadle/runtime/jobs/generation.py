@@ -123,7 +123,7 @@ class Generation(Running[Generate]):
             replied.usage = attrs.evolve(replied.usage, cost=None)
         return replied
 
-    def cut_off(self) -> CutOff | ModelFailed:  # type: ignore[override]
+    def cut_off(self) -> CutOff | ModelFailed:
         """Only a request that is under way leaves its usage unknown."""
         self._reset_stream()
         if failure := self._while_waiting:

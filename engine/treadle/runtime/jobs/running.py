@@ -45,5 +45,5 @@ class Running(Generic[J]):
         if self.scope:
             self.scope.cancel()
 
-    def cut_off(self) -> CutOff:
+    def cut_off(self) -> Outcome:
         return CutOff()
