@@ -20,7 +20,15 @@ from treadle import (
 )
 from treadle.execution import checkpoints, codec, fold
 from treadle.execution.board import BoardState
-from treadle.execution.state import Awaited, Call, Mailbox, State, ThreadState, WorkflowState
+from treadle.execution.state import (
+    Awaited,
+    Call,
+    Mailbox,
+    State,
+    ThreadState,
+    Waiting,
+    WorkflowState,
+)
 from treadle.execution.task_execution import replica_of
 from treadle.execution.usage import Tally
 from treadle.runtime.drive import recent
@@ -31,7 +39,7 @@ pytestmark = pytest.mark.anyio
 
 LOGS = sorted((Path(__file__).parents[1] / "golden/logs").glob("*.jsonl"))
 ENDLESS = Limits(max_iterations=None)
-MUTABLE = State, ThreadState, Call, BoardState, Tally, Awaited, WorkflowState, Mailbox
+MUTABLE = State, ThreadState, Call, BoardState, Tally, Awaited, WorkflowState, Mailbox, Waiting
 LONG = 75  # turns, of four events each
 
 
@@ -43,7 +51,7 @@ def picture(value, seen=None):
             return seen[id(value)]
         seen[id(value)] = len(seen)
         names = [name for name in getattr(value, "__slots__", ()) if name != "__weakref__"]
-        names = sorted({*names, *getattr(value, "__dict__", ())} - {"listed"})
+        names = sorted({*names, *getattr(value, "__dict__", ())} - {"listed", "unlisted"})
         return {name: picture(getattr(value, name), seen) for name in names}
     if isinstance(value, dict):
         return [(key, picture(item, seen)) for key, item in value.items()]

@@ -251,6 +251,16 @@ async def test_a_task_with_a_time_to_start_at_waits_for_it(store, clock):
         await engine.submit("Go.", start_at=datetime(2030, 1, 1))
 
 
+async def test_a_task_whose_time_comes_behind_its_session_is_no_longer_due(store, clock):
+    engine, chat = waiter(store, call("wait")), {"session_id": "s", "history": "session"}
+    await engine.run("First.", **chat)
+    await engine.submit("Later.", id="x", start_at=datetime.now(UTC) + timedelta(days=1), **chat)
+    clock.advance(timedelta(days=1))
+
+    assert state(await engine.wake("x")) == ("pending", None)
+    assert store.list(due_by=time.time()) == []
+
+
 def failing(failures, **retry):
     def generate(request):
         if failures:

@@ -30,7 +30,9 @@ _UNCHANGING = (*_SCALARS, frozenset, Enum, MappingProxyType, Deferred)
 def is_due(checkpoint: State | None, state: State) -> bool:
     """Whether folding from the checkpoint to this state has come to cost more than a copy."""
     seq = len(state.events)
-    copying = 4 * len(state.threads) + (len(state.waiting) + len(state.running)) // 2 + seq // 64
+    copying = (
+        4 * len(state.threads) + (len(state.waiting.calls) + len(state.running)) // 2 + seq // 64
+    )
     return seq - seq_of(checkpoint) > LEAST_INTERVAL + copying
 
 

@@ -69,23 +69,25 @@ def _open_call(state: State, call: Call) -> OpenCall:
         kind=cast("CallKind", call.stage),
         since=call.since,
         idempotency_key=idempotency_key(state, call),
-        deadline=call.deadline if is_gate or call.stage == "wait" else None,
+        deadline=call.waits_until,
         detail=call.detail,
         schema=copied(call.schema) if is_gate else None,
     )
 
 
 def open_calls(state: State, kind: CallKind) -> list[OpenCall]:
-    return [] if state.final else [_open_call(state, call) for call in state.waiting_at(kind)]
+    calls = [] if state.final else list(state.waiting.at(kind))  # another thread may be driving
+    return [_open_call(state, call) for call in calls]
 
 
 def inbox_rows(state: State) -> list[OpenCall]:
     """Every open call, for a store. Each row is made once, however often the list is written."""
-    rows = []
-    for call in () if state.final else state.waiting.values():
-        call.listed = call.listed or _open_call(state, call)
-        rows.append(call.listed)
-    return rows
+    if state.final:
+        return []
+    waiting = state.waiting
+    waiting.listed |= {id: _open_call(state, call) for id, call in waiting.unlisted.items()}
+    waiting.unlisted.clear()
+    return list(waiting.listed.values())
 
 
 def artifact_of(event: ev.ArtifactAdded) -> Artifact:

@@ -6,9 +6,11 @@ Counters and small indexes keep every step constant in the length of the log.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from heapq import heappop, heappush
+from itertools import islice
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -45,6 +47,7 @@ Stage = Literal[
 Ending = Literal["completed", "failed", "cancelled"]
 
 _LAST_MOMENT = 253_402_300_799  # of the year 9999
+_NAMED = 3  # calls, in a halt's detail
 _NO_VALUES: Mapping[str, Json] = {}
 
 
@@ -73,7 +76,6 @@ class Call:
     checked: bool = False
     attempts: int = 0
     key: str | None = None  # that of the execution in which it started, if this is a fork
-    listed: OpenCall | None = None  # its row in the inbox, while it waits
     repeatable: bool = False
     retrying: bool = False  # it is about to run again, and no person said so
     applied: str | None = None  # a board tool's reply, once its event is in the log
@@ -90,6 +92,11 @@ class Call:
     @property
     def is_error(self) -> bool:
         return self.failure is not None
+
+    @property
+    def waits_until(self) -> float | None:
+        """`deadline`, while it is for that to end the call's present stage."""
+        return self.deadline if self.stage in ("approval", "wait") else None
 
     @property
     def is_flow_wait(self) -> bool:
@@ -125,6 +132,44 @@ class Mailbox:
         self.unread: dict[str, deque[SignalSent]] = {}
         self.listening: dict[str, dict[str, Call]] = {}
         self.keys: set[str] = set()
+
+
+class Waiting:
+    """The calls that wait on a person, a signal or a time, in the order in which they came to.
+
+    Adding or removing one costs the same however many there are, and so does a status row.
+    """
+
+    def __init__(self) -> None:
+        self.calls: dict[str, Call] = {}
+        self._by_stage: dict[str, dict[str, Call]] = {}
+        self._deadlines: list[tuple[float, str]] = []  # a heap, of which only the top is kept true
+        # Their rows for a store, each made when a store first needs it.
+        self.listed: dict[str, OpenCall] = {}
+        self.unlisted: dict[str, Call] = {}
+
+    def at(self, stage: Stage) -> Collection[Call]:
+        return self._by_stage.get(stage, {}).values()
+
+    @property
+    def next_deadline(self) -> float | None:
+        return self._deadlines[0][0] if self._deadlines else None
+
+    def add(self, call: Call) -> None:
+        self.calls[call.id] = self.unlisted[call.id] = call
+        self._by_stage.setdefault(call.stage, {})[call.id] = call
+        if (deadline := call.waits_until) is not None:
+            heappush(self._deadlines, (deadline, call.id))
+
+    def remove(self, call: Call, stage: Stage) -> None:
+        del self.calls[call.id], self._by_stage[stage][call.id]
+        self.listed.pop(call.id, None)
+        self.unlisted.pop(call.id, None)
+        while self._deadlines:
+            deadline, call_id = self._deadlines[0]
+            if call_id in self.calls and self.calls[call_id].waits_until == deadline:
+                break
+            heappop(self._deadlines)
 
 
 class Outage(NamedTuple):
@@ -235,7 +280,7 @@ class State:
         # Former ids included. A call that ended with no person involved leaves only its id.
         self.calls: dict[str, Call | None] = {}
         self.running: dict[str, Call] = {}
-        self.waiting: dict[str, Call] = {}  # on a person, a signal or a time
+        self.waiting = Waiting()
         self.decided: dict[tuple[str, str], Event] = {}  # by stage and call id
         self.artifacts: list[ArtifactAdded] = []
         self.tool_digests: dict[str, dict[str, str]] = {}
@@ -266,7 +311,8 @@ class State:
     def halt(self) -> Halt | None:
         if self.final:
             if (self.cut_off or self.running) and self.final.reason is HaltReason.CANCELLED:
-                cut = _listed([*self.cut_off, *self.running.values()])
+                calls = [*self.cut_off, *self.running.values()]
+                cut = _listed(calls[:_NAMED], len(calls))
                 return self.final._replace(detail=f"Cancelled. The outcome of {cut} is unknown.")
             return self.final
         if self.driving:
@@ -298,27 +344,25 @@ class State:
     def person_halt(self) -> Halt | None:
         """The halt that the calls waiting on a person amount to."""
         for stage, reason, words in _WAITS:
-            if calls := self.waiting_at(stage):
-                detail = words.format(_listed(calls))
-                return Halt(reason, f"{detail} {calls[0].detail}" if calls[0].detail else detail)
+            if calls := self.waiting.at(stage):
+                first = list(islice(calls, _NAMED))
+                detail = words.format(_listed(first, len(calls)))
+                return Halt(reason, f"{detail} {first[0].detail}" if first[0].detail else detail)
         return None
-
-    def waiting_at(self, stage: Stage) -> list[Call]:
-        return [call for call in list(self.waiting.values()) if call.stage == stage]
 
     def wait_halt(self) -> Halt | None:
         """The halt that the open waits amount to."""
-        if not (calls := self.waiting_at("wait")):
+        if not (calls := self.waiting.at("wait")):
             return None
-        more = f", and {len(calls) - 3} more" if len(calls) > 3 else ""
-        return Halt(HaltReason.WAITING, f"Waiting {'; '.join(map(_awaited, calls[:3]))}{more}.")
+        first = "; ".join(map(_awaited, list(islice(calls, _NAMED))))
+        more = f", and {len(calls) - _NAMED} more" if len(calls) > _NAMED else ""
+        return Halt(HaltReason.WAITING, f"Waiting {first}{more}.")
 
     def next_deadline(self) -> float | None:
         """The earliest time at which something changes by itself."""
         if self.final:
             return None
-        timed = (call for call in list(self.waiting.values()) if call.stage in ("approval", "wait"))
-        times = [self.starts_at, *(call.deadline for call in timed)]
+        times = [self.starts_at, self.waiting.next_deadline]
         if self.outage and (halt := self.halt) and halt.cause == "transient":
             times.append(self.outage.retry_at)
         return min((time for time in times if time is not None), default=None)
@@ -340,9 +384,9 @@ _WAITS: tuple[tuple[Stage, HaltReason, str], ...] = (
 )
 
 
-def _listed(calls: Sequence[Call]) -> str:
-    names = ", ".join(f"{call.name} ({call.id})" for call in calls[:3])
-    return names if len(calls) <= 3 else f"{names} and {len(calls) - 3} more"
+def _listed(first: Sequence[Call], count: int) -> str:
+    names = ", ".join(f"{call.name} ({call.id})" for call in first)
+    return names if count == len(first) else f"{names} and {count - len(first)} more"
 
 
 def _awaited(call: Call) -> str:

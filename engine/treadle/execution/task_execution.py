@@ -228,7 +228,7 @@ class TaskExecution:
     def active_thread_id(self) -> str:
         """The first thread that waits on a person, else the last to move."""
         state = self._replica.state
-        for call in list(state.waiting.values()):
+        for call in list(state.waiting.calls.values()):
             if call.stage != "wait":
                 return call.thread.id
         return next(e.thread_id for e in reversed(state.events) if ev.moves_thread(e))
@@ -452,7 +452,7 @@ class TaskExecution:
 
     def _call(self, call_id: str) -> Call:
         if not isinstance(call_id, str) or call_id not in self._replica.state.calls:
-            waiting = ", ".join(list(self._replica.state.waiting)[:5]) or "none"
+            waiting = ", ".join(list(self._replica.state.waiting.calls)[:5]) or "none"
             raise TaskNotFoundError(
                 f"Execution {self.id!r} has no call {repr(call_id)[:80]}. "
                 f"Calls that wait: {waiting}.",

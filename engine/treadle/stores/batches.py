@@ -107,8 +107,8 @@ def batch_of(
 def _changes(state: State, events: Sequence[ev.Event], whole: Sequence[OpenCall]) -> Any:
     named = [id for e in events for field in _NAMING_A_CALL if (id := getattr(e, field, None))]
     touched = list(dict.fromkeys(reversed(named)))[::-1]  # in the order in which they came to wait
-    waiting = (state.waiting[id] for id in touched if id in state.waiting)
-    return CallChanges(whole, touched, [call.listed for call in waiting if call.listed])
+    rows = state.waiting.listed
+    return CallChanges(whole, touched, [rows[id] for id in touched if id in rows])
 
 
 def items_of(batch: Batch) -> Sequence[str | ev.Event]:

@@ -72,7 +72,7 @@ def move(state: State, call: Call, stage: Stage) -> None:
     elif old == "held":
         thread.held -= 1
     elif old in _LISTED:
-        del state.waiting[call.id]
+        state.waiting.remove(call, old)
         thread.undecided -= old == "approval"
 
     if stage == "running":
@@ -80,7 +80,7 @@ def move(state: State, call: Call, stage: Stage) -> None:
     elif stage == "held":
         thread.held += 1
     elif stage in _LISTED:
-        state.waiting[call.id] = call
+        state.waiting.add(call)
         thread.undecided += stage == "approval"
     elif stage == "new":
         thread.cursor = min(thread.cursor, call.index)
@@ -184,7 +184,7 @@ def require_unused(state: State, call_id: str | None) -> None:
 
 
 def wait(state: State, call: Call, stage: Stage, since: float, detail: str | None) -> None:
-    call.since, call.detail, call.listed = since, detail, None
+    call.since, call.detail = since, detail
     move(state, call, stage)
 
 

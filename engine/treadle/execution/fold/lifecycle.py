@@ -48,7 +48,7 @@ def _outage(state: State, event: ev.ExecutionHalted) -> Outage | None:
 
 def suspended(state: State, thread: ThreadState, event: ev.Event) -> None:
     state.driving = False
-    state.stop = state.person_halt() if state.waiting_at("doubt") else None
+    state.stop = state.person_halt() if state.waiting.at("doubt") else None
 
 
 def halt_requested(state: State, thread: ThreadState, event: ev.HaltRequested) -> None:

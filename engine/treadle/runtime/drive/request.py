@@ -107,7 +107,8 @@ class DriveRequest:
                 self.execution.request_resume()
             await self._save_undriven()
             return None
-        if state.awaits_history:
+        # One whose time has come is driven even so, which makes it pending and no longer due.
+        if state.awaits_history and state.starts_at is None:
             store = self._resources.require_storage().store
             if earlier := await sessions.waits_for(store, state.created):
                 await self._queue_behind(earlier)

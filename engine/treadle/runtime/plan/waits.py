@@ -68,7 +68,7 @@ def is_worth_staying(draft: Draft) -> bool:
     moving = [id for id in draft.backing_off if not state.threads[id].ending]
     moving += [
         call.thread.id
-        for call in state.waiting.values()
-        if call.stage == "wait" and call.deadline is not None and call.deadline <= soon
+        for call in state.waiting.at("wait")
+        if call.deadline is not None and call.deadline <= soon
     ]
     return any(not (hold := draft.holds.get(id)) or hold.until != "resume" for id in moving)
