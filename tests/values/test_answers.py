@@ -188,3 +188,19 @@ def test_any_reply_is_read_or_goes_back(reply, kind):
         assert str(error)
     else:
         assert read_answer(shape_of(kind), json.dumps(answer), "end") == answer
+
+
+def test_reasoning_in_square_tags_is_no_answer():
+    assert read(Refund, f"[THINK]{DRAFT}[/THINK]{RIGHT}") == Refund(90)
+    assert read(str, "[THINK]Hm.[/THINK]Hello.") == "Hello."
+    assert read(str, "[think] is a stage direction.") == "[think] is a stage direction."
+    for reply in (f"[THINK]{DRAFT}[/THINK] Ninety.", f"[THINK]{DRAFT}"):
+        with pytest.raises(ArgumentError):
+            read(Refund, reply)
+
+
+@pytest.mark.parametrize("later", ["Final answer: $90", "Answer: ninety", "Wait, it is 90."])
+def test_a_number_that_a_later_line_may_correct_goes_back(later):
+    with pytest.raises(ArgumentError):
+        read(int, f"Result: 900\n{later}")
+    assert read(int, "Result: 900\nSo you get 900 back.") == 900

@@ -23,16 +23,18 @@ _NOTHING = object()
 _decoder = strict_decoder()
 
 _THOUGHT = r"(?:think|thinking|thought|reasoning|scratchpad)"
-_THOUGHT_END = re.compile(rf"</{_THOUGHT}>", re.I)
+_OPENS = rf"(?P<thought><{_THOUGHT}>|(?-i:\[THINK\]))"  # the second is how Mistral's models do it
+_CLOSES = rf"(?:</{_THOUGHT}>|(?-i:\[/THINK\]))"
+_THOUGHT_END = re.compile(_CLOSES, re.I)
 # Some chat templates open the block in the prompt, so that the reply has only its end.
-_THOUGHT_END_OF_LINE = re.compile(rf"^</{_THOUGHT}>[ \t\r]*$", re.I | re.M)
-_THOUGHT_START = re.compile(rf"\s*<(?P<thought>{_THOUGHT})>", re.I)
+_THOUGHT_END_OF_LINE = re.compile(rf"^{_CLOSES}[ \t\r]*$", re.I | re.M)
+_THOUGHT_START = re.compile(rf"\s*{_OPENS}", re.I)
 _FENCED = re.compile(r"(`{3,6}|~~~)(?:json\w?|[a-z]*(?=[ \r]*\n))?(?P<body>.*)\1", re.I | re.S)
 _SCALAR = r"(?:-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|true|false|null)"
 _MARK = re.compile(
     rf"""
-    <(?P<thought>{_THOUGHT})>
-    | (?P<thought_end></{_THOUGHT}>)
+    {_OPENS}
+    | (?P<thought_end>{_CLOSES})
     | (?P<code>^```(?!json|te?xt|plain)[a-z]+[ \r]*\n(?!\s*[{{\[]) .*? (?:^```|\Z))
     | (?P<json>
         \{{ \s* (?: ["'{{}}/] | \w+\s*: )
@@ -44,6 +46,7 @@ _MARK = re.compile(
     re.I | re.M | re.S | re.X,
 )
 _LABEL = re.compile(r"\b(?:answer|result|output)\b\**(?: is\b:?|:)|<answer>", re.I)
+_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|sorry|oops|mistake)\b", re.I)
 _TRIMMINGS = " \t\r*`"
 
 
@@ -119,15 +122,16 @@ def _after_reasoning(reply: str) -> str:
     while start := _THOUGHT_START.match(reply, position):
         position = _end_of_thought(reply, start)
     if not position and (end := _THOUGHT_END_OF_LINE.search(reply)):
-        is_whole_block = re.search(f"<{_THOUGHT}>", reply[: end.start()], re.I)
+        is_whole_block = re.search(_OPENS, reply[: end.start()], re.I)
         position = 0 if is_whole_block else end.end()
     return reply[position:]
 
 
 def _end_of_thought(text: str, start: re.Match[str]) -> int:
-    end = re.compile(f"</{start['thought']}>", re.I).search(text, start.end())
+    tag = start["thought"]
+    end = re.compile(re.escape(f"{tag[0]}/{tag[1:]}"), re.I).search(text, start.end())
     if end is None:
-        raise ArgumentError(f"Its <{start['thought']}> block never ends, so it has no answer.")
+        raise ArgumentError(f"Its {tag} block never ends, so it has no answer.")
     return end.end()
 
 
@@ -212,6 +216,8 @@ def _scalars(prose: str, shape: Shape, wanted: set[str]) -> list[Json]:
         if value is not _NOTHING:
             found.append(value)
             is_final |= bool(labels) or following.startswith(("```", "~~~", "</"))
+        elif found and (labels or _SECOND_THOUGHTS.search(line)):
+            is_final = False  # what was found may have been a step, or a draft
     # The sentence after a bare number may well correct it.
     return found if is_final or len(found) > 1 else []
 
