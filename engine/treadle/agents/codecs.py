@@ -254,7 +254,10 @@ def _adapt(annotation: Any, edition: int) -> Any:
     if origin not in (Union, UnionType):
         return annotation if adapted == arguments else origin[adapted]
     union = typing.cast(Any, Union)[adapted]
-    return union if _is_supported(union) else _stand_in(_Choice(arguments, edition))
+    # msgspec reads a union that has `Any` in it as `Any` alone, and so would check no record.
+    hides_record = Any in adapted and any(is_record(class_of(part)) for part in parts)
+    is_whole = _is_supported(union) and (edition == editions.FIRST or not hides_record)
+    return union if is_whole else _stand_in(_Choice(arguments, edition))
 
 
 def _adapt_record(annotation: Any, parts: list[Any], edition: int) -> Any:

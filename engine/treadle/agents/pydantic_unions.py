@@ -94,7 +94,8 @@ class PydanticUnions:
 
 def _items_of(members: list[Schema], document: Document) -> list[Schema]:
     """`list[A] | list[B]` is as easily confused as `A | B`."""
-    held = filter(None, map(unions.contents, members))
+    loose = (each for each in members if not unions.is_record(each))
+    held = (unions.contents(each) for each in loose if json_types(each) & {"array", "object"})
     items = (item for each in held for item in document.alternatives(each))
     return list({id(item): item for item in items}.values())
 

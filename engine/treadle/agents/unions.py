@@ -117,8 +117,17 @@ def meant(members: Sequence[Schema], value: Json) -> list[int]:
     return (
         [n for n in records if _claims(members[n], value)]
         or [n for n in records if value and value.keys() <= members[n]["properties"].keys()]
+        or [n for n, member in enumerate(members) if _claims_each(member, value)]
         or list(range(len(members)))
     )
+
+
+def _claims_each(member: Schema, value: Json) -> bool:
+    """Whether `member` is a list or dict of records, and all that `value` holds has their keys."""
+    if not (is_record(inner := contents(member)) and json_type(value) in json_types(member)):
+        return False
+    items = value.values() if type(value) is dict else value if type(value) is list else ()
+    return bool(items) and all(type(item) is dict and _claims(inner, item) for item in items)
 
 
 def _claims(member: Schema, value: Json) -> bool:
