@@ -10,6 +10,7 @@ import itertools
 import sqlite3
 import types
 
+import attrs
 import httpx2
 import msgspec
 import numpy as np
@@ -40,6 +41,9 @@ CASES = [
     (pd.Series([1], index=pd.to_datetime(["2024-01-02"])), {"2024-01-02T00:00:00": 1}),
     (pd.Series([1, None], dtype="Int64"), [1, None]),
     (SALES, RECORDS),
+    (SALES[["n"]].dtypes, {"n": "int64"}),
+    (pd.DataFrame({"model_dump": [1]}), [{"model_dump": 1}]),
+    (np.timedelta64(3, "M"), "3 months"),
     (SALES.groupby("city", sort=False).sum(), RECORDS),
     (SALES.assign(m=0).set_index(["city", "n"]), [row | {"m": 0} for row in RECORDS]),
     (SALES.set_index("city", drop=False)[:1], [{"city_0": "Oslo", **RECORDS[0]}]),
@@ -109,3 +113,24 @@ def test_what_is_endless_meets_a_bound(monkeypatch):
             normalise(endless, drain=True)
     with pytest.raises(UnstorableError, match="levels deep"):
         normalise(deeper(), drain=True)
+
+
+def test_a_dataclass_in_another_kind_of_record_keeps_its_defaults():
+    @dataclasses.dataclass
+    class Line:
+        item: str
+        count: int = 1
+
+    @attrs.frozen
+    class Order:
+        line: Line
+        _cache: object = attrs.Factory(lambda: [object()])
+
+    class Basket(msgspec.Struct, frozen=True, rename="camel", tag=True):
+        all_orders: list[Order]
+
+    line = msgspec.convert({"item": "mug"}, Line)  # which leaves `count` on the class
+    basket = Basket([Order(line)])
+    orders = [{"line": {"item": "mug", "count": 1}}]
+    assert normalise(basket, drain=True) == {"type": "Basket", "allOrders": orders}
+    assert basket.all_orders[0].line is line

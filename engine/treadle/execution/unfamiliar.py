@@ -19,6 +19,8 @@ _WHOLE_AS_TEXT = {
     *("IPv4Address", "IPv4Interface", "IPv4Network", "IPv6Address", "IPv6Interface", "IPv6Network"),
     *("Interval", "ObjectId", "Period", "ZoneInfo", "timezone"),
 }
+# Python's times cannot hold these units, so numpy's `tolist` gives a number and drops the unit.
+_LISTED_AS_INTEGERS = {"datetime64[ns]", "timedelta64[ns]", "timedelta64[M]", "timedelta64[Y]"}
 _EXPORTS = ("tolist", "to_dicts", "to_pylist", "to_list", "as_py", "_asdict", "to_dict")
 
 
@@ -29,7 +31,7 @@ def simplify(value: Any) -> object:
     """
     if isinstance(value, type | io.IOBase):
         return NotImplemented
-    if hasattr(value, "model_dump"):  # pydantic
+    if callable(getattr(value, "model_dump", None)):  # pydantic
         return value.model_dump(mode="json", by_alias=True)
     for convert in (_scalar, _table, _exported, _collection):
         if (simpler := convert(value)) is not NotImplemented:
@@ -58,6 +60,7 @@ def _scalar(value: Any) -> object:
     is_url = hasattr(value, "scheme") and "url" in name.lower()
     is_url = is_url or type(value).__module__ == "pydantic.networks"
     is_text = isinstance(value, UserString) or hasattr(value, "__fspath__")
+    is_text = is_text or name.lower().endswith("dtype")  # what `frame.dtypes` holds
     return (
         str(value) if is_number or is_url or is_text or name in _WHOLE_AS_TEXT else NotImplemented
     )
@@ -74,7 +77,7 @@ def _table(value: Any) -> object:
     dtype: Any = getattr(value, "dtype", None)
     if names := getattr(dtype, "names", None):  # numpy's records
         return iter(value) if value.ndim else {name: value[name] for name in names}
-    if str(dtype) in ("datetime64[ns]", "timedelta64[ns]"):  # `tolist` would give bare integers
+    if str(dtype) in _LISTED_AS_INTEGERS:
         return value.astype(str).tolist()
     if hasattr(value, "_mapping") and hasattr(value, "_fields"):  # SQLAlchemy's row
         return _labelled(value._fields, value)

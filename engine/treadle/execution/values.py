@@ -5,9 +5,10 @@ Live state equals replayed state only if nothing in an event changes on its way 
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
@@ -128,6 +129,13 @@ def _fields_of(record: Any) -> dict[str, object]:
     return {name: value for name, value in named if value is not msgspec.UNSET}
 
 
+def _field_names(kind: type) -> Sequence[str]:
+    """The fields that msgspec writes of a Struct or an attrs class."""
+    if issubclass(kind, msgspec.Struct):
+        return kind.__struct_fields__
+    return [f.name for f in getattr(kind, "__attrs_attrs__", ()) if not f.name.startswith("_")]
+
+
 class _Walk:
     """Copies one value. `size` counts low, and is there to stop an endless value in time."""
 
@@ -176,7 +184,22 @@ class _Walk:
             return sorted((self.copy(item, depth - 1) for item in value), key=to_text)
         if hasattr(kind, "__dataclass_fields__"):
             return self.copy(_fields_of(value), depth)
+        if names := _field_names(kind):
+            value = self._with_plain_fields(value, names, depth)
         return self._copy_object(value, depth)
+
+    def _with_plain_fields(self, record: Any, names: Sequence[str], depth: int) -> object:
+        """A stand-in for `record` in which msgspec meets no dataclass: see `_fields_of`."""
+        size, stand_in = self.size, copy.copy(record)
+        is_struct = isinstance(record, msgspec.Struct)
+        assign = msgspec.structs.force_setattr if is_struct else object.__setattr__
+        for name in names:
+            part = getattr(record, name, None)
+            is_filled = isinstance(part, dict | list | tuple | set | frozenset) and len(part) > 0
+            if is_filled or dataclasses.is_dataclass(part) or _field_names(type(part)):
+                assign(stand_in, name, self.copy(part, depth - 1))
+        self.size = size  # they are about to be counted again
+        return stand_in
 
     def _copy_object(self, value: object, depth: int) -> Json:
         """msgspec takes records, dates and the like apart, and asks us about the rest."""
