@@ -7,7 +7,7 @@ import unicodedata
 
 from treadle_tools.batch.names import structure_of
 
-_TAG = r"think|thinking|thought|reasoning"
+_TAG = r"think|thinking|thought|reasoning|scratchpad"
 _OPENING = re.compile(rf"\s*(?:<({_TAG})>|\[(THINK)\])", re.IGNORECASE)
 _LATER_BLOCK = re.compile(r"<think>(?:(?!<think>).)*?</think>", re.DOTALL)
 # Where the prompt's template opens the block, the reply only closes it. A tag in quotes, or

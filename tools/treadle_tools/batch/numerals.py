@@ -18,6 +18,9 @@ _IN_PROSE = re.compile(
     r"(?<![0-9A-Za-z.])(?:-[$€£]?)?"
     rf"(?:{_COMMAS}|{_POINTS}|{_SPACES}|[0-9]+(?:\.[0-9]+)?|\.[0-9]+){_EXPONENT}"
 )
+_POWER_OF_A_UNIT = re.compile(r"(?<=[A-Za-z}])\^(?:[23]|\{[23]\})(?![0-9])")
+# The 4 of 3/4, and the 3 of 10^3, are not what the answer says.
+_BEFORE_A_PART = re.compile(r"(?:[0-9]/|\^[{(]?|frac\{[^{}]*\}\{|\\sqrt\{)\Z")
 _SPREADSHEET_EXPONENT = re.compile(r"-?[0-9](?:\.[0-9]+)?[eE][-+][0-9]{1,2}")
 _ASCII = str.maketrans(
     "\N{MINUS SIGN}\N{EN DASH}" + "".join(map(chr, range(0xFF0D, 0xFF1A))), "---./0123456789"
@@ -47,10 +50,11 @@ def last_number(answer: str) -> Decimal | None:
     whole = number_in(answer, comma_is_thousands=True)
     if whole is not None:
         return whole
-    found = _IN_PROSE.findall(_prose(answer).replace("...", " "))
-    if not found:
+    text = _POWER_OF_A_UNIT.sub("", _prose(answer).replace("...", " "))
+    found = list(_IN_PROSE.finditer(text))
+    if not found or _BEFORE_A_PART.search(text[: found[-1].start()][-40:]):
         return None
-    digits, mark, exponent = re.sub("[$€£]", "", found[-1]).lower().partition("e")
+    digits, mark, exponent = re.sub("[$€£]", "", found[-1][0]).lower().partition("e")
     return Decimal(_ungrouped(digits) + mark + exponent)
 
 
