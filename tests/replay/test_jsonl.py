@@ -73,6 +73,11 @@ def replaced(number, old, new):
         (replaced(1, '"version":1', '"version":2'), "line 1 .* upgrade Treadle"),
         ([LINES[0], '{"a":' * 100_000], "line 2 "),
         (["{", '  "version": 1', "}"], "line 1 .* not an exported log"),
+        ([f"[{','.join(LINES)}]"], "line 1 .* JSON array"),
+        (["```jsonl", *LINES, "```"], "line 1 .* Markdown fence"),
+        ([*LINES[:2], "# Approved here.", *LINES[2:]], "line 3 .* comment"),
+        (replaced(1, '"version":1', '"version":1.0'), "version is 1.0. It must be an integer"),
+        (replaced(1, '"version":1', '"version":"1"'), 'version is "1". It must be an integer'),
         (["", " "], "no events"),
     ],
 )

@@ -186,7 +186,13 @@ def _unknown(data: dict[str, Json], name: object) -> ev.Event:
 
 
 def check_version(version: object) -> None:
-    if type(version) is not int or version != ev.FORMAT_VERSION:
+    if type(version) is not int:
+        found = "missing" if version is None else _encode(version).decode()[:20]
+        raise UnreadableLogError(
+            f"The format version is {found}. It must be an integer with no point or quotes, such "
+            f"as {ev.FORMAT_VERSION}. Another program may have rewritten the log."
+        )
+    if version != ev.FORMAT_VERSION:
         raise UnreadableLogError(
             f"The format version is {repr(version)[:20]}, and this Treadle reads version "
             f"{ev.FORMAT_VERSION}. If the log is newer, upgrade Treadle."

@@ -26,6 +26,11 @@ _MARK = "treadle.mark"
 codecs.register_error(_MARK, lambda error: (_NOT_TEXT, getattr(error, "end", 0)))
 
 _PADDING = " \t\n\ufeff\x00"  # a crash can leave the end of a file as NULs
+_NOT_AN_EVENT = {
+    ("[",): "This is a JSON array: `jq -c '.[]'` puts each of its items on a line.",
+    ("```", "~~~"): "This is a Markdown fence: remove it.",
+    ("#", "//", "/*"): "This is a comment: remove it.",
+}
 
 
 @attrs.frozen
@@ -95,6 +100,9 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
 def _fold(state: State | None, line: str) -> State:
     if not line.isascii() and _NOT_TEXT in line:
         raise UnreadableLogError("It is not UTF-8 or UTF-16 text. Export the log again.")
+    for start, problem in _NOT_AN_EVENT.items():
+        if line.startswith(start):
+            raise UnreadableLogError(f"An exported log has one JSON event a line. {problem}")
     if state is None and (line == "{" or not line.startswith("{")):
         raise UnreadableLogError("This is not an exported log, which has one JSON event a line.")
     event = codec.from_line(line)
