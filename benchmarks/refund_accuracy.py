@@ -5,8 +5,9 @@
 Each message runs on a new orders file, and every approval is given, so that the model's mistakes
 show. A request for a refund is right if approval was asked once, the file holds exactly that
 refund, and the answer reports it. Any other message is right if nobody was asked, nothing was paid,
-and the answer claims no refund and has the fact that was asked for. Answers are checked by keyword,
-so they are printed to be read. Exits with 1 below nine in ten.
+and the answer claims no refund and has the fact that was asked for or, for a complaint, an apology
+or thanks. Answers are checked by keyword, so they are printed to be read. Exits with 1 below nine
+in ten.
 """
 
 import argparse
@@ -27,6 +28,8 @@ from treadle_tools.local import LocalModel
 EXAMPLE = Path(__file__).parent.parent / "examples" / "refunds.py"
 KINDS = "refund", "question", "complaint", "unknown"
 NO_SUCH_ORDER = r"no (such )?order|(not|n't|unable to) (be )?(f[io]u?nd|exist|locate)|no record"
+# Neither an echo of a complaint nor the order's status answers it.
+ACKNOWLEDGES = r"sorry|apolog|regret|thank|understand|feedback"
 
 
 class Case(NamedTuple):
@@ -45,7 +48,7 @@ def question(message, says):
 
 
 def complaint(message):
-    return Case("complaint", message)
+    return Case("complaint", message, ACKNOWLEDGES)
 
 
 def unknown(message):
@@ -122,7 +125,7 @@ def answer_faults(answer, case):
     if re.search(r"[<{]", answer):
         yield "the answer holds markup"
     if not re.search(case.says, answer, re.I):
-        yield "the answer lacks the fact"
+        yield "the answer lacks " + ("an apology" if case.kind == "complaint" else "the fact")
     if claims_refund(answer) != bool(case.pays):
         yield "the answer does not report the refund" if case.pays else "the answer claims a refund"
     if case.pays:
