@@ -1,6 +1,7 @@
 """A workflow's function runs again from its top: after halts, crashes, forks and deploys."""
 
 import asyncio
+from functools import partial
 
 import anyio
 import pytest
@@ -233,6 +234,10 @@ async def caught(flow):
         (lambda flow: asyncio.sleep(1), "may await only its flow's steps"),
         (lambda flow: anyio.sleep(1), "may await only its flow's steps"),
         (lambda flow: asyncio.gather(helper(flow)), "may await only its flow's steps"),
+        (lambda flow: tool(double)(1), "Write `await flow.call(double, ...)`"),
+        (lambda flow: flow.call(double, flow.call(double, 1)), "Await it, and pass its outcome"),
+        (lambda flow: flow.ask(echo, f"{flow.call(double, 1)}"), "Await it, and use its outcome"),
+        (lambda flow: flow.call(partial(double, n=1)), "not the very one among its tools"),
         (with_timeout, "may await only its flow's steps"),
     ],
 )
@@ -242,3 +247,23 @@ async def test_a_mistake_names_its_line_and_the_fix_and_mended_code_goes_on(body
     assert state(execution) == HALTED
     assert words in execution.halt_detail and "test_replay.py, line" in execution.halt_detail
     assert (await version(helper).resume(execution)).output == 2
+
+
+async def within_a_scope(flow):
+    with anyio.move_on_after(0.001):
+        await flow.sleep(0.05)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("body", [within_a_scope, lambda flow: anyio.sleep(1)])
+async def test_a_cancel_scope_in_the_code_halts_and_leaves_the_drive_alone(body, anyio_backend):
+    execution = await version(body).run({})
+
+    assert state(execution) == HALTED and "uses the event loop" in execution.halt_detail
+
+
+async def test_a_forgotten_await_in_a_return_is_named():
+    async def forgetful(flow):
+        return flow.call(double, 1)
+
+    assert "Write `return await ...`" in (await version(forgetful).run({})).halt_detail

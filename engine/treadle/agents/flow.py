@@ -59,6 +59,10 @@ class Step(Generic[T_co]):
             yield Awaiting([self], "failure")
         return self._outcome()
 
+    def __str__(self) -> str:
+        # Else a forgotten await would put this object's address in a prompt.
+        raise TypeError("A step is not text. Await it, and use its outcome.")
+
     def _outcome(self) -> T_co:
         if self._error:
             raise self._error

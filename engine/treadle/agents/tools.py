@@ -10,6 +10,7 @@ import re
 import types
 import weakref
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import (
     Any,
@@ -41,6 +42,8 @@ S = TypeVar("S")
 
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _MEMO = "_treadle_tool"
+
+in_workflow_code = ContextVar("in_workflow_code", default=False)
 
 # Methods and callable objects come anew with each instance, but their signature is the same.
 _shared_signatures: weakref.WeakKeyDictionary[Any, Signature] = weakref.WeakKeyDictionary()
@@ -109,6 +112,11 @@ class Tool(Generic[P, R]):
         return self._spec.parameters
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if in_workflow_code.get():
+            raise TypeError(
+                f"Called directly, the tool {self.name!r} would run at every replay, and past its "
+                f"gate and checks. Write `await flow.call({self.name}, ...)`."
+            )
         return self.function(*args, **kwargs)
 
     @overload

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from inspect import isawaitable
 from types import CoroutineType
@@ -92,7 +92,7 @@ class ToolCall(Running[RunTool]):
         raise OutcomeUnknown(f"It did not return within {seconds:g} s.")
 
     def _read(self, result: object) -> _Result:
-        if shape := self.job.tagged:
+        if (shape := self.job.read_back_as) and not isinstance(result, Iterator):
             with suppress(Exception):  # it is not of that type, which its workflow will be told
                 result = shape.dump(result)
         try:

@@ -113,8 +113,8 @@ def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
     ctx = draft.env.tool_context(draft.state, call, tool, draft.state.values)
     held = "after_tool" in notes.checks
     shape = tool._result_shape if thread.workflow else None
-    tagged = shape if shape and shape.has_tags else None
-    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, tagged))
+    typed = shape if shape and shape.has_fields else None
+    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, typed))
 
 
 def _delegate(draft: Draft, call: Call, cleared: Cleared) -> bool:

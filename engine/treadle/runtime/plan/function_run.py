@@ -7,13 +7,12 @@ changes. A first run is a replay that has reached the log's end, so both see the
 
 from __future__ import annotations
 
-import sys
 import traceback
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from treadle.agents.flow import Awaiting, Flow
+from treadle.agents.flow import Awaiting, Flow, Step
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Member, Team
 from treadle.agents.toolbox import Toolbox
@@ -22,6 +21,7 @@ from treadle.errors import StepError, describe
 from treadle.execution import events as ev
 from treadle.execution.state import State, WorkflowState
 from treadle.execution.values import Json, excerpt, normalise, to_text
+from treadle.runtime.plan.isolation import isolated
 from treadle.runtime.plan.steps import Mistake, Request, Steps
 
 _ONLY_STEPS = (
@@ -29,6 +29,7 @@ _ONLY_STEPS = (
     "flow.gather or flow.receive(timeout=...), and put other work in a tool."
 )
 _MOST_FINALLIES = 100
+_LOOPS = ("asyncio", "anyio", "trio", "sniffio")
 
 
 class Asks(NamedTuple):
@@ -116,7 +117,7 @@ class FunctionRun:
         """End the coroutine. A step that its `finally` awaits is handed to nobody."""
         for _ in range(_MOST_FINALLIES):
             with suppress(Exception):
-                return self._coroutine.close() if self._coroutine else None
+                return isolated(self._coroutine.close) if self._coroutine else None
 
     def _go_on(self) -> Asks | Returns | Fails:
         try:
@@ -124,7 +125,7 @@ class FunctionRun:
                 assert self._member.workflow
                 arguments = self._log.started.arguments
                 self._coroutine = call_function(self._member.workflow, Flow(self), arguments)
-            yielded = _send_with_no_loop(self._coroutine)
+            yielded = isolated(self._coroutine.send, None)
         except StopIteration as stop:
             return self._returned(stop.value)
         except ArgumentError as error:
@@ -144,10 +145,12 @@ class FunctionRun:
 
     def _returned(self, value: object) -> Returns | Fails:
         shape = self._member.shape
+        if isinstance(value, Step):
+            return Fails("returns a step that it has not awaited. Write `return await ...`.")
         try:
             return Returns(shape.bind(shape.dump(value), "")[1] if shape else normalise(value))
         except Exception as error:  # noqa: BLE001 - a value's own methods can raise anything
-            return Fails(f"returns a value that is not of its return type, or not JSON: {error}")
+            return Fails(f"returns a value that is not of its return type, or not JSON: {error}.")
 
     def _line(self) -> str:
         """Where the code waits, outside Treadle and the event loops' own modules."""
@@ -175,21 +178,9 @@ class FunctionRun:
         )
 
 
-def _send_with_no_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """With the loop in sight, an `asyncio.timeout` in the code would cancel the whole drive."""
-    asyncio = sys.modules.get("asyncio")
-    if not (asyncio and (loop := asyncio._get_running_loop())):
-        return coroutine.send(None)
-    asyncio._set_running_loop(None)
-    try:
-        return coroutine.send(None)
-    finally:
-        asyncio._set_running_loop(loop)
-
-
 def _is_plumbing(frame: Any) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in ("treadle", "asyncio", "anyio", "trio", "sniffio")
+    return package in ("treadle", *_LOOPS)
 
 
 def _raised(error: BaseException) -> str:
@@ -197,7 +188,7 @@ def _raised(error: BaseException) -> str:
     own = [(frame, line) for frame, line in frames if not _is_plumbing(frame)]
     place = f" ({own[-1][0].f_code.co_filename}, line {own[-1][1]})" if own else ""
     innermost = str(frames[-1][0].f_globals.get("__name__"))
-    if isinstance(error, RuntimeError) and innermost.startswith(("asyncio", "anyio", "sniffio")):
+    if isinstance(error, RuntimeError) and innermost.startswith(_LOOPS):
         return f"uses the event loop. {_ONLY_STEPS}{place}"
     kind = "StepError: " if isinstance(error, StepError) else ""
     return f"raised {kind}{describe(error).rstrip('.')}{place}."

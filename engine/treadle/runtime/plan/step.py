@@ -52,7 +52,7 @@ class RunTool(Job):
     values: dict[str, Any]
     ctx: ToolContext[Any] | None
     held: bool
-    tagged: Shape | None  # its result's type, if a workflow could not read that back without tags
+    read_back_as: Shape | None  # its result's type, if a workflow will read a record from the log
 
 
 class RunChecks(Job):

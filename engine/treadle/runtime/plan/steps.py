@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from treadle.agents import waits
+from treadle.agents import callables, waits
 from treadle.agents.agent import Agent
 from treadle.agents.builtins import ask_agent
 from treadle.agents.flow import Awaiting, GivenUp, Step
@@ -65,12 +65,10 @@ class Steps:
 
     def _tool(self, target: object) -> AnyTool:
         tools = self._toolbox.tools
-        if isinstance(target, str | Tool | Agent):
+        if isinstance(target, str | Agent):
             name = target if isinstance(target, str) else target.name
-        elif callable(target):
-            name = as_tool(target).name
-            if name not in tools:  # it may be declared under another name
-                name = next((t.name for t in tools.values() if t.function == target), name)
+        elif callable(target) and not isinstance(target, type):
+            name = _declared_name(as_tool(target), tools)
         else:
             raise Mistake(f"calls {repr(target)[:80]}. Write flow.call(tool, arguments...).")
         if name not in tools or name in self._toolbox.built_in:
@@ -137,6 +135,8 @@ class Steps:
         try:
             return shape.parse(plain) if shape else copied(plain)
         except ArgumentError as error:
+            if call.expired:  # its tool chose to sleep, which succeeds with no value
+                return None
             message = f"It ran, and its result does not fit its type: {error}"
             raise StepError(message, step=name, kind="unreadable") from None
 
@@ -165,6 +165,28 @@ class Steps:
         return found
 
 
+def _declared_name(given: Tool[..., Any], tools: Mapping[str, AnyTool]) -> str:
+    """The tool that is `given`, or else wraps it. Raises `Mistake`.
+
+    A name alone does not tell: it is shared by the methods of two objects, and by partials.
+    """
+    namesake = tools.get(given.name)
+    if namesake is given or (namesake and namesake.function == given.function):
+        return given.name
+    same = [name for name, tool in tools.items() if tool.function == given.function]
+    found = same or [
+        name for name, tool in tools.items() if given.function in callables.layers(tool.function)
+    ]
+    if len(found) == 1:
+        return found[0]
+    if given.name in found or not (found or namesake):
+        return given.name
+    raise Mistake(
+        f"calls a {given.name!r} that is not the very one among its tools. Pass the object that "
+        f"is in @workflow(tools=[...]), or its name: {', '.join(found or [given.name])}."
+    )
+
+
 def _name_of(call: Call) -> str:
     """A step is known to the code by its tool, its agent or its signal."""
     if call.is_flow_wait:
@@ -183,6 +205,8 @@ def _arguments(tool: AnyTool, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     try:
         return tool._signature.dump(given | dict(kwargs))
     except UnstorableError as error:
+        if any(isinstance(value, Step) for value in (*args, *kwargs.values())):
+            raise Mistake(f"gives {tool.name} a step. Await it, and pass its outcome.") from None
         raise Mistake(f"gives {tool.name} an argument that {error}.") from None
 
 
