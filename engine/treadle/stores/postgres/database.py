@@ -9,8 +9,8 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -70,6 +70,7 @@ class Database:
             max_size=pool_size,
             open=True,
             kwargs=_SESSIONLESS,
+            configure=_note_isolation,
             reconnect_timeout=1,  # it would back off for minutes; each new demand tries afresh
         )
 
@@ -100,7 +101,8 @@ class Database:
 
         def execute(connection: psycopg.Connection[Any]) -> list[Any]:
             cursor = connection.cursor(row_factory=dict_row if named else tuple_row)
-            cursor.execute(sql, values)
+            with _transaction(connection) if connection.isolation_level else nullcontext():
+                cursor.execute(sql, values)
             return cursor.fetchall() if cursor.description else []
 
         return self._use(execute, patient)
@@ -111,8 +113,7 @@ class Database:
         """Several statements, for rare work: a client that freezes holds its locks for a while."""
 
         def in_transaction(connection: psycopg.Connection[Any]) -> T:
-            with connection.transaction():
-                connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+            with _transaction(connection):
                 return work(connection)
 
         return self._use(in_transaction, patient)
@@ -141,6 +142,24 @@ class Database:
             text = "it does not answer"
         advice = _ADVICE.get(getattr(error, "sqlstate", ""), _USUAL_ADVICE)
         return StoreError(f"Cannot {verb} the store {self.location}: {text}. {advice}")
+
+
+def _note_isolation(connection: psycopg.Connection[Any]) -> None:
+    """Where the default is stricter than READ COMMITTED, each statement must ask for that.
+
+    Our functions take a lock and then look. With a snapshot from before the lock, a delete would
+    free a value that had just found a new user.
+    """
+    ((default,),) = connection.execute("SHOW default_transaction_isolation").fetchall()
+    if default != "read committed":
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+
+
+@contextmanager
+def _transaction(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    with connection.transaction():
+        connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        yield
 
 
 def _conninfo(url: str) -> str:
