@@ -9,6 +9,7 @@ import importlib
 import inspect
 from functools import cache
 from pathlib import Path
+from types import UnionType
 
 import attrs
 
@@ -202,6 +203,8 @@ def render():
                 lines += class_lines(name, value)
             elif inspect.isfunction(value):
                 lines.append(function_line(name, value))
+            elif isinstance(value, UnionType):
+                lines.append(f"- `{name}`: A union, for annotations.")
             else:
                 lines.append(
                     line(f"{name} = {value!r}" if isinstance(value, str | int) else name, value)

@@ -3,7 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import attrs
 
@@ -11,18 +23,12 @@ from treadle.agents.checks import Check
 from treadle.agents.context import RunContext
 from treadle.agents.instructions import Document
 from treadle.agents.sources import ToolSource
+from treadle.execution.output_type import Output
 from treadle.execution.requests import ModelSettings
 
 if TYPE_CHECKING:
     from treadle.models.base import Model
     from treadle.models.retries import Retry
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar as TypeVarWithDefault
-
-    Output = TypeVarWithDefault("Output", default=Any, covariant=True)
-else:
-    Output = TypeVar("Output", covariant=True)
 
 T = TypeVar("T")
 ToolLike: TypeAlias = "Callable[..., Any] | ToolSource | Agent[Any]"  # an agent, if a workflow
@@ -30,7 +36,54 @@ OrFunction: TypeAlias = T | Callable[[RunContext[Any]], T | Awaitable[T]]
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True, weakref_slot=True)
-class Agent(Generic[Output]):
+class _Fields:
+    """Apart from `Agent`, since mypy ignores a `__new__` in the class that has the `__init__`."""
+
+    name: str = attrs.field(kw_only=False)
+    model: OrFunction[Model | str] | None = attrs.field(default=None, kw_only=False)
+    instructions: OrFunction[str | Sequence[str]] | Sequence[OrFunction[str | Sequence[str]]] = ""
+    description: str = ""
+    tools: OrFunction[Sequence[ToolLike]] = ()
+    delegates: Sequence[Agent | str] = ()
+    transfers: Sequence[Agent | str] = ()
+    sees_request: bool = False
+    mode: Literal["chat", "tasks"] = "chat"
+    output: Any = None
+    output_retries: int = 2
+    checks: Sequence[Check] = ()
+    settings: ModelSettings = attrs.Factory(ModelSettings)
+    retry: Retry | None = None
+    fallback_model: Model | str | None = None
+    max_result_chars: int | None = 100_000
+    window: int | None = None
+    summarize_at: int | None = None
+    context_window: int | None = None
+    documents: Sequence[Document] = ()
+
+
+class _Keywords(TypedDict, total=False):
+    """The fields again, for the overloads of `Agent`."""
+
+    instructions: OrFunction[str | Sequence[str]] | Sequence[OrFunction[str | Sequence[str]]]
+    description: str
+    tools: OrFunction[Sequence[ToolLike]]
+    delegates: Sequence[Agent | str]
+    transfers: Sequence[Agent | str]
+    sees_request: bool
+    mode: Literal["chat", "tasks"]
+    output_retries: int
+    checks: Sequence[Check]
+    settings: ModelSettings
+    retry: Retry | None
+    fallback_model: Model | str | None
+    max_result_chars: int | None
+    window: int | None
+    summarize_at: int | None
+    context_window: int | None
+    documents: Sequence[Document]
+
+
+class Agent(_Fields, Generic[Output]):
     """An agent's definition. It holds no state, and is checked when an engine is built.
 
     `model`, `instructions` and `tools` may be functions of a `RunContext`, sync or async, which
@@ -59,26 +112,32 @@ class Agent(Generic[Output]):
         documents: Texts that are always in its system prompt, such as a policy.
     """
 
-    name: str = attrs.field(kw_only=False)
-    model: OrFunction[Model | str] | None = attrs.field(default=None, kw_only=False)
-    instructions: OrFunction[str | Sequence[str]] | Sequence[OrFunction[str | Sequence[str]]] = ""
-    description: str = ""
-    tools: OrFunction[Sequence[ToolLike]] = ()
-    delegates: Sequence[Agent | str] = ()
-    transfers: Sequence[Agent | str] = ()
-    sees_request: bool = False
-    mode: Literal["chat", "tasks"] = "chat"
-    output: Any = None
-    output_retries: int = 2
-    checks: Sequence[Check] = ()
-    settings: ModelSettings = attrs.Factory(ModelSettings)
-    retry: Retry | None = None
-    fallback_model: Model | str | None = None
-    max_result_chars: int | None = 100_000
-    window: int | None = None
-    summarize_at: int | None = None
-    context_window: int | None = None
-    documents: Sequence[Document] = ()
+    __slots__ = ()
+    _takes_arguments: ClassVar[Literal[False]] = False
+
+    if TYPE_CHECKING:
+        # A class gives the agent its type. What is no class, such as a union, leaves that open.
+        @overload
+        def __new__(
+            cls,
+            name: str,
+            model: OrFunction[Model | str] | None = None,
+            *,
+            output: type[Output],
+            **keywords: Unpack[_Keywords],
+        ) -> Self: ...
+        @overload
+        def __new__(
+            cls,
+            name: str,
+            model: OrFunction[Model | str] | None = None,
+            *,
+            output: object = None,
+            **keywords: Unpack[_Keywords],
+        ) -> Self: ...
+        def __new__(cls, *args: Any, **keywords: Any) -> Any: ...
+
+        def _answer(self) -> Output: ...  # from which a protocol can infer the type
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

@@ -11,28 +11,32 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import (
     Any,
+    ClassVar,
     Concatenate,
     Generic,
     Literal,
     NamedTuple,
     ParamSpec,
     Protocol,
+    TypeAlias,
     TypeVar,
     overload,
 )
 
 from treadle.agents.agent import Agent, ToolLike
 from treadle.agents.checks import Check
-from treadle.agents.context import ToolContext
+from treadle.agents.context import Question, ToolContext
 from treadle.agents.waits import Wait
 from treadle.agents.workflow import Workflow, as_workflow_tool
 from treadle.errors import StepError
 from treadle.execution.events import Until
+from treadle.execution.output_type import Output
 from treadle.execution.values import Json, copied
 
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+_Returned: TypeAlias = T | Wait | Question  # a step gives what ends a wait or a question, never it
 
 
 class Step(Generic[T_co]):
@@ -92,6 +96,14 @@ class Thread(Protocol):
     def patched(self, name: str) -> bool: ...
 
 
+class _TakesText(Protocol[Output]):
+    """An agent that is no workflow. As an `Agent`, a workflow would seem to take any text."""
+
+    _takes_arguments: ClassVar[Literal[False]]
+
+    def _answer(self) -> Output: ...
+
+
 class Flow:
     """A workflow's first parameter, which makes its steps.
 
@@ -123,7 +135,7 @@ class Flow:
     @overload
     def ask(self, agent: Workflow[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Step[T]: ...
     @overload
-    def ask(self, agent: Agent[T], /, input: str) -> Step[T]: ...
+    def ask(self, agent: _TakesText[Output], /, input: str) -> Step[Output]: ...
     @overload
     def ask(self, agent: str, /, *args: Any, **kwargs: Any) -> Step[Any]: ...
     def ask(self, agent: Any, /, *args: Any, **kwargs: Any) -> Step[Any]:
@@ -133,35 +145,31 @@ class Flow:
     @overload
     def call(
         self,
-        tool: Callable[Concatenate[ToolContext[Any], P], Coroutine[Any, Any, T]],
+        tool: Callable[Concatenate[ToolContext[Any], P], Coroutine[Any, Any, _Returned[Output]]],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
-    ) -> Step[T]: ...
+    ) -> Step[Output]: ...
     @overload
     def call(
         self,
-        tool: Callable[Concatenate[ToolContext[Any], P], Wait],
+        tool: Callable[Concatenate[ToolContext[Any], P], _Returned[Output]],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
-    ) -> Step[Any]: ...
+    ) -> Step[Output]: ...
     @overload
     def call(
         self,
-        tool: Callable[Concatenate[ToolContext[Any], P], T],
+        tool: Callable[P, Coroutine[Any, Any, _Returned[Output]]],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
-    ) -> Step[T]: ...
+    ) -> Step[Output]: ...
     @overload
     def call(
-        self, tool: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Step[T]: ...
-    @overload
-    def call(self, tool: Callable[P, Wait], /, *args: P.args, **kwargs: P.kwargs) -> Step[Any]: ...
-    @overload
-    def call(self, tool: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Step[T]: ...
+        self, tool: Callable[P, _Returned[Output]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Step[Output]: ...
     @overload
     def call(self, tool: str, /, *args: Any, **kwargs: Any) -> Step[Any]: ...
     def call(self, tool: Any, /, *args: Any, **kwargs: Any) -> Step[Any]:
@@ -199,7 +207,7 @@ class Flow:
             raise next((error for error in errors if type(error) is not GivenUp), errors[0])
         return [step._value for step in steps]
 
-    async def first(self, *waits: Step[T]) -> tuple[int, T]:
+    async def first(self, *waits: Step[Any]) -> tuple[int, Any]:
         """The index and value of the first of these sleeps and receives to end.
 
         The others consume nothing. One that is awaited again keeps its deadline.

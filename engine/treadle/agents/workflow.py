@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Generic, ParamSpec
 import attrs
 
 from treadle.agents import callables
-from treadle.agents.agent import Agent, Output
+from treadle.agents.agent import Agent
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.tools import Tool
 from treadle.errors import DefinitionError, TaskCreationError
+from treadle.execution.output_type import Output
 from treadle.execution.values import Json, UnstorableError
 
 P = ParamSpec("P")
@@ -23,7 +24,7 @@ P = ParamSpec("P")
 class Workflow(Agent[Output], Generic[P, Output]):
     """An agent whose next step comes from code, not from a model. Make one with `workflow`."""
 
-    _takes_arguments: ClassVar[bool] = True
+    _takes_arguments: ClassVar[bool] = True  # type: ignore[assignment]
 
     function: Callable[..., Awaitable[Output]]
     _tool: Tool[..., Any]  # the function less its `flow`: its schema, its gate and its result

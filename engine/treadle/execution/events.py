@@ -3,11 +3,13 @@
 These classes are the stored format. A field may be added only with a default, and what an
 existing event does to the state may never change. Each is a `Decision`, a `Fact` or a `Plan`,
 which says what becomes of it if somebody else appends first.
+
+Each also declares its `type` and is in `AnyEvent`, so that type checkers can tell them apart.
 """
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 import attrs
 
@@ -106,6 +108,7 @@ class ExecutionCreated(Event):
     With `takes_arguments`, the input is the JSON text of a workflow's arguments.
     """
 
+    type: ClassVar[Literal["ExecutionCreated"]]
     _changes_status = True
 
     version: int
@@ -131,6 +134,7 @@ class ExecutionResumed(Plan):
     `edition` numbers the rules that read the replies which this drive asks for.
     """
 
+    type: ClassVar[Literal["ExecutionResumed"]]
     _moves_thread = False
     _changes_status = True
 
@@ -145,6 +149,7 @@ class ExecutionHalted(Plan):
     After a transient failure, `retry_at` is when servers and workers try again.
     """
 
+    type: ClassVar[Literal["ExecutionHalted"]]
     _moves_thread = False
     _changes_status = True
 
@@ -159,6 +164,7 @@ class ExecutionHalted(Plan):
 class ExecutionSuspended(Plan):
     """The driver left before the end: it crashed, was cancelled, or was told to stop."""
 
+    type: ClassVar[Literal["ExecutionSuspended"]]
     _moves_thread = False
     _changes_status = True
 
@@ -170,6 +176,7 @@ class ExecutionForked(Event):
     A call that had started keeps the idempotency key that it had under `parent_key`.
     """
 
+    type: ClassVar[Literal["ExecutionForked"]]
     _moves_thread = False
     _changes_status = True
 
@@ -184,6 +191,8 @@ class ExecutionForked(Event):
 class HistoryAdded(Plan):
     """The earlier inputs and answers of the session were put before the input."""
 
+    type: ClassVar[Literal["HistoryAdded"]]
+
     messages: tuple[Message, ...]
 
 
@@ -191,6 +200,7 @@ class HistoryAdded(Plan):
 class HaltRequested(Decision):
     """Somebody asked that no more work be started."""
 
+    type: ClassVar[Literal["HaltRequested"]]
     _moves_thread = False
 
     reason: HaltReason
@@ -201,6 +211,7 @@ class HaltRequested(Decision):
 class ResumeRequested(Decision):
     """Somebody lifted the halt, so that a server or worker takes the execution up."""
 
+    type: ClassVar[Literal["ResumeRequested"]]
     _moves_thread = False
 
 
@@ -208,11 +219,14 @@ class ResumeRequested(Decision):
 class ExecutionCancelled(Decision):
     """Somebody ended the execution for good."""
 
+    type: ClassVar[Literal["ExecutionCancelled"]]
+
 
 @attrs.frozen(eq=False, repr=False)
 class LimitsChanged(Decision):
     """Somebody changed the limits named."""
 
+    type: ClassVar[Literal["LimitsChanged"]]
     _moves_thread = False
 
     changes: dict[str, Json]
@@ -225,6 +239,8 @@ class LimitsChanged(Decision):
 class FollowUpAdded(Decision):
     """The user went on after the final answer."""
 
+    type: ClassVar[Literal["FollowUpAdded"]]
+
     text: str
 
 
@@ -232,6 +248,7 @@ class FollowUpAdded(Decision):
 class AgentAssigned(Plan):
     """The thread got its first agent or, with `call_id`, was handed over to another."""
 
+    type: ClassVar[Literal["AgentAssigned"]]
     _changes_status = True
 
     agent_id: str
@@ -241,6 +258,8 @@ class AgentAssigned(Plan):
 @attrs.frozen(eq=False, repr=False)
 class ThreadOpened(Plan):
     """A call of the parent thread opened this one, for `task_id` if it works on a board."""
+
+    type: ClassVar[Literal["ThreadOpened"]]
 
     agent_id: str
     call_id: str
@@ -254,12 +273,16 @@ class ThreadOpened(Plan):
 class AnswerReturned(Plan):
     """The answer did not fit the agent's output type, and went back to the model."""
 
+    type: ClassVar[Literal["AnswerReturned"]]
+
     text: str
 
 
 @attrs.frozen(eq=False, repr=False)
 class ThreadCompleted(Plan):
     """The thread's last reply stands as its answer. `output` is its validated JSON form."""
+
+    type: ClassVar[Literal["ThreadCompleted"]]
 
     output: Json = None
 
@@ -268,12 +291,16 @@ class ThreadCompleted(Plan):
 class ThreadFailed(Plan):
     """A sub-thread ended without an answer."""
 
+    type: ClassVar[Literal["ThreadFailed"]]
+
     error: str
 
 
 @attrs.frozen(eq=False, repr=False)
 class ThreadCancelled(Decision):
     """Somebody ended this sub-thread and those below it."""
+
+    type: ClassVar[Literal["ThreadCancelled"]]
 
 
 # Generations
@@ -286,6 +313,8 @@ class GenerationStarted(Plan):
     `tools` is left out while it is the same as in this agent's previous call. A summary
     stands in for the first `covers` messages of the thread.
     """
+
+    type: ClassVar[Literal["GenerationStarted"]]
 
     agent_id: str
     model: str
@@ -300,6 +329,8 @@ class GenerationStarted(Plan):
 class AttemptFailed(Fact):
     """One attempt failed, and another follows after `delay` seconds."""
 
+    type: ClassVar[Literal["AttemptFailed"]]
+
     model: str
     error: str
     delay: float = 0.0
@@ -308,6 +339,8 @@ class AttemptFailed(Fact):
 @attrs.frozen(eq=False, repr=False)
 class GenerationCompleted(Fact):
     """A model replied. `held` means that an answer check has yet to see `text`."""
+
+    type: ClassVar[Literal["GenerationCompleted"]]
 
     model: str
     usage: Usage
@@ -323,6 +356,8 @@ class GenerationCompleted(Fact):
 class GenerationFailed(Fact):
     """The model call failed, and no attempts are left."""
 
+    type: ClassVar[Literal["GenerationFailed"]]
+
     error: str
     kind: FailureKind = "other"
 
@@ -330,6 +365,8 @@ class GenerationFailed(Fact):
 @attrs.frozen(eq=False, repr=False)
 class GenerationLost(Fact):
     """The model call was cut off, so its usage is unknown."""
+
+    type: ClassVar[Literal["GenerationLost"]]
 
 
 # Tool calls
@@ -339,6 +376,7 @@ class GenerationLost(Fact):
 class ApprovalRequested(Fact):
     """A call waits for approval. If it is asked again, `replaces` is its former id."""
 
+    type: ClassVar[Literal["ApprovalRequested"]]
     _changes_status = True
 
     call_id: str
@@ -354,6 +392,7 @@ class ApprovalRequested(Fact):
 class CallApproved(Decision):
     """Somebody approved a call, with other `arguments` if those are given."""
 
+    type: ClassVar[Literal["CallApproved"]]
     _settles = "approval"
 
     call_id: str
@@ -365,6 +404,7 @@ class CallApproved(Decision):
 class CallRejected(Decision):
     """Somebody rejected a call. With `withdraw`, that stands even against an unused approval."""
 
+    type: ClassVar[Literal["CallRejected"]]
     _settles = "approval"
 
     call_id: str
@@ -377,6 +417,7 @@ class CallRejected(Decision):
 class ApprovalExpired(Plan):
     """Nobody decided before the deadline."""
 
+    type: ClassVar[Literal["ApprovalExpired"]]
     _changes_status = True
 
     call_id: str
@@ -390,6 +431,8 @@ class CallStarted(Plan):
     later calls of its reply.
     """
 
+    type: ClassVar[Literal["CallStarted"]]
+
     call_id: str
     arguments: dict[str, Json] | None = None
     repeatable: bool = False
@@ -400,6 +443,8 @@ class CallStarted(Plan):
 class CallNotRun(Fact):
     """The drive ended between a call's start and its tool, so the call is not in doubt."""
 
+    type: ClassVar[Literal["CallNotRun"]]
+
     call_id: str
 
 
@@ -407,6 +452,8 @@ class CallNotRun(Fact):
 @attrs.frozen(eq=False, repr=False)
 class CallCompleted(Fact):
     """A tool returned. `held` means that a check has yet to see the result."""
+
+    type: ClassVar[Literal["CallCompleted"]]
 
     call_id: str
     result: Json = None
@@ -420,6 +467,7 @@ class CallFailed(Fact):
     A wait also ends so if its time runs out. A workflow is told `failure` and `error_type` too.
     """
 
+    type: ClassVar[Literal["CallFailed"]]
     _changes_status = True
 
     call_id: str
@@ -433,6 +481,8 @@ class CallFailed(Fact):
 class CallRetrying(Fact):
     """A tool raised, and its `retry` lets the call start again after `delay` seconds."""
 
+    type: ClassVar[Literal["CallRetrying"]]
+
     call_id: str
     error: str
     delay: float = 0.0
@@ -441,6 +491,8 @@ class CallRetrying(Fact):
 @attrs.frozen(eq=False, repr=False)
 class StateChanged(Fact):
     """A tool changed `ctx.state`. That takes effect with the event that says that it returned."""
+
+    type: ClassVar[Literal["StateChanged"]]
 
     call_id: str
     changed: dict[str, Json]
@@ -451,6 +503,7 @@ class StateChanged(Fact):
 class WaitBegan(Fact):
     """A call waits for the signal with this name, or until `deadline`, or both."""
 
+    type: ClassVar[Literal["WaitBegan"]]
     _changes_status = True
 
     call_id: str
@@ -462,6 +515,7 @@ class WaitBegan(Fact):
 class WaitExpired(Plan):
     """A wait's time ran out before any signal had won it."""
 
+    type: ClassVar[Literal["WaitExpired"]]
     _changes_status = True
 
     call_id: str
@@ -471,6 +525,7 @@ class WaitExpired(Plan):
 class SignalSent(Decision):
     """Something outside sent a signal. It is kept until a wait for its name consumes it."""
 
+    type: ClassVar[Literal["SignalSent"]]
     _moves_thread = False
 
     name: str
@@ -486,6 +541,7 @@ class CallDoubted(Fact):
     A call that somebody has resolved before is in doubt under `new_id`.
     """
 
+    type: ClassVar[Literal["CallDoubted"]]
     _changes_status = True
 
     call_id: str
@@ -498,6 +554,7 @@ class CallDoubted(Fact):
 class CallResolved(Decision):
     """Somebody settled a call in doubt. `value` is the result or the error."""
 
+    type: ClassVar[Literal["CallResolved"]]
     _settles = "doubt"
 
     call_id: str
@@ -510,6 +567,7 @@ class CallResolved(Decision):
 class QuestionAsked(Fact):
     """A tool put a question to the user."""
 
+    type: ClassVar[Literal["QuestionAsked"]]
     _changes_status = True
 
     call_id: str
@@ -520,6 +578,7 @@ class QuestionAsked(Fact):
 class QuestionAnswered(Decision):
     """The user answered. The answer is the call's result."""
 
+    type: ClassVar[Literal["QuestionAnswered"]]
     _settles = "question"
 
     call_id: str
@@ -531,6 +590,8 @@ class QuestionAnswered(Decision):
 @attrs.frozen(eq=False, repr=False)
 class ArtifactAdded(Fact):
     """A tool attached a file. `data` is base64 if it is `binary`."""
+
+    type: ClassVar[Literal["ArtifactAdded"]]
 
     call_id: str
     name: str
@@ -552,6 +613,8 @@ class CheckVerdict:
 class ChecksDecided(Fact):
     """The checks of one stage ran. `action` is their joint outcome, and `value` a replacement."""
 
+    type: ClassVar[Literal["ChecksDecided"]]
+
     stage: CheckStage
     verdicts: tuple[CheckVerdict, ...]
     action: CheckAction
@@ -566,12 +629,16 @@ class ChecksDecided(Fact):
 class WorkflowStarted(Plan):
     """The thread's function is called with `arguments`, whose defaults are filled in."""
 
+    type: ClassVar[Literal["WorkflowStarted"]]
+
     arguments: dict[str, Json]
 
 
 @attrs.frozen(eq=False, repr=False)
 class StepsBegan(Plan):
     """The workflow awaits these steps, which are calls, with arguments as its code gave them."""
+
+    type: ClassVar[Literal["StepsBegan"]]
 
     steps: tuple[ToolRequest, ...]
     until: Until = "failure"
@@ -581,6 +648,8 @@ class StepsBegan(Plan):
 class StepFilled(Plan):
     """Step number `index` of the last await gives `value`: its result, with defaults filled in."""
 
+    type: ClassVar[Literal["StepFilled"]]
+
     index: int
     value: Json
 
@@ -589,6 +658,8 @@ class StepFilled(Plan):
 class PatchDecided(Plan):
     """`flow.patched(name)` gives `applied`, everywhere in this thread."""
 
+    type: ClassVar[Literal["PatchDecided"]]
+
     name: str
     applied: bool
 
@@ -596,6 +667,8 @@ class PatchDecided(Plan):
 @attrs.frozen(eq=False, repr=False)
 class WorkflowReturned(Plan):
     """The function returned `value`, which as text is the thread's answer."""
+
+    type: ClassVar[Literal["WorkflowReturned"]]
 
     value: Json = None
 
@@ -621,6 +694,8 @@ class BoardTask:
 class TaskCreated(Plan):
     """The leader put a task on the board."""
 
+    type: ClassVar[Literal["TaskCreated"]]
+
     task_id: str
     title: str
     description: str
@@ -633,6 +708,8 @@ class TaskCreated(Plan):
 @attrs.frozen(eq=False, repr=False)
 class TaskUpdated(Plan):
     """A task changed: by the leader's call `call_id`, or else by itself."""
+
+    type: ClassVar[Literal["TaskUpdated"]]
 
     task_id: str
     title: str
@@ -647,6 +724,8 @@ class TaskUpdated(Plan):
 class TaskNoted(Plan):
     """The leader added a note to a task."""
 
+    type: ClassVar[Literal["TaskNoted"]]
+
     task_id: str
     note: str
     call_id: str
@@ -656,6 +735,8 @@ class TaskNoted(Plan):
 class TasksScheduled(Plan):
     """The leader asked for these tasks to be run."""
 
+    type: ClassVar[Literal["TasksScheduled"]]
+
     call_id: str
     task_ids: tuple[str, ...]
 
@@ -663,6 +744,8 @@ class TasksScheduled(Plan):
 @attrs.frozen(eq=False, repr=False)
 class TaskIterationStarted(Plan):
     """The leader begins a turn over the board, and is shown `prompt` if there is one."""
+
+    type: ClassVar[Literal["TaskIterationStarted"]]
 
     iteration: int
     max_iterations: int | None
@@ -672,6 +755,8 @@ class TaskIterationStarted(Plan):
 @attrs.frozen(eq=False, repr=False)
 class TaskStateUpdated(Plan):
     """The tasks since the user last spoke, without descriptions and notes, long results cut."""
+
+    type: ClassVar[Literal["TaskStateUpdated"]]
 
     tasks: tuple[BoardTask, ...]
     goal_complete: bool
@@ -683,4 +768,63 @@ class TaskStateUpdated(Plan):
 class UnknownEvent(Event):
     """An event of a later version that is marked as safe to skip. It is kept as it came."""
 
+    type: ClassVar[Literal["UnknownEvent"]]
+
     data: dict[str, Json]
+
+
+AnyEvent: TypeAlias = (
+    ExecutionCreated
+    | ExecutionResumed
+    | ExecutionHalted
+    | ExecutionSuspended
+    | ExecutionForked
+    | HistoryAdded
+    | HaltRequested
+    | ResumeRequested
+    | ExecutionCancelled
+    | LimitsChanged
+    | FollowUpAdded
+    | AgentAssigned
+    | ThreadOpened
+    | AnswerReturned
+    | ThreadCompleted
+    | ThreadFailed
+    | ThreadCancelled
+    | GenerationStarted
+    | AttemptFailed
+    | GenerationCompleted
+    | GenerationFailed
+    | GenerationLost
+    | ApprovalRequested
+    | CallApproved
+    | CallRejected
+    | ApprovalExpired
+    | CallStarted
+    | CallNotRun
+    | CallCompleted
+    | CallFailed
+    | CallRetrying
+    | StateChanged
+    | WaitBegan
+    | WaitExpired
+    | SignalSent
+    | CallDoubted
+    | CallResolved
+    | QuestionAsked
+    | QuestionAnswered
+    | ArtifactAdded
+    | ChecksDecided
+    | WorkflowStarted
+    | StepsBegan
+    | StepFilled
+    | PatchDecided
+    | WorkflowReturned
+    | TaskCreated
+    | TaskUpdated
+    | TaskNoted
+    | TasksScheduled
+    | TaskIterationStarted
+    | TaskStateUpdated
+    | UnknownEvent
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, ParamSpec, Protocol
+from typing import Any, Generic, Literal, ParamSpec, Protocol, cast
 
 from treadle.errors import (
     TaskConflictError,
@@ -18,6 +18,7 @@ from treadle.execution import events as ev
 from treadle.execution.board import Board
 from treadle.execution.creation import Arguments, History, Input
 from treadle.execution.limits import Limits, changed
+from treadle.execution.output_type import Output
 from treadle.execution.replica import Replica
 from treadle.execution.snapshots import (
     Artifact,
@@ -44,7 +45,7 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-class TaskExecution:
+class TaskExecution(Generic[Output]):
     """One task: a main thread and its sub-threads, as a log of events.
 
     It does no I/O. Its state is its events, folded in order, and its methods record new ones,
@@ -104,20 +105,20 @@ class TaskExecution:
         """The inverse of `definition`."""
         return cls(Replica(*definition.read(d)))
 
-    def copy(self) -> TaskExecution:
+    def copy(self) -> TaskExecution[Output]:
         """An independent copy."""
         return self.at(len(self._replica.state.events))
 
     __copy__ = copy
 
-    def __deepcopy__(self, memo: object) -> TaskExecution:
+    def __deepcopy__(self, memo: object) -> TaskExecution[Output]:
         return self.copy()
 
-    def at(self, seq: int) -> TaskExecution:
+    def at(self, seq: int) -> TaskExecution[Output]:
         """The execution as it was just after event `seq`. Saving it rewinds nothing."""
         return TaskExecution(self._replica.earlier(fold.replay(self._until(seq))))
 
-    def fork(self, seq: int | None = None, *, id: str | None = None) -> TaskExecution:
+    def fork(self, seq: int | None = None, *, id: str | None = None) -> TaskExecution[Output]:
         """The state just after event `seq` (by default the last), under a new id.
 
         Approvals that were not used are asked again, and calls that had started are in doubt.
@@ -209,11 +210,13 @@ class TaskExecution:
         return self._replica.state.main.result
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Output:
         """The final answer as the agent's `output` type, or as JSON away from an engine."""
         main = self._replica.state.main
         data, read = copied(main.output), self._replica.read_output
-        return read(main.agent_id, data, main.edition) if read and data is not None else data
+        if read and data is not None:
+            data = read(main.agent_id, data, main.edition)
+        return cast(Output, data)
 
     @property
     def summary(self) -> ExecutionSummary:

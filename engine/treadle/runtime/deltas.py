@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -13,7 +13,7 @@ from treadle.execution import events as ev
 class TextDelta:
     """The next piece of a reply's text."""
 
-    type: ClassVar[str] = "TextDelta"
+    type: ClassVar[Literal["TextDelta"]] = "TextDelta"
 
     thread_id: str
     agent_id: str
@@ -24,7 +24,7 @@ class TextDelta:
 class TextReset:
     """The attempt failed: discard the text streamed for this thread's current reply."""
 
-    type: ClassVar[str] = "TextReset"
+    type: ClassVar[Literal["TextReset"]] = "TextReset"
 
     thread_id: str
     agent_id: str

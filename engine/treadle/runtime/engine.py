@@ -19,6 +19,7 @@ from treadle.agents.workflow import checked_input
 from treadle.errors import TaskBusyError, TaskCreationError
 from treadle.execution.creation import Arguments, Input
 from treadle.execution.events import Event
+from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
 from treadle.execution.task_execution import NO_RESULT, TaskExecution, replica_of
@@ -126,9 +127,9 @@ class Engine:
     async def run(
         self,
         input: Input | Arguments,
-        agent: str | Agent | None = None,
+        agent: str | Agent[Output] | None = None,
         **options: Unpack[RunOptions],
-    ) -> TaskExecution:
+    ) -> TaskExecution[Output]:
         """`TaskExecution.from_task` and `resume` in one, with the keywords of both.
 
         An `id` that exists with the same input and context continues that execution. For a
@@ -137,8 +138,8 @@ class Engine:
         return await self._new_request(input, agent, options).run()
 
     async def resume(
-        self, execution: TaskExecution | str, **options: Unpack[DriveOptions]
-    ) -> TaskExecution:
+        self, execution: TaskExecution[Output] | str, **options: Unpack[DriveOptions]
+    ) -> TaskExecution[Output]:
         """Save the decisions made on the execution, drive it until nothing can run, return it.
 
         `secure_context` adds to the engine's, `deps` and `model` replace its own, and `checks`
@@ -164,10 +165,10 @@ class Engine:
 
     def stream(
         self,
-        input: Input | Arguments | TaskExecution,
-        agent: str | Agent | None = None,
+        input: Input | Arguments | TaskExecution[Output],
+        agent: str | Agent[Output] | None = None,
         **options: Unpack[RunOptions],
-    ) -> Stream:
+    ) -> Stream[Output]:
         """`run` an input or `resume` an execution, yielding committed events and text deltas."""
         from treadle.runtime.streams import Stream
 
@@ -176,26 +177,26 @@ class Engine:
     def run_sync(
         self,
         input: Input | Arguments,
-        agent: str | Agent | None = None,
+        agent: str | Agent[Output] | None = None,
         **options: Unpack[RunOptions],
-    ) -> TaskExecution:
+    ) -> TaskExecution[Output]:
         """`run`, blocking. Ctrl-C pauses the execution before it is raised."""
         request = self._new_request(input, agent, options)
         return _wait_for(request.run, request.pause)
 
     def resume_sync(
-        self, execution: TaskExecution | str, **options: Unpack[DriveOptions]
-    ) -> TaskExecution:
+        self, execution: TaskExecution[Output] | str, **options: Unpack[DriveOptions]
+    ) -> TaskExecution[Output]:
         """`resume`, blocking. Ctrl-C pauses the execution before it is raised."""
         request = _wait_for(lambda: self._request(execution, options))
         return _wait_for(request.run, request.pause)
 
     def stream_sync(
         self,
-        input: Input | Arguments | TaskExecution,
-        agent: str | Agent | None = None,
+        input: Input | Arguments | TaskExecution[Output],
+        agent: str | Agent[Output] | None = None,
         **options: Unpack[RunOptions],
-    ) -> SyncStream:
+    ) -> SyncStream[Output]:
         """`stream`, blocking."""
         from treadle.runtime.streams import SyncStream
 
@@ -217,9 +218,9 @@ class Engine:
     async def submit(
         self,
         input: Input | Arguments,
-        agent: str | Agent | None = None,
+        agent: str | Agent[Output] | None = None,
         **options: Unpack[TaskOptions],
-    ) -> TaskExecution:
+    ) -> TaskExecution[Output]:
         """Save a new execution without driving it. The same task again gives the stored one."""
         only(options, TaskOptions)
         execution = self._new_execution(input, agent, options)

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Generic, Self, TypeAlias, cast
 
 import anyio
 import anyio.lowlevel
 
 from treadle.errors import TaskExecutionError
-from treadle.execution.events import Event
+from treadle.execution.events import AnyEvent, Event
+from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution
@@ -28,19 +29,20 @@ from treadle.stores.base import Store
 if TYPE_CHECKING:
     from types import TracebackType
 
-StreamItem: TypeAlias = Event | TextDelta | TextReset
+StreamItem: TypeAlias = AnyEvent | TextDelta | TextReset
+_Heard: TypeAlias = Event | TextDelta | TextReset  # the same, as the engine types it
 Prepare: TypeAlias = Callable[[], Awaitable[DriveRequest]]
 
 _EVENTS_BETWEEN_YIELDS = 8  # a follower far behind must still let the loop's other tasks run
 
 
-class _BaseStream:
+class _BaseStream(Generic[Output]):
     def __init__(self, prepare: Prepare) -> None:
         self._prepare = prepare
         self._request: DriveRequest | None = None
 
     @property
-    def execution(self) -> TaskExecution:
+    def execution(self) -> TaskExecution[Output]:
         """The execution: live while the stream runs, and the result once it has ended."""
         return self._entered().execution
 
@@ -50,7 +52,7 @@ class _BaseStream:
         return self._request
 
 
-class Stream(_BaseStream):
+class Stream(_BaseStream[Output]):
     """Use it with `async with`, and iterate. A slow reader never slows the execution.
 
     Leaving the block early pauses the execution, and waits for tools in flight.
@@ -63,7 +65,7 @@ class Stream(_BaseStream):
         if self._request:
             raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
         self._request = await self._prepare()
-        self._items: deque[StreamItem] = deque()
+        self._items: deque[_Heard] = deque()
         self._arrival, self._scope = anyio.Event(), anyio.CancelScope()
         self._request.audience.listener = self._put
         self._group = await anyio.create_task_group().__aenter__()
@@ -95,9 +97,9 @@ class Stream(_BaseStream):
                 raise StopAsyncIteration
             self._arrival = anyio.Event()
             await self._arrival.wait()
-        return self._items.popleft()
+        return cast(StreamItem, self._items.popleft())
 
-    def _put(self, item: StreamItem) -> None:
+    def _put(self, item: _Heard) -> None:
         self._items.append(item)
         self._arrival.set()
 
@@ -119,7 +121,7 @@ class Stream(_BaseStream):
             raise failure
 
 
-class SyncStream(_BaseStream):
+class SyncStream(_BaseStream[Output]):
     """`Stream`, for callers that block. Use it with `with`.
 
     The first Ctrl-C pauses and waits for tools in flight, and a second leaves them in doubt.
@@ -132,7 +134,7 @@ class SyncStream(_BaseStream):
         if self._request:
             raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
         request = self._request = Background(self._prepare, bool).result()
-        self._items: queue.SimpleQueue[StreamItem | None] = queue.SimpleQueue()
+        self._items: queue.SimpleQueue[_Heard | None] = queue.SimpleQueue()
         request.audience.listener = self._items.put
         self._drive = Background(request.run, request.pause)
         self._drive.future.add_done_callback(lambda _: self._items.put(None))
@@ -153,7 +155,7 @@ class SyncStream(_BaseStream):
         while not self._told:
             with suppress(queue.Empty):
                 if (item := self._items.get(timeout=0.1)) is not None:
-                    return item
+                    return cast(StreamItem, item)
                 self._told = True
                 self._drive.future.result()
         raise StopIteration
