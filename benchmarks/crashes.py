@@ -5,11 +5,13 @@ python -m benchmarks.crashes                   1,000 kills; 8 processes over 500
 Tools write each effect as a line of a separate file, which is then compared with the logs. They
 also read every file of the store, as a tool that searches its folder would, which drops the
 process's POSIX locks. Before each kill another process opens the store and closes it.
+Every other execution is a workflow, which also sleeps and waits for signals.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import multiprocessing
 import os
 import random
@@ -26,6 +28,7 @@ from typing import Any
 from treadle import (
     Agent,
     Engine,
+    Flow,
     Limits,
     Reply,
     Request,
@@ -34,9 +37,11 @@ from treadle import (
     TaskExecution,
     ToolContext,
     ToolRequest,
+    Wait,
     events,
     open_store,
     tool,
+    workflow,
 )
 from treadle.testing import ScriptedModel
 
@@ -53,6 +58,8 @@ FAULTS = (
     "decisions acknowledged and lost",
     "events acknowledged and lost",
     "executions unfinished",
+    "workflows given wrong signals",
+    "states unlike their completed calls",
 )
 
 
@@ -80,6 +87,7 @@ def _read_the_store(folder: Path) -> None:
 
 def send(ctx: ToolContext[Path], ticket: str) -> str:
     """Have an effect that must not happen twice."""
+    ctx.state[ticket] = True
     _read_the_store(ctx.deps)
     time.sleep(random.uniform(0, 0.002))
     _write(ctx.deps / "effects", f"{ctx.execution_id}/{ticket}")
@@ -108,6 +116,25 @@ _CLERK = Agent("clerk", ScriptedModel(_work), tools=[send, pay])
 _LEAD = Agent("lead", ScriptedModel(_work), tools=[send, pay], delegates=[_CLERK])
 _PAYMENT = Reply(tool_calls=[ToolRequest("pay", {"ticket": "gated"})])
 _CASHIER = Agent("cashier", ScriptedModel([_PAYMENT, Reply("Done.")]), tools=[pay])
+_SIGNALS = [0, 1, 2]
+
+
+def listen() -> Wait:
+    return Wait("next", timeout=3600)
+
+
+@workflow(tools=[send, pay, listen], delegates=[_CLERK])
+async def office(flow: Flow, task: str) -> list[int]:
+    """Has as many effects as the lead, and gives the signals that it got."""
+    await flow.call(send, "__main__.0.0")
+    signals = [await flow.receive("next")]
+    sends = [flow.call(send, f"__main__.1.{n}") for n in range(5)]
+    asks = [flow.ask(_CLERK, "Help.") for _ in range(2)]
+    await flow.gather(*sends, flow.call(pay, "__main__.1.gated"), *asks)
+    signals.append(await flow.call(listen))
+    await flow.sleep(0.002)
+    _, last = await flow.first(flow.sleep(3600), flow.receive("next"))
+    return [*signals, last]
 
 
 def _processes() -> Any:
@@ -122,14 +149,19 @@ def _processes() -> Any:
 # Kills
 
 
-def _finish(engine: Engine, folder: Path, id: str) -> None:
+def _finish(engine: Engine, folder: Path, number: int) -> None:
     """Drive one execution to its end, as an operator would who can look effects up."""
-    execution = engine.run_sync("Work.", id=id, limits=Limits(max_iterations=None))
-    while execution.halt_reason in ("approval_required", "outcome_unknown"):
+    id, agent = f"job-{number}", "lead" if number % 2 else "office"
+    execution = engine.run_sync("Work.", agent, id=id, limits=Limits(max_iterations=None))
+    while execution.halt_reason in ("approval_required", "outcome_unknown", "waiting"):
+        if execution.halt_reason == "waiting":  # the next signal, and all earlier ones again
+            sent = sum(isinstance(event, events.SignalSent) for event in execution.events)
+            for value in range(sent + 1):
+                execution.signal("next", value, key=str(value))
         for call in execution.tool_calls_with_pending_approvals:
             execution.approve(call.id)
         for call in execution.tool_calls_in_doubt:
-            if f"{id}/{call.arguments['ticket']}" in _lines(folder / "effects"):
+            if f"{id}/{call.arguments.get('ticket')}" in _lines(folder / "effects"):
                 execution.resolve(call.id, "Done.")
             else:
                 execution.resolve(call.id, retry=True)
@@ -144,10 +176,10 @@ def _work_until_killed(folder: Path, first: int, life: int, alarm: Any) -> None:
         if next(heard) == life:
             alarm.send(None)
 
-    engine = Engine([_LEAD], folder / "runs.db", deps=folder, on_event=acknowledge)
+    engine = Engine([_LEAD, office], folder / "runs.db", deps=folder, on_event=acknowledge)
     parent, numbers = multiprocessing.parent_process(), count(first)
     while parent and parent.is_alive():  # else nobody would be left to kill it
-        _finish(engine, folder, f"job-{next(numbers)}")
+        _finish(engine, folder, next(numbers))
 
 
 def _look_in(folder: Path) -> None:
@@ -185,8 +217,8 @@ def kills(folder: Path, times: int, seed: int = 0) -> Counter[str]:
         with open_store(folder / "runs.db") as store:  # closed between kills: none holds the file
             while store.find(f"job-{first}") and store.summary(f"job-{first}").finished:
                 first += 1
-    with Engine([_LEAD], folder / "runs.db", deps=folder) as engine:
-        _finish(engine, folder, f"job-{first}")
+    with Engine([_LEAD, office], folder / "runs.db", deps=folder) as engine:
+        _finish(engine, folder, first)
     counts.update(audit(folder))
     return counts
 
@@ -253,8 +285,9 @@ def _fates(execution: TaskExecution) -> dict[str, list[str]]:
     fates: dict[str, list[str]] = {}
     by_call: dict[str | None, list[str]] = {}
     for event in execution.events:
-        if isinstance(event, events.GenerationCompleted):
-            for call in (call for call in event.tool_calls if "ticket" in call.arguments):
+        if isinstance(event, events.GenerationCompleted | events.StepsBegan):
+            calls = event.steps if isinstance(event, events.StepsBegan) else event.tool_calls
+            for call in (call for call in calls if "ticket" in call.arguments):
                 ticket = f"{execution.id}/{call.arguments['ticket']}"
                 by_call[call.id] = fates.setdefault(ticket, [])
         elif (fate := by_call.get(getattr(event, "call_id", None))) is not None:
@@ -266,6 +299,18 @@ def _fates(execution: TaskExecution) -> dict[str, list[str]]:
     return fates
 
 
+def _audit_state_and_signals(execution: TaskExecution, counts: Counter[str]) -> None:
+    returned = {ticket for ticket, fate in _fates(execution).items() if "CallCompleted" in fate}
+    in_state = {f"{execution.id}/{ticket}" for ticket in execution.state}
+    counts["states unlike their completed calls"] += in_state != returned
+    if execution.summary.agent_id == office.name:
+        sent = [event.value for event in execution.events if isinstance(event, events.SignalSent)]
+        counts["workflows"] += 1
+        counts["signals"] += len(sent)
+        got = json.loads(execution.result or "null")
+        counts["workflows given wrong signals"] += not sent == got == _SIGNALS
+
+
 def audit(folder: Path) -> Counter[str]:
     """Compare the logs with the files that tools, hooks and deciders wrote."""
     counts, fates, stored = Counter(dict.fromkeys(FAULTS, 0)), {}, set()
@@ -273,6 +318,7 @@ def audit(folder: Path) -> Counter[str]:
         counts["executions"] += 1
         counts["executions unfinished"] += execution.status != "completed"
         fates.update(_fates(execution))
+        _audit_state_and_signals(execution, counts)
         stored |= {f"{execution.id} {e.seq} {e.type} {e.time}" for e in execution.events}
     effects = Counter(_lines(folder / "effects"))
     counts["effects"] = effects.total()

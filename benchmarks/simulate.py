@@ -1,6 +1,7 @@
 """Runs the seeded simulator over many seeds, and counts what it exercised.
 
 python -m benchmarks.simulate                  100,000 seeds, and 100 swept with every fault
+python -m benchmarks.simulate --first 5000 --seeds 1000 --sweeps 0      seeds 5,000 to 5,999
 python -m benchmarks.simulate --show 4711      tells the story of one seed
 """
 
@@ -10,6 +11,7 @@ import argparse
 import gc
 import os
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,7 +19,7 @@ from functools import partial
 from tests.simulation import FAULTS, simulate, sweep
 from treadle import open_store
 
-_SEEDS_AT_ONCE = 200
+_SEEDS_AT_ONCE = 100
 _FAILURES_SHOWN = 20
 
 
@@ -50,15 +52,16 @@ def run_all(args: argparse.Namespace) -> bool:
     swept = [False] * len(parts) + [True] * len(after)
     parts += [range(seed, seed + 1) for seed in after]
     counts: Counter[str] = Counter()
-    failures = []
+    failures, began = [], time.monotonic()
     with ProcessPoolExecutor(args.processes, initializer=_collect_seldom) as pool:
         for counted, failed in pool.map(partial(run_some, args.store), parts, swept):
             counts.update(counted)
             failures += failed
-            if sys.stderr.isatty():
-                print(
-                    f"{counts['seeds']:,} seeds, {len(failures)} failed", end="\r", file=sys.stderr
-                )
+            progress = (
+                f"{counts['seeds']:,} of {len(seeds):,} seeds and {counts['runs of a sweep']:,} "
+                f"swept runs in {time.monotonic() - began:.0f} s, {len(failures):,} failed"
+            )
+            print(*failed, progress, sep="\n", file=sys.stderr, flush=True)
     for name in sorted(counts, key=str.lower):
         print(f"{counts[name]:>12,}  {name}")
     runs = counts["seeds"] + counts["runs of a sweep"]

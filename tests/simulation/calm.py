@@ -1,11 +1,14 @@
 """The second half of a run. Nothing fails any more, so every execution must come to its end."""
 
 import asyncio
+import math
 
 from tests.simulation.drives import Drive
+from tests.simulation.loop import PROCESS
 from treadle import events as ev
 
 _ROUNDS_TO_END = 60
+_FAR_OFF = 60  # seconds
 _ENDS_OF_A_DRIVE = (ev.ExecutionHalted, ev.ExecutionSuspended, ev.ExecutionResumed)
 
 
@@ -29,6 +32,10 @@ async def _finish(case):
         if case.world.violations or case.is_over():
             return
         log = case.ledger.log
+        if log and log.wake_at and log.halt_reason and case.world.rng.random() < 0.7:
+            await _wake_on_time(case)
+            execution = None
+            continue
         if log and log.halt_reason and not log.summary.finished:
             with case.world.process().acting():
                 case.people.unblock(execution := execution or log.copy())
@@ -38,6 +45,17 @@ async def _finish(case):
     case.world.require(False, "ends", f"after {_ROUNDS_TO_END} calm rounds: {case.ledger.log}")
 
 
+async def _wake_on_time(case):
+    """Do as a worker does. Once `wake_at` has come, a drive must find something to do."""
+    world, log = case.world, case.ledger.log
+    world.note("woken on time")
+    world.process().skip_to(due := log.wake_at)
+    before = len(case.ledger.lines)
+    await asyncio.wait([Drive(case, "wake").task])
+    moved = len(case.ledger.lines) > before or case.in_session
+    world.require(moved, "wake", f"nothing happened at {due}")
+
+
 def _is_at_rest(log):
     """Whether the log says that nothing can run until somebody decides."""
     ends = (e for e in reversed(log._replica.state.events) if isinstance(e, _ENDS_OF_A_DRIVE))
@@ -45,18 +63,21 @@ def _is_at_rest(log):
     return (
         isinstance(last, ev.ExecutionHalted)
         and last.reason == log.halt_reason
-        and last.reason.startswith(("approval", "outcome", "input", "max_"))
+        and last.reason.startswith(("approval", "outcome", "input", "max_", "waiting"))
         and "max_iterations" not in last.limits
-        and log.summary.deadline is None
+        and (log.summary.deadline or math.inf) > PROCESS.get().read_clock() + _FAR_OFF
     )
 
 
 async def _probe(case):
     """A worker leaves a halted execution alone, so no work may hide behind a halt."""
     case.world.note("halt probed")
-    reason, drive = case.ledger.log.halt_reason, Drive(case, "resume")
+    reason, before = case.ledger.log.halt_reason, len(case.ledger.lines)
+    drive = Drive(case, "resume")
     await asyncio.wait([drive.task])
-    case.world.require(not drive.steps, "wake", f"halted as {reason}, though work could run")
+    moved = any(not isinstance(e, _ENDS_OF_A_DRIVE) for e in case.ledger.state.events[before:])
+    hid_work = drive.steps or (moved and reason == "waiting")
+    case.world.require(not hid_work, "wake", f"halted as {reason}, though work could run")
 
 
 async def _final_checks(case):

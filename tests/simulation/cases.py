@@ -1,8 +1,12 @@
 """One execution of a run, with those who judge it and decide on it."""
 
+from datetime import UTC, datetime
+
 from tests.simulation.ledger import Ledger
+from tests.simulation.loop import EPOCH
 from tests.simulation.people import People
 from tests.simulation.witness import Witness
+from treadle import Workflow
 
 
 class Case:
@@ -14,7 +18,9 @@ class Case:
         self.ancestors = [parent, *parent.ancestors] if parent else []
         self.fork = parent.ledger.log.fork(seq, id=self.id) if parent else None  # as it was taken
         self.replies_left = world.rng.randint(*((0, 2) if parent or in_session else (2, 7)))
-        self._route = world.rng.random() < 0.1
+        self._route = world.rng.random() < 0.1 and not isinstance(world.team[0], Workflow)
+        is_later = world.rng.random() < (0.15 if world.theme == "waits" else 0.02)
+        self._start_at = EPOCH + world.rng.choice((0.5, 2, 7200)) if is_later else None
         self.ledger = Ledger(self)
         self.witness = Witness(self)
         self.people = People(self)
@@ -30,6 +36,7 @@ class Case:
             "session_id": self.world.name,
             "history": "session" if self.in_session else None,
             "route": self._route,
+            "start_at": self._start_at and datetime.fromtimestamp(self._start_at, UTC),
         }
 
     def author_of(self, seq):

@@ -6,6 +6,9 @@ from collections import Counter
 import attrs
 
 from tests.simulation import sessions
+from tests.simulation.mail import Mail
+from tests.simulation.states import States
+from tests.simulation.tools import RETRY
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
 from treadle.execution import codec, fold, readings
@@ -25,6 +28,9 @@ class Ledger:
         self.generations = Counter()  # by thread
         self.places_freed = 0  # by model calls that were lost, or failed
         self.results = set()
+        self.retried = Counter()  # by ticket, the failures that its tool's `retry` has followed
+        self.waited = set()  # tickets
+        self.mail, self.states = Mail(case), States()
         self._tickets, self._depths = {}, {MAIN_THREAD_ID: 0}
         self._boards = {}  # by the leader's thread, then by task
         self._turns = Counter()
@@ -44,7 +50,18 @@ class Ledger:
         if batch.summary:
             self._rows = batch.summary, {call.id: call for call in batch.calls}
         calls = {call.id: call for call in readings.inbox_rows(self.state)}
-        self._compare_rows((self.log.summary, calls))
+        self._compare_rows((summary := self.log.summary, calls))
+        values, due = self.state.values, self.states.due
+        self._require(values == due, "state", lambda: f"the state is {values}, and not {due}")
+        if summary.halt_reason == "waiting":
+            self._judge_waiting(summary.wake_at)
+
+    def _judge_waiting(self, wake_at):
+        if self.state.drives:
+            self.mail.judge_halt(wake_at)
+        else:
+            self._world.counts["waiting to start"] += 1
+            self._require(wake_at == self.state.created.start_at, "wake", "it will not start")
 
     def _take(self, event):
         case = self._case
@@ -56,6 +73,7 @@ class Ledger:
             fold.extend(self.state, [event])
         if judge := _JUDGES.get(type(event)):
             judge(self, event)
+        self.mail.take(event)
         if case.in_session:
             sessions.judge(case, event)
         if self._is_own(event):
@@ -72,7 +90,9 @@ class Ledger:
 
     def compare_stored_rows(self):
         log, store = self.log, self._world.store
-        listed = store.open_calls(session_id=log.session_id, limit=1000)
+        listed = list(store.open_calls(session_id=log.session_id, limit=1000))
+        if self.waited:  # waits are no part of the inbox
+            listed += store.open_calls(session_id=log.session_id, kind="wait", limit=1000)
         calls = {call.id: call for call in listed if call.execution_id == log.id}
         self._compare_rows((store.summary(log.id), calls))
 
@@ -120,8 +140,8 @@ class Ledger:
             self._require(task.status != "blocked" or waits, "board", f"{id} is blocked by nothing")
             self._require(not task.returned, "board", f"{id} still {task.status} after its thread")
 
-    def _generation_completed(self, event):
-        for call in event.tool_calls:
+    def _calls_made(self, calls):
+        for call in calls:
             if isinstance(call.arguments, dict):
                 self._tickets[call.id] = call.arguments.get("ticket")
 
@@ -136,8 +156,23 @@ class Ledger:
         self._may_start(event)
         ticket = self._tickets[event.call_id]
         self.starts[ticket] += 1
+        self.states.started(event.call_id, ticket)
         if self._is_own(event):
             self.attempts[ticket] = _Attempt(self._writer, self._world.loop.now)
+
+    def _call_completed(self, event):
+        self.results.add(str(event.result))
+        self.states.returned(event.call_id)
+
+    def _wait_began(self, event):
+        self.waited.add(self._tickets[event.call_id])
+        self.states.returned(event.call_id)
+
+    def _call_retrying(self, event):
+        self.retried[ticket := self._tickets[event.call_id]] += 1
+        has_failed = ticket in self._case.author_of(event.seq).witness.may_fail
+        may = has_failed and self.retried[ticket] < RETRY.attempts
+        self._require(may, "once", f"{ticket} is retried too often, or has not failed")
 
     def _call_not_run(self, event):
         ticket = self._tickets[event.call_id]
@@ -168,6 +203,11 @@ class Ledger:
 
     def _halted(self, event):
         self._require(event.reason != "invalid_state", "invalid_state", event.detail)
+        self._require(event.cause != "workflow", "values", event.detail)
+        if event.retry_at is not None:
+            self._world.counts["halted, with a time to try again"] += 1
+            wakes = (self.log.wake_at or math.inf) <= event.retry_at
+            self._require(wakes, "wake", "it will not be tried again in time")
         self.was_refused |= event.cause == "input"
         self._world.counts[f"halted: {event.reason}"] += 1
 
@@ -235,7 +275,11 @@ _JUDGES = {
     ev.ExecutionCreated: Ledger._created,
     ev.LimitsChanged: lambda ledger, event: ledger._set_limits(event.changes),
     ev.GenerationStarted: Ledger._generation_started,
-    ev.GenerationCompleted: Ledger._generation_completed,
+    ev.GenerationCompleted: lambda ledger, event: ledger._calls_made(event.tool_calls),
+    ev.StepsBegan: lambda ledger, event: ledger._calls_made(event.steps),
+    ev.WaitBegan: Ledger._wait_began,
+    ev.QuestionAsked: lambda ledger, event: ledger.states.returned(event.call_id),
+    ev.CallRetrying: Ledger._call_retrying,
     ev.GenerationLost: Ledger._place_freed,
     ev.GenerationFailed: Ledger._place_freed,
     ev.ApprovalRequested: lambda ledger, event: ledger._renamed(event.replaces, event.call_id),
@@ -243,7 +287,7 @@ _JUDGES = {
     ev.ExecutionForked: Ledger._forked,
     ev.CallStarted: Ledger._call_started,
     ev.CallNotRun: Ledger._call_not_run,
-    ev.CallCompleted: lambda ledger, event: ledger.results.add(event.result),
+    ev.CallCompleted: Ledger._call_completed,
     ev.HaltRequested: Ledger._stop,
     ev.ExecutionCancelled: Ledger._stop,
     ev.ExecutionResumed: Ledger._stop,
@@ -270,6 +314,8 @@ _READINGS = (
     "tool_calls_with_pending_approvals",
     "tool_calls_in_doubt",
     "pending_questions",
+    "waits",
+    "state",
 )
 
 

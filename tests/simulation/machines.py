@@ -45,6 +45,9 @@ class Process:
             self.times_after_stop.add(now)
         return now
 
+    def skip_to(self, time):
+        self._clock_offset += max(time - self.read_clock(), 0)
+
     def _hear(self, event, execution):
         if not self.is_dead:
             self.world.cases[execution.id].ledger.announced(event)

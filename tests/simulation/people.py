@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import attrs
 
+from tests.simulation.mail import SIGNALS
 from tests.simulation.scribbles import scribble
 from treadle import MAIN_THREAD_ID, TaskConflictError
 from treadle import events as ev
@@ -49,10 +50,23 @@ class People:
                     with suppress(TaskConflictError):
                         settle(execution, call, call.arguments["ticket"])
             scribble(calls)
+        for wait in execution.waits:
+            if wait.detail and self._rng.random() < share * (0.6 if wait.deadline else 1):
+                name, value, key = self.make_signal(wait.detail)
+                execution.signal(name, value, key=key)
         if (name := execution.halt_reason) and name.startswith("max_"):
             step = self._rng.randint(1, 4) * (50 if name == "max_tokens" else 1)
             more = (getattr(execution.limits, name) or 0) + step
             execution.set_limits(**{name.value: more if self._world.is_stormy else None})
+
+    def make_signal(self, name=None):
+        """A name, a value that no other signal has, and a key that others often do."""
+        key = self._rng.choice((None, None, "a", "b", "c")) if self._world.is_stormy else None
+        return name or self._rng.choice(SIGNALS), f"signal {next(self._world.numbers)}", key
+
+    def signal_acknowledged(self, value, key):
+        kept = self._case.ledger.mail.has(value, key)
+        self._world.require(kept, "signal", f"acknowledged, and lost: {value}")
 
     def _judge(self, execution, call, ticket):
         luck, amount = self._rng.random(), call.arguments["amount"]
@@ -83,7 +97,8 @@ class People:
         rng, luck = self._rng, self._rng.random()
         threads = [thread.id for thread in execution._replica.state.open_threads()]
         approvals = [e for e in execution.events[-5:] if isinstance(e, ev.CallApproved)]
-        if execution.status == "completed" and not self._case.in_session:
+        takes_follow_ups = not (self._case.in_session or execution._replica.state.main.workflow)
+        if execution.status == "completed" and takes_follow_ups:
             execution.add_follow_up_user_message("One more thing.")
             self._case.replies_left += 2
         elif approvals and luck < 0.5:
@@ -105,6 +120,9 @@ class People:
         log = self._case.ledger.log
         for decision in decisions:
             self._world.counts["decision acknowledged"] += 1
+            if isinstance(decision, ev.SignalSent):
+                self.signal_acknowledged(decision.value, decision.key)
+                continue
             kept = any(_same(decision, event) for event in reversed(log._replica.state.events))
             kept = kept or _was_needless(decision, log)
             self._world.require(kept, "durable", f"acknowledged, and lost: {decision}")

@@ -11,6 +11,8 @@ _READINGS = (
     "tool_calls_with_pending_approvals",
     "tool_calls_in_doubt",
     "pending_questions",
+    "waits",
+    "state",
 )
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 

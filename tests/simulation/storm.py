@@ -7,7 +7,7 @@ committed, often before its writer has heard of that: a moment that chance would
 import asyncio
 from typing import NamedTuple
 
-from tests.simulation import saves
+from tests.simulation import by_id, saves
 from tests.simulation.cases import Case
 from tests.simulation.drives import Drive
 from treadle import MAIN_THREAD_ID
@@ -110,6 +110,11 @@ def _fork(case, event=None):
             Drive(Case(world, parent=case, seq=seq))
 
 
+def _upset(case, event):
+    """Give a workflow a reason to be replayed, or a signal that it has yet to ask for."""
+    case.world.rng.choice((_crash, _cancel, _stop, _fork, by_id.signal, by_id.signal))(case)
+
+
 class Move(NamedTuple):
     """Its weights while the execution is driven, halted, or neither. Its theme raises them."""
 
@@ -125,6 +130,8 @@ _MOVES = (
     Move(Drive, 2, 2, 8, needs_log=False),
     Move(saves.decide, 4, 8, 1.5),
     Move(saves.share_an_object, 0.2, 0.5, 0.1, "saves"),
+    Move(by_id.decide, 1, 2, 0.4),
+    Move(by_id.signal, 0.3, 0.3, 0.2, "waits"),
     Move(_pause, 0.2, 0.1, 0.2, "pauses"),
     Move(_fork, 0.15, 0.15, 0.15, "forks"),
     Move(_stop, 0.4, needs_log=False),
@@ -139,5 +146,7 @@ _AMBUSHES = {
     ev.CallStarted: ("cancels", _cancel),
     ev.ApprovalRequested: ("saves", saves.share_an_object),
     ev.CallDoubted: ("saves", saves.share_an_object),
+    ev.WaitBegan: ("waits", by_id.signal),
+    ev.StepsBegan: ("workflows", _upset),
     ev.CallResolved: ("forks", _fork),
 }

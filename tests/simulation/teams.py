@@ -1,4 +1,4 @@
-"""Generates teams, with a model, tools and checks that act by chance and tell the witness.
+"""Generates teams, with a model and checks that act by chance and tell the witness.
 
 The model gives each call a ticket of its own, so effects are counted without the engine's ids.
 """
@@ -7,73 +7,24 @@ import asyncio
 from functools import partial
 from typing import get_args
 
+import attrs
+
+from tests.simulation.flows import JOB, errand
 from tests.simulation.machines import DRIVE, current_drive
+from tests.simulation.tools import RETRY, TOOLS
 from treadle import (
     MAIN_THREAD_ID,
     Agent,
     Check,
     Limits,
     ModelError,
-    OutcomeUnknown,
-    Question,
     Reply,
-    Retry,
-    ToolContext,
     ToolRequest,
     Usage,
     Verdict,
-    tool,
 )
 from treadle.execution.events import CheckStage
 from treadle.testing import ScriptedModel
-
-_TIMEOUT = 2
-
-
-def _tool(name, **options):
-    async def function(ctx: ToolContext, ticket: str, amount: int) -> str | Question:
-        drive = current_drive()
-        world, rng, witness = drive.world, drive.world.rng, drive.case.witness
-        with witness.tool_runs(drive, TOOLS[name], ctx, ticket, amount):
-            hangs = "timeout" in options and rng.random() < 0.2
-            await asyncio.sleep(2 * _TIMEOUT) if hangs else await world.take_a_while()
-        if name == "ask":
-            return Question(f"What about {ticket}?")
-        luck = rng.random()
-        if luck < 0.08:
-            witness.may_fail.add(ticket)
-            raise ValueError("Out of stock.")
-        if world.faults.reply_is_lost():
-            raise rng.choice((OutcomeUnknown, TimeoutError))("No reply.")
-        if luck > 0.9:
-            ctx.add_artifact("receipt.txt", ticket)
-        drive.returned.append(ticket)
-        return f"done {ticket}"
-
-    return tool(name=name, in_doubt_on=TimeoutError, **options)(function)
-
-
-async def _is_large(amount):
-    if drive := DRIVE.get(None):  # verify asks too, outside any drive
-        await drive.world.take_a_while()
-    return amount > 100
-
-
-TOOLS = {
-    each.name: each
-    for each in (
-        _tool("send"),
-        _tool("call", timeout=_TIMEOUT),
-        _tool("look_up", idempotent=True, timeout=_TIMEOUT),
-        _tool("write", sequential=True),
-        _tool("ask", idempotent=True),
-        _tool("pay", approval=True),
-        _tool("refund", approval=lambda amount: amount > 100),
-        _tool("wire", approval=_is_large, sequential=True),
-        _tool("book", approval=True, idempotent=True),
-        _tool("offer", approval=True, approval_timeout=0.7),
-    )
-}
 
 
 async def _check(stage, value):
@@ -111,7 +62,10 @@ async def _respond(request):
     with case.witness.model_runs(drive, request) as number:
         if world.faults.model_fails(request.thread_id):
             await world.take_a_while()
-            raise ModelError("Overloaded.", rng.choice(("transient", "other")))
+            kind, mended = rng.choice(("transient", "other")), rng.random() < 0.2
+            world.counts["model mended"] += mended
+            wait = 2 if rng.random() < 0.3 else None  # too long for a drive to stay
+            raise ModelError("Overloaded.", kind, retry_after=wait, mended=mended)
         await (asyncio.sleep(rng.random()) if world.theme == "stops" else world.take_a_while())
     agent = next(each for each in world.team if each.name == request.agent_id)
     thread = case.ledger.log and case.ledger.state.threads.get(request.thread_id)
@@ -154,7 +108,8 @@ def _improvise(world, request, agent, tasks, number):
     offered = {spec.name for spec in request.tools}
     if world.theme == "stops" and "ask_agent" in offered and request.thread_id == MAIN_THREAD_ID:
         return [delegate(None) for _ in range(3)]  # so that one fails while others go on
-    moves = [partial(use, name) for name in TOOLS if name in offered] * 2 + [blunder]
+    tools = [name for name in (*TOOLS, errand.name) if name in offered]
+    moves = [partial(use, name) for name in tools] * 2 + [blunder]
     moves += [delegate] * 5 * ("ask_agent" in offered)
     moves += [hand_over] * 2 * ("handover_to_agent" in offered)
     moves += [lambda _: _call("report_failure", reason="No.")] * 4 * ("report_failure" in offered)
@@ -184,7 +139,6 @@ def _plan(rng, agent, ids):
 
 
 _MODEL = ScriptedModel(_respond, name="dice")
-_RETRY = Retry(attempts=3, initial_delay=0.15)
 
 
 async def _instructions(ctx):
@@ -194,18 +148,24 @@ async def _instructions(ctx):
 
 
 def make_team(rng, theme):
-    """One to four agents that may call on each other, in cycles too."""
+    """One to four agents that may call on each other, in cycles too, and perhaps workflows."""
     fans_out = theme == "stops"
     names = [f"agent{n}" for n in range(2 if fans_out else rng.choice((1, 2, 2, 3, 4)))]
+    has_flows = rng.random() < (1 if theme == "workflows" else 0.15)
+    is_entry = has_flows and not fans_out and rng.random() < 0.6
     team = []
     for name in names:
         others = [other for other in names if other != name]
         delegates = [other for other in others if fans_out or rng.random() < 0.7]
+        delegates += [JOB.name] * (has_flows and rng.random() < 0.7)
+        tools = rng.sample(list(TOOLS.values()), rng.randint(1, 5))
+        if theme == "waits":
+            tools = list(dict.fromkeys([TOOLS["watch"], *tools[:1]]))
         agent = Agent(
             name,
             _MODEL,
             instructions=_instructions if rng.random() < 0.15 else "Work.",
-            tools=rng.sample(list(TOOLS.values()), rng.randint(1, 5)),
+            tools=tools + [errand] * (has_flows and rng.random() < 0.5),
             delegates=delegates,
             transfers=[other for other in others if rng.random() < 0.3],
             mode="tasks" if delegates and not fans_out and rng.random() < 0.3 else "chat",
@@ -213,9 +173,12 @@ def make_team(rng, theme):
             sees_request=rng.random() < 0.2,
             window=rng.randint(1, 6) if rng.random() < 0.1 else None,
             summarize_at=rng.randint(100, 600) if rng.random() < 0.05 else None,
-            retry=_RETRY,
+            retry=RETRY,
         )
         team.append(agent)
+    if has_flows:
+        job = attrs.evolve(JOB, checks=rng.sample(_CHECKS, rng.choice((0, 0, 1, 2))))
+        team.insert(0 if is_entry else len(team), job)
     return tuple(team)
 
 

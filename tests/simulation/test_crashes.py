@@ -21,6 +21,7 @@ def test_kills_lose_nothing_and_repeat_nothing(killed):
     _, counts = killed
     assert faults(counts) == {}
     assert counts["effects"] == 21 * counts["executions"] > 0
+    assert counts["signals"] == 3 * counts["workflows"] > 0
 
 
 def test_racing_approvers_pay_once(tmp_path):

@@ -1,6 +1,7 @@
 """Breaks each invariant on purpose, to see that the simulator notices."""
 
 import asyncio
+from collections import deque
 from itertools import count, islice
 
 import pytest
@@ -12,7 +13,10 @@ from treadle import events as ev
 from treadle.execution import fold, readings, task_execution
 from treadle.execution import limits as limit_values
 from treadle.execution.fold import board
+from treadle.execution.fold import calls as folded_calls
+from treadle.execution.fold import waits as folded_waits
 from treadle.execution.replica import Replica
+from treadle.execution.state import State
 from treadle.runtime.drive import hooks, sessions
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.driver import Driver
@@ -20,9 +24,11 @@ from treadle.runtime.drive.storage import Storage
 from treadle.runtime.jobs import tool_call
 from treadle.runtime.jobs.tool_call import ToolCall
 from treadle.runtime.plan import calls, environment, limits, outcomes, review
+from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.notes import ThreadNotes
 from treadle.runtime.plan.planner import Planner
 from treadle.runtime.plan.step import CutOff
+from treadle.runtime.plan.steps import Steps
 from treadle.stores import SQLiteStore, sqlite
 
 _numbers = count()
@@ -117,6 +123,54 @@ def unchanged(real, value):
     return value
 
 
+async def run_a_step_again(real, job):
+    if job.drive.env.team.has_workflows:
+        await job.job.tool._invoke(job.job.values, job.job.ctx)
+    return await real(job)
+
+
+def leave_the_signal_unread(real, state, call):
+    real(state, call)
+    if call.signal:
+        state.mailbox.unread.setdefault(call.signal.name, deque()).append(call.signal)
+
+
+def drop_early_signals(real, state, thread, event):
+    real(state, thread, event)
+    state.mailbox.unread.clear()
+
+
+def put_the_newest_first(real, state, thread, event):
+    real(state, thread, event)
+    state.mailbox.unread.get(event.name, deque()).rotate()
+
+
+def forget_keys(real, state, thread, event):
+    real(state, thread, event)
+    state.mailbox.keys.clear()
+
+
+def stay_halted(real, state, thread, event):
+    stop = state.stop
+    real(state, thread, event)
+    state.stop = stop
+
+
+def tell_the_time_of_the_replay(real, run):
+    run.now = max(run.now, run._events[-1].time)
+    return real(run)
+
+
+def replace_the_whole_state(real, state, call):
+    if call.change:
+        state.values = {}
+    real(state, call)
+
+
+def wake_late(real, state):
+    return (deadline := real(state)) and deadline + 1
+
+
 SABOTAGE = [
     ("approval", "unapproved", review, "_is_gated", always(False)),
     ("once", "2 times", Tool, "_invoke", retry_a_time_out),
@@ -161,6 +215,18 @@ THEMED = [
     ("plain", "replay", "context", hooks, "detached", unchanged),
     ("plain", "replay", "context", task_execution, "copied", unchanged),
     ("plain", "replay", "threads", readings, "copied", unchanged),
+    ("workflows", "once", "2 times", ToolCall, "_call", run_a_step_again),
+    ("workflows", "values", "a replay gave", Steps, "defaults", always({})),
+    ("workflows", "values", "a replay gave", FunctionRun, "_go_on", tell_the_time_of_the_replay),
+    ("waits", "signal", "used twice", folded_waits, "_wake", leave_the_signal_unread),
+    ("waits", "signal", "is lost to", fold._HANDLERS, ev.SignalSent, drop_early_signals),
+    ("waits", "signal", "out of order", fold._HANDLERS, ev.SignalSent, put_the_newest_first),
+    ("waits", "signal", "stored twice", fold._HANDLERS, ev.SignalSent, forget_keys),
+    ("waits", "signal", "after the deadline", folded_waits, "_wins", always(True)),
+    ("waits", "signal", "is lost to", fold._HANDLERS, ev.SignalSent, stay_halted),
+    ("waits", "wake", "wake_at is", State, "next_deadline", wake_late),
+    ("plain", "state", "the state is", folded_calls, "commit_change", always(None)),
+    ("plain", "state", "the state is", folded_calls, "commit_change", replace_the_whole_state),
 ]
 
 

@@ -21,6 +21,11 @@ _MUST_HAPPEN = {
     *("ended: completed", "ended: cancelled", "fork ended: completed", "doubt in a fork"),
     *("process stopped", "AttemptFailed", "cancelled twice", "CallNotRun", "resume after a pause"),
     *("object shared", "save cancelled", "earlier task seen"),
+    *("halted: waiting", "waiting to start", "woken on time", "signal consumed", "WaitExpired"),
+    *("await replayed", "gated workflow started", "StepFilled", "PatchDecided", "StateChanged"),
+    *("step raised: failed", "step raised: timed_out", "step raised: rejected", "CallRetrying"),
+    *("decision by id", "recalled: taken over", "recalled: copied", "model mended"),
+    "halted, with a time to try again",
 }
 
 

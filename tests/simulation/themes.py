@@ -2,7 +2,7 @@
 
 from itertools import count
 
-THEMES = ("plain", "stops", "forks", "sessions", "saves", "cancels", "pauses")
+THEMES = ("plain", "stops", "forks", "sessions", "saves", "cancels", "pauses", "workflows", "waits")
 
 
 def theme_of(seed):

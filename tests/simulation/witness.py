@@ -37,11 +37,10 @@ class Witness:
         self.starts[ticket] += 1
         starts = self.starts[ticket]
         if tool.approval is True or (tool.approval and amount > 100):
-            self._world.counts["gated tool started"] += 1
-            allowed = (ticket, amount) in self.approved and ticket not in self.rejected
-            require(allowed, "approval", f"{what} started unapproved, with amount {amount}")
+            self.require_approval(tool.name, ticket, amount)
         unasked = ticket not in self._ledger.inherited
         most = _ATTEMPTS_OF_AN_IDEMPOTENT_CALL if tool.idempotent else int(unasked)
+        most += self._ledger.retried[ticket]
         require(
             starts <= most + len(self.retries[ticket]), "once", f"{what} started {starts} times"
         )
@@ -49,11 +48,18 @@ class Witness:
         if (attempt := self._ledger.attempts.get(ticket)) and attempt.process is drive.process:
             attempt.began = True
         require(starts <= self._ledger.starts[ticket], "recorded", f"{what} started unrecorded")
+        is_true = ctx.state in self._ledger.states.given.get(ticket, ())
+        require(is_true, "state", lambda: f"{what} is given the state {ctx.state}")
         beside = [alone for thread_id, alone in drive.in_flight if thread_id == ctx.thread_id]
         crowded = any(beside) or (beside and tool.sequential)
         require(not crowded, "sequential", f"{what} overlaps a call that must run alone")
         with self._in_flight(drive, ctx.thread_id, tool.sequential, ticket.partition(".")[0]):
             yield
+
+    def require_approval(self, name, ticket, amount):
+        self._world.counts[f"gated {'workflow' if name == 'errand' else 'tool'} started"] += 1
+        allowed = (ticket, amount) in self.approved and ticket not in self.rejected
+        self._require(allowed, "approval", f"{name} {ticket} started unapproved, with {amount}")
 
     def _check_key(self, ticket, key):
         own = self._keys.setdefault(ticket, key) == key and self._keys.setdefault(key, ticket)
@@ -114,14 +120,16 @@ class Witness:
             elif not due or message.call_id != due[0].id:
                 self._require(False, "results", "a result follows no call, or is out of order")
             elif isinstance(arguments := due.pop(0).arguments, dict) and "ticket" in arguments:
-                self._read_result(arguments["ticket"], message)
+                self.judge_result(arguments["ticket"], message.text, message.is_error)
         self._require(not due, "results", "the last calls have no results")
 
-    def _read_result(self, ticket, message):
-        if message.is_error:
+    def judge_result(self, ticket, text, is_error):
+        if ticket in self._ledger.waited:  # the mail judges these
+            return
+        if is_error:
             true = not self.starts[ticket] or ticket in self.may_fail
         else:
             has_run = self.starts[ticket] or ticket in self._ran_before
-            ran = has_run and message.text.endswith(f"done {ticket}")
-            true = ran or message.text.endswith(f"said {ticket}")
-        self._require(true, "truth", f"the model is told of {ticket}: {message.text!r}")
+            ran = has_run and text.endswith(f"done {ticket}")
+            true = ran or text.endswith(f"said {ticket}")
+        self._require(true, "truth", f"its caller is told of {ticket}: {text!r}")

@@ -31,6 +31,7 @@ class World:
         self.cases = {}  # by id
         self.stored = []  # the cases, in the order in which they reached the store
         self.tasks = []  # all that the calm must wait for
+        self._led_to = {}
         self._processes, self._by_name = [], {}
 
     def require(self, holds, invariant, detail):
@@ -42,6 +43,12 @@ class World:
     def note(self, what, detail=""):
         self.counts[what] += 1
         self.story.append((self.loop.now, what, detail))
+
+    def led_to(self, event, seen):
+        """A workflow's function has seen these values, and then asked for the steps of `event`."""
+        self.counts["await replayed"] += event.time in self._led_to
+        first = self._led_to.setdefault(event.time, seen)
+        self.require(seen == first, "values", lambda: f"a replay gave {seen}, and not {first}")
 
     async def take_a_while(self):
         if (luck := self.rng.random()) > 0.25:  # the rest never yield, which is a path of its own

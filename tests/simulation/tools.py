@@ -1,0 +1,82 @@
+"""Tools of every kind, which act by chance and tell the witness."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from tests.simulation.loop import PROCESS
+from tests.simulation.machines import DRIVE, current_drive
+from tests.simulation.mail import SIGNALS, TIMEOUTS
+from tests.simulation.states import touch
+from treadle import OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
+
+RETRY = Retry(attempts=3, initial_delay=0.15, max_retry_after=1)
+_TIMEOUT = 2
+
+
+def _new_number():
+    process = PROCESS.get(None)
+    return next(process.world.numbers) if process else 0
+
+
+@dataclass
+class Quote:
+    """Its tool leaves `number` out, and no two defaults are alike."""
+
+    text: str
+    number: int = field(default_factory=_new_number)
+
+
+def _tool(name, returns=str, **options):
+    async def function(ctx: ToolContext, ticket: str, amount: int) -> returns:
+        drive = current_drive()
+        world, rng, witness = drive.world, drive.world.rng, drive.case.witness
+        with witness.tool_runs(drive, made, ctx, ticket, amount):
+            touch(ctx.state, ticket)
+            hangs = "timeout" in options and rng.random() < 0.2
+            await asyncio.sleep(2 * _TIMEOUT) if hangs else await world.take_a_while()
+        if name == "ask":
+            return Question(f"What about {ticket}?")
+        if name == "watch":
+            signal = rng.choice((None, *SIGNALS))
+            return Wait(signal, timeout=rng.choice((None, *TIMEOUTS) if signal else TIMEOUTS))
+        luck = rng.random()
+        if luck < (0.5 if "retry" in options else 0.08):
+            witness.may_fail.add(ticket)
+            raise ValueError("Out of stock.")
+        if world.faults.reply_is_lost():
+            raise rng.choice((OutcomeUnknown, TimeoutError))("No reply.")
+        if luck > 0.9:
+            ctx.add_artifact("receipt.txt", ticket)
+        if returns is Quote:
+            return {"text": f"done {ticket}"}
+        drive.returned.append(ticket)
+        return f"done {ticket}"
+
+    made = tool(name=name, in_doubt_on=TimeoutError, **options)(function)
+    return made
+
+
+async def _is_large(amount):
+    if drive := DRIVE.get(None):  # verify asks too, outside any drive
+        await drive.world.take_a_while()
+    return amount > 100
+
+
+TOOLS = {
+    each.name: each
+    for each in (
+        _tool("send"),
+        _tool("call", timeout=_TIMEOUT),
+        _tool("look_up", idempotent=True, timeout=_TIMEOUT),
+        _tool("write", sequential=True),
+        _tool("ask", str | Question, idempotent=True),
+        _tool("watch", Wait),
+        _tool("fetch", retry=RETRY),
+        _tool("pay", approval=True),
+        _tool("refund", approval=lambda amount: amount > 100),
+        _tool("wire", approval=_is_large, sequential=True),
+        _tool("book", approval=True, idempotent=True),
+        _tool("offer", approval=True, approval_timeout=0.7),
+    )
+}
+QUOTE = _tool("quote", Quote)  # for workflows alone
