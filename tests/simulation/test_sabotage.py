@@ -51,8 +51,8 @@ async def do_not_wait_for_commits(real, link, batch, call_soon):
         await commit
 
 
-def drop_the_last_commit(real, store, db, batch):
-    return None if batch.summary and batch.summary.finished else real(store, db, batch)
+def drop_the_last_commit(real, store, db, batch, write):
+    return None if batch.summary and batch.summary.finished else real(store, db, batch, write)
 
 
 async def forget_decisions(real, storage, execution):
@@ -150,12 +150,6 @@ def forget_keys(real, state, thread, event):
     state.mailbox.keys.clear()
 
 
-def stay_halted(real, state, thread, event):
-    stop = state.stop
-    real(state, thread, event)
-    state.stop = stop
-
-
 def tell_the_time_of_the_replay(real, run):
     run.now = max(run.now, run._events[-1].time)
     return real(run)
@@ -188,7 +182,6 @@ SABOTAGE = [
     ("results", "no result", ThreadNotes, "turn_request", leave_out_a_result),
     ("truth", "No reply", tool_call, "_casts_doubt", always(False)),
     ("sequential", "overlaps", calls, "_start_tool", start_the_next_at_once),
-    ("stop", "after a halt", Planner, "starts_nothing", always(False)),
     ("wake", "could run", limit_values, "ceiling", always(0)),
     ("rows", "store or log has", sqlite, "_write_status", skip_halted_rows),
     ("invalid_state", "nothing explains", limits, "block", always(False)),
@@ -208,6 +201,7 @@ THEMED = [
     ("stops", "stop", "tried again", Driver, "is_stopping", always(False)),
     ("cancels", "doubt", "never began", ToolCall, "cut_off", always(CutOff(begun=True))),
     ("cancels", "doubt", "ran, and", ToolCall, "cut_off", always(CutOff(begun=False))),
+    ("pauses", "stop", "after a halt", Planner, "starts_nothing", always(False)),
     ("pauses", "pause", "left a pause", Planner, "__init__", order_halts_by_the_clock),
     ("sessions", "session", "not all of", sessions, "_fitted", forget_the_oldest_exchange),
     ("sessions", "session", "at once", sessions, "_first_unfinished", always(None)),
@@ -223,7 +217,7 @@ THEMED = [
     ("waits", "signal", "out of order", fold._HANDLERS, ev.SignalSent, put_the_newest_first),
     ("waits", "signal", "stored twice", fold._HANDLERS, ev.SignalSent, forget_keys),
     ("waits", "signal", "after the deadline", folded_waits, "_wins", always(True)),
-    ("waits", "signal", "is lost to", fold._HANDLERS, ev.SignalSent, stay_halted),
+    ("waits", "signal", "is lost to", folded_waits, "_deliver", always(False)),
     ("waits", "wake", "wake_at is", State, "next_deadline", wake_late),
     ("plain", "state", "the state is", folded_calls, "commit_change", always(None)),
     ("plain", "state", "the state is", folded_calls, "commit_change", replace_the_whole_state),
