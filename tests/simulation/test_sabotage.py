@@ -115,10 +115,6 @@ def take_the_state_that_was_saved(real, replica, news, strict):
     return fold.replay([*replica.state.events[: news.after], *news.events])
 
 
-def forget_the_oldest_exchange(real, messages):
-    return messages[2:]
-
-
 def unchanged(real, value):
     return value
 
@@ -203,8 +199,8 @@ THEMED = [
     ("cancels", "doubt", "ran, and", ToolCall, "cut_off", always(CutOff(begun=False))),
     ("pauses", "stop", "after a halt", Planner, "starts_nothing", always(False)),
     ("pauses", "pause", "left a pause", Planner, "__init__", order_halts_by_the_clock),
-    ("sessions", "session", "not all of", sessions, "_fitted", forget_the_oldest_exchange),
-    ("sessions", "session", "at once", sessions, "_first_unfinished", always(None)),
+    ("sessions", "session", "not all of", sessions, "_said_in", always(())),
+    ("sessions", "session", "at once", sessions, "_holds_session", always(False)),
     ("forks", "fork", "resolve", fold._HANDLERS, ev.ExecutionForked, keep_the_parents_resolutions),
     ("plain", "replay", "context", hooks, "detached", unchanged),
     ("plain", "replay", "context", task_execution, "copied", unchanged),
