@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.kit import reply
 from tests.features.helpers import Script, call, of_type, reloaded, results
-from treadle import Agent, Engine, Limits, ModelError, Reply, TaskExecution
+from treadle import Agent, Engine, Limits, Message, ModelError, Reply, TaskExecution
 from treadle.runtime.plan import transcript
 from treadle.testing import ScriptedModel
 
@@ -142,3 +142,11 @@ def test_each_message_is_counted_once(monkeypatch):
     monkeypatch.setattr(transcript, "count_message", lambda message: counted.append(message) or 1)
     execution = reader(Reader(30), context_window=10**6).run_sync("go")
     assert counted == list(execution.threads["__main__"].messages)[:-1]
+
+
+def test_a_history_that_lies_before_the_window_is_not_counted(monkeypatch):
+    counted = []
+    monkeypatch.setattr(transcript, "count_message", lambda each: counted.append(each.text) or 1)
+    history = [Message(role, f"{role} {n}") for n in range(50) for role in ("user", "assistant")]
+    Engine(Agent("a", ScriptedModel([Reply("Hi.")]), window=3)).run_sync("Hello.", history=history)
+    assert counted == ["user 49", "assistant 49", "Hello."]

@@ -29,7 +29,7 @@ class Transcript:
         if thread.messages is not self._source:  # a check or a session's history rewrote them
             self._source, self._crc = thread.messages, 0
             self._shown: list[Message] = []
-            self._tokens = [0]  # of the first n messages; each is counted once, when needed
+            self._tokens = [0]  # of the first n messages; each is counted once, if it is shown
         shown, longest = self._shown, self._agent.max_result_chars
         for message in thread.messages[len(shown) :]:
             if text := message.text:
@@ -68,9 +68,11 @@ class Transcript:
     def tokens(self) -> int:
         """An estimate for the last `view`."""
         tokens, start = self._tokens, self._start()
+        task, summary = self._thread.input_index, self._thread.summary
+        # The start never moves back, so a history that it has already passed needs no counting.
+        tokens += [tokens[-1]] * (min(start, task) + 1 - len(tokens))
         for message in self._shown[len(tokens) - 1 :]:
             tokens.append(tokens[-1] + count_message(message))
-        task, summary = self._thread.input_index, self._thread.summary
         total = (
             tokens[-1] - tokens[start] + (tokens[task + 1] - tokens[task] if start > task else 0)
         )
