@@ -124,7 +124,7 @@ async def test_looking_for_a_dead_driver_reads_no_log(tmp_path, monkeypatch):
         Engine(Agent("clerk", ScriptedModel(reply)), tmp_path / "b.db") as first,
         engine_with(source, tmp_path / "b.db") as second,
     ):
-        looks = count_calls(monkeypatch, second.store, "_abandoned")
+        looks = count_calls(monkeypatch, second.store, "_abandoned_wake_ups")
         reads = count_calls(monkeypatch, second.store, "read")
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: first.run("hello", id="t"))

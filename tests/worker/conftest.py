@@ -23,9 +23,10 @@ def _passed_on(name):
 
 def _open(self, path):
     self._inner = SQLiteStore(path)
+    self._pending = self._due = self._abandoned = None  # names that such a store may well use
 
 
-# A store as a user writes one: it has the abstract methods, and nothing else.
+# A store as a user writes one: it has the abstract methods, and no other.
 OwnStore = type(
     "OwnStore",
     (Store,),

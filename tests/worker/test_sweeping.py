@@ -13,6 +13,7 @@ from tests.worker import kinds
 from tests.worker.conftest import OwnStore
 from treadle import Engine
 from treadle.stores import SQLiteStore
+from treadle_tools.worker.backlog import Backlog
 
 pytestmark = pytest.mark.anyio
 
@@ -42,7 +43,7 @@ class TestOwnStore(kinds.Waking):
 
 async def sweeps(store, monkeypatch, count=3):
     """Returns after that many more full sweeps."""
-    full = count_calls(monkeypatch, store, "_abandoned")
+    full = count_calls(monkeypatch, store, "_abandoned_wake_ups")
     await until(lambda: len(full) >= count)
 
 
@@ -116,3 +117,13 @@ async def test_what_keeps_killing_workers_is_halted_and_its_neighbour_is_not(eng
         await until(lambda: store.summary("neighbour").halt_reason)
     assert halted.halt_detail == "3 workers in a row died or froze while they drove it."
     assert store.summary("neighbour").status == "completed"
+
+
+async def test_a_sweep_reads_no_completed_task_of_a_session(engine, store, monkeypatch):
+    for _ in range(3):
+        await engine.run("hello", session_id="s")
+    await engine.submit("hello", id="new", session_id="s")
+    select, seen = store.select, []
+    monkeypatch.setattr(store, "select", lambda query: seen.extend(rows := select(query)) or rows)
+    found = Backlog().find(store, limit=9, skip=(), moved=set(), fully=True)
+    assert [each.id for each in found] == [row.id for _, row in seen] == ["new"]

@@ -229,9 +229,9 @@ class Store(ABC):
         is false, and then the pending ones, oldest first. Those may still wait for their session.
         """
         return [
-            *self._due(time.time()),
-            *(self._abandoned() if abandoned else ()),
-            *self._pending(),
+            *self._due_wake_ups(time.time()),
+            *(self._abandoned_wake_ups() if abandoned else ()),
+            *self._pending_wake_ups(),
         ]
 
     def open_calls(
@@ -278,7 +278,7 @@ class Store(ABC):
         checked, rebuilt, unreadable = 0, [], {}
         for id in dict.fromkeys(ids) or self._every_id():
             try:
-                if self._rebuild(id, dry_run):
+                if self._repair_execution(id, dry_run):
                     rebuilt.append(id)
             except TaskNotFoundError:
                 continue  # it has just been deleted
@@ -287,7 +287,7 @@ class Store(ABC):
             checked += 1
         return RepairReport(checked, rebuilt, unreadable)
 
-    def _rebuild(self, id: str, dry_run: bool) -> bool:
+    def _repair_execution(self, id: str, dry_run: bool) -> bool:
         """Whether its rows were wrong. They only seem so if the log has moved meanwhile."""
         for _ in range(_TRIES_TO_REBUILD):
             batch = rows_from_log(self, id)
@@ -302,11 +302,11 @@ class Store(ABC):
 
     # The next six do what the abstract methods allow. A store that knows its tables does more.
 
-    def _due(self, now: float) -> Iterable[WakeUp]:
+    def _due_wake_ups(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
         return (WakeUp(r.id, r.status, r.session_id) for r in rows if r.wake_at is not None)
 
-    def _abandoned(self) -> Iterable[WakeUp]:
+    def _abandoned_wake_ups(self) -> Iterable[WakeUp]:
         rows = [*self.scan(status=Status.RUNNING, oldest_first=True)]
         # No log is this long, so each claim is refused: for its live owner, or else for its head.
         claims = [
@@ -316,7 +316,7 @@ class Store(ABC):
             if not isinstance(refusal, TaskBusyError):
                 yield WakeUp(row.id, row.status, row.session_id)
 
-    def _pending(self) -> Iterable[WakeUp]:
+    def _pending_wake_ups(self) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.PENDING, oldest_first=True)
         return (WakeUp(row.id, row.status, row.session_id) for row in rows)
 

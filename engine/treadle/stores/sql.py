@@ -121,11 +121,11 @@ class SQLStore(Store):
             self._warned_of.add(id)
             log.warning("A row of execution %r in %s is damaged. %s", id, self.location, outcome)
 
-    def _due(self, now: float) -> list[WakeUp]:
+    def _due_wake_ups(self, now: float) -> list[WakeUp]:
         where = f"{_IS_DUE.format(self._MARK)} ORDER BY deadline"
         return self._wake_ups(Status.HALTED, where, now, _TRANSIENT)
 
-    def _pending(self) -> list[WakeUp]:
+    def _pending_wake_ups(self) -> list[WakeUp]:
         return self._wake_ups(Status.PENDING, "status = 'pending' ORDER BY n")
 
     def _wake_ups(self, status: Status, where: str, *values: object) -> list[WakeUp]:

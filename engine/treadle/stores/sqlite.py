@@ -195,7 +195,7 @@ class SQLiteStore(SharingStore, Store):
             return epoch in self._owned
         return self._presence.is_alive(owner)
 
-    def _abandoned(self) -> list[WakeUp]:
+    def _abandoned_wake_ups(self) -> list[WakeUp]:
         sql = (
             "SELECT id, session_id, CAST(owner AS TEXT), epoch FROM treadle_executions"
             " WHERE status = 'running'"

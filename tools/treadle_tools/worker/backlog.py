@@ -7,9 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from treadle import Store, TaskNotFoundError, UnreadableLogError
+from treadle import Status, Store, TaskNotFoundError, UnreadableLogError
 from treadle.events import ExecutionCreated, GenerationStarted, HistoryAdded
 from treadle.stores import WakeUp
+
+_NOT_COMPLETED = [status for status in Status if status is not Status.COMPLETED]
 
 
 class _Line(NamedTuple):
@@ -68,7 +70,7 @@ class Backlog:
             return False
         line = self._lines.get(session)
         if line is None or not (id == line.first or id in line.behind):
-            tasks = store.scan(session_id=session, oldest_first=True)
+            tasks = store.scan(status=_NOT_COMPLETED, session_id=session, oldest_first=True)
             first, *behind = [t.id for t in tasks if not (t.finished or t.refused)] or [id]
             line = self._lines[session] = _Line(first, frozenset(behind))
         if id not in line.behind:

@@ -169,7 +169,7 @@ class PostgresStore(SharingStore, Store):
         }
         return kinds[word](id) if word else None
 
-    def _abandoned(self) -> list[WakeUp]:
+    def _abandoned_wake_ups(self) -> list[WakeUp]:
         is_owned = "EXISTS (SELECT FROM treadle_live_owners WHERE token = owner)"
         return self._wake_ups(Status.RUNNING, f"status = 'running' AND NOT {is_owned} ORDER BY n")
 
