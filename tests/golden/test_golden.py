@@ -10,6 +10,7 @@ import anyio
 import attrs
 import pytest
 
+from tests.golden import shared
 from tests.golden.pins import pinned
 from tests.golden.team import engine, finish
 from treadle import Event, TaskExecution, open_store, read_jsonl, to_jsonl
@@ -125,6 +126,11 @@ def test_the_database_resumes(store):
     assert results == ["Done.", "Charged.", "Refunded."]
     assert len(store.list(status="completed")) == 3
     assert list(store.open_calls()) == []
+
+
+def test_a_version_2_database_goes_on(tmp_path):
+    with open_store(shutil.copy(HERE / "store-2.db", tmp_path)) as store:
+        shared.check(store, pins_of(HERE / "store-2.db"))
 
 
 def test_the_format_page_lists_every_event_and_field():

@@ -5,6 +5,7 @@ and name only that.
 """
 
 import json
+import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import anyio
 
+from tests.golden import shared
 from tests.golden.pins import pinned
 from tests.golden.team import engine, finish
 from treadle import (
@@ -25,7 +27,7 @@ from treadle import (
     read_jsonl,
     to_jsonl,
 )
-from treadle.events import CallNotRun
+from treadle.events import ArtifactAdded, CallCompleted, CallNotRun
 
 HERE = Path(__file__).parent
 SECURE = {"secure_context": {"key": "not-a-real-key"}}
@@ -108,6 +110,21 @@ def not_run():
     return engine().resume_sync(TaskExecution.from_events([*events, started, taken_back]))
 
 
+def attaching(id, name, media_type, data, **fields):
+    """An execution whose first call attached this."""
+    whole = engine().run_sync("Look at three orders.", "reader", id=id)
+    *events, started = cut_at(whole, "CallStarted").events
+    call = started.time, "__main__", None, started.call_id
+    added = ArtifactAdded(started.seq + 1, *call, name, media_type, data, **fields)
+    ended = CallCompleted(started.seq + 2, *call, {"attached": name})
+    return engine().resume_sync(TaskExecution.from_events([*events, started, added, ended]))
+
+
+def not_stored():
+    note = "The artifact 'all.csv' was not stored, because it is larger than 32 MiB."
+    return attaching("not-stored", "all.csv.not-stored.txt", "text/plain", note, is_note=True)
+
+
 def workflow():
     tomorrow = datetime.now(UTC) + timedelta(days=1)
     execution = engine().run_sync({"label": "books"}, "errand", id="workflow", start_at=tomorrow)
@@ -173,6 +190,41 @@ def database():
     write_pins(path, {id: pinned(execution) for id, execution in loaded.items()})
 
 
+def fill(location):
+    """Store what `shared.check` expects, and give a digest of each log."""
+    session = {"session_id": "s1", "history": "session"}
+    with engine(location) as stored:
+        stored.run_sync([shared.TEXT, shared.PDF], "writer", id="asked", **session)
+        stored.run_sync("And then?", "writer", id="again", **session)
+        halted = stored.run_sync("Refund.", "teller", id="halted", **session)
+        stored.store.save(halted.fork(id="fork"))
+        stored.store.save(TaskExecution.from_task("Thanks.", "writer", id="queued", **session))
+        stored.store.save(attaching("file", "a.pdf", "application/pdf", shared.DATA, binary=True))
+        stored.store.save(TaskExecution.from_task("Hi.", "writer", id="long", context=shared.TEXT))
+        stored.run_sync({"label": "books"}, "errand", id="sleeps")
+        return shared.digests(stored.store)
+
+
+def database_2():
+    path = HERE / "store-2.db"
+    path.unlink(missing_ok=True)
+    write_pins(path, fill(path))
+    (HERE / "store-2.db-owners").rmdir()
+
+
+def postgres_3():
+    from tests.postgres.server import Postgres, find_programs
+
+    path = HERE.parent / "postgres" / "golden" / "rows-3.sql"
+    options = "--data-only --column-inserts -t treadle_* -T treadle_version -T treadle_steps"
+    with Postgres() as server:
+        write_pins(path, fill(url := server.new_database()))
+        command = [find_programs() / "pg_dump", *options.split(), url]
+        dump = subprocess.run(command, capture_output=True, check=True).stdout
+    rows = [row for row in dump.split(b"\n") if row.startswith(b"INSERT") or b".setval(" in row]
+    path.write_bytes(b"\n".join([b"-- From pg_dump, by tests/golden/write.py.", *rows, b""]))
+
+
 def write_pins(path, pins):
     path.with_suffix(".json").write_bytes(json.dumps(pins, indent=1).encode() + b"\n")
 
@@ -193,6 +245,7 @@ LOGS = [
     not_run,
     workflow,
     outage,
+    not_stored,
 ]
 
 if __name__ == "__main__":
@@ -202,5 +255,6 @@ if __name__ == "__main__":
             execution, path = scenario(), HERE / "logs" / f"{scenario.__name__}.jsonl"
             path.write_bytes(to_jsonl(execution).encode())
             write_pins(path, pinned(execution))
-    if wanted & {"database", "--all"}:
-        database()
+    for write in (database, database_2, postgres_3):
+        if wanted & {write.__name__, "--all"}:
+            write()

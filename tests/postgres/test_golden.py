@@ -1,15 +1,18 @@
 """Databases that an earlier release made must go on working."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 from procrastinate.schema import SchemaManager
 
+from tests.golden import shared
 from tests.postgres import app
 from tests.postgres.conftest import reaches, working
 from tests.postgres.server import query
 from treadle import StoreError, open_store
+from treadle.stores.postgres import schema
 from treadle.stores.postgres.schema import STEPS
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -41,3 +44,12 @@ async def test_a_version_1_database_goes_on(postgres):
     query(url, "UPDATE treadle_version SET version = 99")
     with pytest.raises(StoreError, match="has version 99, and this Treadle reads version"):
         open_store(url)
+
+
+def test_a_version_3_database_goes_on(postgres, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "STEPS", {number: STEPS[number] for number in (1, 2, 3)})
+        open_store(url := postgres.new_database()).close()
+    query(url, (GOLDEN / "rows-3.sql").read_text("utf-8"))
+    with open_store(url) as store:
+        shared.check(store, json.loads((GOLDEN / "rows-3.json").read_bytes()))

@@ -74,8 +74,9 @@ def test_an_artifact_past_the_bound_leaves_a_note_and_the_result():
 
     model = ScriptedModel([Reply(tool_calls=[ToolRequest("export")]), Reply("Done.")])
     execution = Engine(Agent("clerk", model, tools=[export])).run_sync("Export.")
-    assert execution.threads["__main__"].messages[2].text == '{"rows":7}'
     note, kept = execution.artifacts
+    assert execution.threads["__main__"].messages[2].text == f'[{note.data}]\n{{"rows":7}}'
+    assert [e.result for e in execution.events if e.type == "CallCompleted"] == [{"rows": 7}]
     assert (note.name, kept.data) == ("all.bin.not-stored.txt", "7,120")
     assert "larger than 32 MiB" in note.data
 

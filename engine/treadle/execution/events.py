@@ -589,7 +589,10 @@ class QuestionAnswered(Decision):
 @deferrable("data")
 @attrs.frozen(eq=False, repr=False)
 class ArtifactAdded(Fact):
-    """A tool attached a file. `data` is base64 if it is `binary`."""
+    """A tool attached a file. `data` is base64 if it is `binary`.
+
+    With `is_note`, the file could not be stored and `data` says why, which the model is told.
+    """
 
     type: ClassVar[Literal["ArtifactAdded"]]
 
@@ -598,6 +601,7 @@ class ArtifactAdded(Fact):
     media_type: str
     data: str = attrs.field(repr=False)
     binary: bool = False
+    is_note: bool = False
 
 
 @attrs.frozen

@@ -73,6 +73,7 @@ class Call:
     deadline: float | None = None
     approved: bool = False
     edited: bool = False
+    notes: tuple[str, ...] = ()  # of its artifacts that could not be stored
     checked: bool = False
     attempts: int = 0
     key: str | None = None  # that of the execution in which it started, if this is a fork

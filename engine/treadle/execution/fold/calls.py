@@ -149,6 +149,8 @@ def settle(state: State, call: Call, result: Json, failure: StepFailure | None =
     if not thread.unsettled:
         for each in thread.calls:
             text = text_of(each.result)
+            for note in reversed(each.notes):
+                text = f"[{note}]\n{text}"
             if each.edited:
                 text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
             thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
@@ -373,6 +375,8 @@ def artifact_added(state: State, thread: ThreadState, event: ev.ArtifactAdded) -
     if event.binary and type(data) is str and (len(data) % 4 or not re.fullmatch(_BASE64, data)):
         raise InvalidEvent(f"the artifact {event.name!r} is not base64")
     state.artifacts.append(event)
+    if event.is_note:
+        state.running[event.call_id].notes += (event.data,)
 
 
 def call_checked(state: State, thread: ThreadState, event: ev.ChecksDecided, reason: str) -> None:

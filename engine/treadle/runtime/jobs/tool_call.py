@@ -131,8 +131,9 @@ class ToolCall(Running[RunTool]):
             try:
                 artifacts.append(self._artifact(name, data, media_type))
             except UnstorableError as error:
-                note = f"The artifact {name!r} was not stored, because it {error}."
-                artifacts.append(self._artifact(f"{name}.not-stored.txt", note, None))
+                why = f"The artifact {name!r} was not stored, because it {error}."
+                note = self._artifact(f"{name}.not-stored.txt", why, None)
+                artifacts.append(msgspec.structs.replace(note, is_note=True))
         return artifacts
 
     def _artifact(self, name: str, data: str | bytes, media_type: str | None) -> NewArtifact:

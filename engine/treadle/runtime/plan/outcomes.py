@@ -125,9 +125,8 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
             _doubt(draft, call_id, merge.CUT_OFF)
         return
     for new in outcome.artifacts:
-        draft.record(
-            thread, ev.ArtifactAdded, call_id, new.name, new.media_type, new.data, new.binary
-        )
+        file = new.name, new.media_type, new.data, new.binary
+        draft.record(thread, ev.ArtifactAdded, call_id, *file, new.is_note)
     if change := outcome.change:
         draft.record(thread, ev.StateChanged, call_id, change.changed, change.deleted)
     match outcome.how:

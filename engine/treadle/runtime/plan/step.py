@@ -145,6 +145,7 @@ class NewArtifact(Struct):
     media_type: str
     data: str
     binary: bool
+    is_note: bool = False
 
 
 class StateChange(Struct):
