@@ -10,6 +10,7 @@ from tests.core.kit import Running, agent, ask, call, reloaded, results, state, 
 from treadle import (
     Agent,
     Engine,
+    Flow,
     Limits,
     ModelError,
     Reply,
@@ -20,7 +21,10 @@ from treadle import (
     Verdict,
     Wait,
     check,
+    workflow,
 )
+from treadle.execution.task_execution import replica_of
+from treadle.stores.batches import batch_of, changed_calls
 from treadle.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
@@ -296,3 +300,22 @@ async def test_an_outage_is_tried_again_after_growing_pauses_for_an_hour(store, 
 async def test_the_time_to_try_again_follows_the_failure(error, retry, least):
     wake_at = (await Engine(failing([error], **retry)).run("Go.")).wake_at
     assert wake_at is None if least is None else wake_at > time.time() + least
+
+
+async def test_a_signal_rewrites_only_the_rows_of_the_waits_that_it_ends(store):
+    @workflow
+    async def race(flow: Flow, name: str):
+        await flow.first(flow.receive(name), flow.receive(f"not {name}"))
+
+    @workflow(delegates=[race])
+    async def races(flow: Flow):
+        await flow.gather(*(flow.ask(race, name) for name in "abc"))
+
+    execution = await Engine(races, store).run({})
+    ended, saved = execution.waits[2:4], len(execution.events)
+    execution.signal("b")
+    touched, _ = changed_calls(batch_of(replica_of(execution).state, saved))
+    store.save(execution)
+
+    assert touched == [wait.id for wait in ended]
+    assert {wait.detail for wait in store.open_calls(kind="wait")} == {"a", "not a", "c", "not c"}

@@ -148,6 +148,8 @@ class Waiting:
         # Their rows for a store, each made when a store first needs it.
         self.listed: dict[str, OpenCall] = {}
         self.unlisted: dict[str, Call] = {}
+        # A signal names no call, so this says whose row each event took away: `seq` and call id.
+        self.woken: list[tuple[int, str]] = []
 
     def at(self, stage: Stage) -> Collection[Call]:
         return self._by_stage.get(stage, {}).values()

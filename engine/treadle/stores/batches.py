@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
@@ -24,14 +25,8 @@ from treadle.stores.large.packing import Lines, length_of, lines_of
 T = TypeVar("T")
 
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
-# Any other event that begins or ends a call's wait names the call, in one of these fields.
-_CLOSE_MANY_CALLS = (
-    ev.ExecutionForked,
-    ev.ThreadCancelled,
-    ev.ThreadFailed,
-    ev.SignalSent,
-    ev.WaitExpired,
-)
+# Any other event that begins or ends a call's wait names it in one of these fields, or wakes it.
+_CLOSE_MANY_CALLS = (ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed)
 _NAMING_A_CALL = ("replaces", "call_id", "new_id")
 INBOX_KINDS = tuple(kind for kind in CALL_KINDS if kind != "wait")
 _encode_row = json.JSONEncoder(separators=(",", ":")).encode
@@ -106,6 +101,8 @@ def batch_of(
 
 def _changes(state: State, events: Sequence[ev.Event], whole: Sequence[OpenCall]) -> Any:
     named = [id for e in events for field in _NAMING_A_CALL if (id := getattr(e, field, None))]
+    woken = state.waiting.woken
+    named += [id for _, id in woken[bisect_left(woken, (events[0].seq, "")) :]]
     touched = list(dict.fromkeys(reversed(named)))[::-1]  # in the order in which they came to wait
     rows = state.waiting.listed
     return CallChanges(whole, touched, [rows[id] for id in touched if id in rows])

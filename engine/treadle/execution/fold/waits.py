@@ -76,6 +76,7 @@ def _wake(state: State, call: Call) -> None:
     for each in thread.calls if thread.races else (call,):
         if each.stage == "wait":
             calls.move(state, each, "woken")
+            state.waiting.woken.append((len(state.events) + 1, each.id))
     state.ready[thread.id] = thread
 
 
