@@ -1,6 +1,7 @@
 """A workflow's function runs again from its top: after halts, crashes, forks and deploys."""
 
 import asyncio
+import re
 from functools import partial
 
 import anyio
@@ -105,6 +106,20 @@ async def test_code_that_parts_from_its_log_starts_nothing_and_names_both(body, 
     assert (obstacle.blocks, report.divergence.kind) == (True, "workflow")
     assert obstacle.detail == report.divergence.detail == execution.halt_detail
     assert (await version(original).resume(execution)).output == "2"
+
+
+async def test_a_difference_deep_in_a_wide_await_is_shown():
+    def asking(word):
+        async def body(flow):
+            texts = [*"abcdefgh", f"{'x' * 500} {word} {'x' * 500}"]
+            await flow.gather(*(flow.ask(echo, text) for text in texts))
+            await flow.receive("go")
+
+        return version(body)
+
+    (obstacle,) = await asking("wasps").obstacles(await asking("bees").run({}))
+
+    assert re.search("in step 9, which had `x+ bees x+` and now has `x+ wasps x+`", obstacle.detail)
 
 
 async def test_one_workflow_that_has_changed_stops_the_other_threads_too(bank):

@@ -7,6 +7,7 @@ changes. A first run is a replay that has reached the log's end, so both see the
 
 from __future__ import annotations
 
+import os
 import traceback
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
@@ -165,6 +166,8 @@ class FunctionRun:
         match self.next():
             case Asks(_, requests):
                 now = f"asks for {_listed(requests)}{self._line()}."
+                if isinstance(event, ev.StepsBegan):
+                    now += _hidden_difference(event, requests)
             case Returns(value):
                 now = f"returns {excerpt(to_text(value), 200)}."
             case Fails(detail, _):
@@ -197,3 +200,15 @@ def _raised(error: BaseException) -> str:
 def _listed(requests: Sequence[Request]) -> str:
     shown = [f"{name}({excerpt(to_text(arguments), 200)})" for name, arguments in requests[:5]]
     return ", ".join(shown) + (f" and {len(requests) - 5} more" if len(requests) > 5 else "")
+
+
+def _hidden_difference(logged: ev.StepsBegan, requests: Sequence[Request]) -> str:
+    """A sentence on where the two part, if that is in what `_listed` leaves out."""
+    recorded = [(step.name, step.arguments) for step in logged.steps]
+    if _listed(recorded) != _listed(requests) or recorded == requests:
+        return ""
+    index = next(index for index, request in enumerate(requests) if request != recorded[index])
+    texts = [f"{name}({to_text(given)})" for name, given in (recorded[index], requests[index])]
+    start = max(len(os.path.commonprefix(texts)) - 40, 0)  # noqa: RUF071 - they are no paths
+    was, now = (text[start : start + 120] for text in texts)
+    return f" They first differ in step {index + 1}, which had `{was}` and now has `{now}`."
