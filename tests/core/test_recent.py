@@ -1,5 +1,6 @@
 """Loads, decisions and followers cost what is new, and give what a whole replay gives."""
 
+import gc
 import threading
 from collections import deque
 from pathlib import Path
@@ -186,6 +187,25 @@ async def test_no_two_callers_share_a_state(engine, counted):
     assert len(kept.events) == len(threads[MAIN_THREAD_ID].events) == head
     assert [len(each.events) for each in decided] == [head + 1, head + 2]
     assert_is_as_stored(await engine.load("long"), counted)
+
+
+async def test_a_view_of_threads_keeps_its_state_from_the_next_caller(engine):
+    (call_id, *_) = await halted(engine, 0)
+    threads = (await engine.load("long")).threads
+    head = len(threads[MAIN_THREAD_ID].events)
+    await engine.approve("long", call_id)
+    assert len(threads[MAIN_THREAD_ID].events) == head
+
+
+async def test_two_engines_that_held_one_execution_do_not_both_pass_it_on(engine, counted):
+    with Engine(clerk(), counted) as other:
+        await halted(engine, 0)
+        await other.save(await engine.load("long"))
+        gc.collect()
+        one, another = await engine.load("long"), await other.load("long")
+        one.cancel()
+        assert not another.modified
+        assert_is_as_stored(another, counted)
 
 
 async def test_a_task_that_is_given_again_keeps_its_state_to_itself(engine):

@@ -15,10 +15,13 @@ from treadle.execution.views import DetachedView
 
 
 class Threads(Mapping[str, Thread]):
-    """Threads by id. Each is made when it is asked for."""
+    """Threads by id. Each is made when it is asked for.
 
-    def __init__(self, state: State) -> None:
-        self._threads = state.threads
+    It keeps its execution alive, since an engine passes on the state of one that is gone.
+    """
+
+    def __init__(self, state: State, execution: object) -> None:
+        self._threads, self._execution = state.threads, execution
 
     def __getitem__(self, thread_id: str) -> Thread:
         return thread_of(self._threads[thread_id])
@@ -47,7 +50,7 @@ def thread_of(thread: ThreadState) -> Thread:
         task_id=thread.task_id,
         board=thread.board.snapshot() if thread.board else None,
         tokens=tokens_by_model([thread]),
-        messages=DetachedView(thread.messages),
+        messages=DetachedView(thread.messages.copy()),  # a check can replace one of them later
         events=DetachedView(thread.events),
     )
 

@@ -73,6 +73,7 @@ class Replica:
     """The state of one `TaskExecution` object, and its standing with the stored log."""
 
     __slots__ = (
+        "_has_successor",
         "_heard",
         "_lock",
         "_waiters",
@@ -100,6 +101,7 @@ class Replica:
         self.read_output = read_output  # gives a stored answer its agent's output type
         self.owner: Owner | None = None
         self.checkpoint: State | None = None
+        self._has_successor = False
         self._lock = threading.RLock()
         self._waiters: tuple[Callable[[], None], ...] = ()
         self.refusals: tuple[str, ...] = ()  # why a merge dropped a decision made here
@@ -126,8 +128,15 @@ class Replica:
         replica.checkpoint = past.checkpoint
         return replica
 
-    def successor(self) -> Replica:
-        """A replica as if it were just loaded, with this very state. This one must be done with."""
+    def successor(self) -> Replica | None:
+        """A replica as if it were just loaded, with this very state. This one must be done with.
+
+        There is none if the state is not as saved, and only ever one: two engines may both ask.
+        """
+        with self._lock:
+            if self._has_successor or self.owner or self.modified:
+                return None
+            self._has_successor = True
         checkpoints.forget_driver(self.state)
         replica = Replica(self.state, self.saved, self.home)
         replica.checkpoint = self.checkpoint

@@ -225,7 +225,7 @@ class TaskExecution(Generic[Output]):
 
     @property
     def threads(self) -> Mapping[str, Thread]:
-        return readings.Threads(self._replica.state)
+        return readings.Threads(self._replica.state, self)
 
     @property
     def active_thread_id(self) -> str:

@@ -1,15 +1,15 @@
 """Remembers the executions that an engine has lately held, so that a load costs what is new.
 
 - It is never the truth. Every load asks the store whether the log bears it out, and what is new.
-- A state has one holder. It passes to the next only when nothing of the last is left to see it.
-  Otherwise the next gets a state of its own, made from the saved events and a checkpoint.
+- A state has one holder. It passes to the next only when the last is gone, so a live view of a state
+  must hold its execution. Otherwise the next gets a state of its own, made from the saved events
+  and a checkpoint.
 - It is bounded by size and by number, and what was used longest ago goes first.
 """
 
 from __future__ import annotations
 
 import gc
-import sys
 import threading
 import weakref
 from collections import OrderedDict
@@ -40,13 +40,6 @@ class _Kept:
     size: int = 0
     weighed: int = 0
 
-    @property
-    def is_abandoned(self) -> bool:
-        if self.holder() or self.replica.owner or self.replica.modified:
-            return False
-        # `execution.threads` is a live view, and can outlast its execution.
-        return sys.getrefcount(self.replica.state.threads) <= 2
-
 
 class Recent:
     """Its methods may be called from any thread."""
@@ -61,12 +54,10 @@ class Recent:
         with self._lock:
             if (kept := self._kept.get(id)) is None:
                 return None
-            last = kept.replica
-            if not kept.is_abandoned:
-                return last.past()
-            kept.replica = last.successor()
-            execution = TaskExecution(kept.replica)
-            kept.holder = weakref.ref(execution)
+            if kept.holder() or not (successor := kept.replica.successor()):
+                return kept.replica.past()
+            execution = TaskExecution(successor)
+            kept.replica, kept.holder = successor, weakref.ref(execution)
             return execution
 
     def keep(self, execution: TaskExecution) -> None:
