@@ -31,6 +31,7 @@ import uvicorn
 from treadle import Agent, Engine, Limits, Reply, TaskExecution, ToolRequest, tool
 from treadle.testing import ScriptedModel
 from treadle_tools.server import TaskDialer, create_app
+from treadle_tools.server.process import tune_interpreter
 
 TOKEN = "benchmark"
 MOST_SLOWDOWN, MOST_STALL_MS, MOST_MEGABYTES = 10, 100, 300
@@ -94,6 +95,7 @@ def serve(path, port, stall):
         with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             config = uvicorn.Config(create_app(engine_on(path), token=TOKEN), log_config=None)
+            tune_interpreter()
             serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
             port.value = listener.getsockname()[1]
             while not serving.done():

@@ -1,6 +1,6 @@
 """The events of a log, for `match` and `isinstance`, and their JSON form."""
 
-from treadle.execution.codec import event_from_dict, event_to_dict
+from treadle.execution.codec import event_from_dict, event_to_dict, event_to_json
 from treadle.execution.events import (
     FORMAT_VERSION,
     AgentAssigned,
@@ -123,4 +123,5 @@ __all__ = [
     "WorkflowStarted",
     "event_from_dict",
     "event_to_dict",
+    "event_to_json",
 ]

@@ -239,6 +239,27 @@ async def test_what_is_remembered_is_bounded(engine, counted, monkeypatch, bound
         assert (counted.lines == 1) == is_remembered
 
 
+@pytest.mark.parametrize("is_made_anew", [False, True])
+async def test_a_log_that_is_deleted_between_two_pages_is_not_given_in_part(
+    engine, counted, monkeypatch, is_made_anew
+):
+    await halted(engine)
+    with Engine(clerk()) as elsewhere:
+        anew = await elsewhere.run(str(LONG - 1), id="long", limits=ENDLESS)
+    read_page = counted._page
+
+    def read_and_delete(*where):
+        monkeypatch.setattr(counted, "_page", read_page)
+        page = read_page(*where)
+        counted.delete("long")
+        if is_made_anew:
+            counted.save(anew)
+        return page
+
+    monkeypatch.setattr(counted, "_page", read_and_delete)
+    assert counted.read("long") == (list(map(codec.to_line, anew.events)) if is_made_anew else [])
+
+
 async def test_decisions_that_meet_a_busy_drive_refold_little(counted, folds):
     worst = 0
 

@@ -1,14 +1,18 @@
 """What is large is sent only to those who ask for it, and read once for all of them."""
 
+import gc
+import sys
+
 import anyio
 import httpx2
 import pytest
 
 from tests.server.conftest import TOKEN, until
 from treadle import Agent, Engine, Limits, Reply, ToolContext, ToolRequest
-from treadle.execution import fold
+from treadle.execution import fold, quick_reader
 from treadle.testing import ScriptedModel
-from treadle_tools.server import DialError, TaskDefinition, TaskDialer, records
+from treadle_tools.server import DialError, TaskDefinition, TaskDialer, streaming
+from treadle_tools.server.reading import Reader
 
 pytestmark = pytest.mark.anyio
 
@@ -131,7 +135,7 @@ def counted(monkeypatch, module, name):
 async def test_streams_fold_nothing_and_share_their_work(long_log, monkeypatch):
     site, head = long_log
     folded = counted(monkeypatch, fold, "apply")
-    encoded = counted(monkeypatch, records, "public_event")
+    encoded = counted(monkeypatch, streaming, "event_to_json")
     seen = []
 
     async def read():
@@ -147,6 +151,30 @@ async def test_streams_fold_nothing_and_share_their_work(long_log, monkeypatch):
             group.start_soon(read)
     assert seen == [list(range(1, head + 1))] * 8
     assert not folded and len(encoded) <= 4 * head
+
+
+async def test_a_stream_reads_a_page_at_a_time_and_can_start_anywhere(long_log, monkeypatch):
+    site, head = long_log
+    monkeypatch.setattr(streaming, "_PAGE_BYTES", 10_000)
+    await site.dialer.cancel("t")
+    whole = [item async for item in site.dialer.stream("t")]
+    assert [item.index for item in whole] == list(range(1, head + 2))
+    for after in (head - 100, head, head + 1):
+        assert [item async for item in site.dialer.stream("t", after)] == whole[after:]
+
+
+async def test_a_stream_that_nobody_reads_has_read_one_page(long_log, tmp_path, monkeypatch):
+    decoded = counted(monkeypatch, quick_reader, "packed")
+    encoded = counted(monkeypatch, streaming, "event_to_json")
+    with Engine(Agent("a", ScriptedModel([])), tmp_path / "l.db") as engine:
+        await streaming.Streams(Reader(engine)).open("t", 0)
+    assert 0 < len(decoded) <= 16 and len(encoded) == 64
+
+
+async def test_an_app_leaves_the_interpreter_as_it_is(serve, engine):
+    before = sys.getswitchinterval(), gc.get_threshold(), gc.get_freeze_count()
+    await serve(engine)
+    assert (sys.getswitchinterval(), gc.get_threshold(), gc.get_freeze_count()) == before
 
 
 async def test_a_page_that_is_up_to_date_loads_nothing(long_log, monkeypatch):

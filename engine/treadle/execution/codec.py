@@ -161,6 +161,11 @@ def event_to_dict(event: ev.Event) -> dict[str, Json]:
     return _decode(to_line(event))  # type: ignore[no-any-return]
 
 
+def event_to_json(event: ev.Event) -> str:
+    """`event_to_dict`, as one line of JSON text. It is far quicker for a large result."""
+    return to_line(event)
+
+
 def event_from_dict(data: Json) -> ev.Event:
     """The inverse of `event_to_dict`. Raises `UnreadableLogError`."""
     if type(data) is not dict:

@@ -21,7 +21,7 @@ from treadle.execution.task_execution import TaskExecution
 from treadle.execution.views import detached
 from treadle.runtime.blocking import Background
 from treadle.runtime.deltas import TextDelta, TextReset, without_unchecked_text
-from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
+from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.request import DriveRequest
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores.base import Store
@@ -33,6 +33,7 @@ StreamItem: TypeAlias = AnyEvent | TextDelta | TextReset
 _Heard: TypeAlias = Event | TextDelta | TextReset  # the same, as the engine types it
 Prepare: TypeAlias = Callable[[], Awaitable[DriveRequest]]
 
+_EVENTS_PER_READ = 64  # so a follower far behind holds only a little of the log
 _EVENTS_BETWEEN_YIELDS = 8  # a follower far behind must still let the loop's other tasks run
 
 
@@ -198,13 +199,13 @@ async def follow(
 
 
 def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Event] | None]:
-    """The status row, and the events after `after` unless they are a long read."""
+    """The status row, and the events after `after` unless one read cannot hold them."""
     summary = store.summary(id)  # first, so that the events reach at least as far as it does
     count = store.heads([id]).get(id, 0) - after
-    if count > LONG_READ:
+    if count > _EVENTS_PER_READ:
         return summary, None
     return summary, _events(id, after, store) if count > 0 else []
 
 
 def _events(id: str, after: int, store: Store) -> list[Event]:
-    return store._read_events(id, after)
+    return store._read_events(id, after, _EVENTS_PER_READ)

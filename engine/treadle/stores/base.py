@@ -138,8 +138,13 @@ class Store(ABC):
             raise self._not_found(id)
         return TaskExecution(Replica(fold.replay(events), len(events), self.location))
 
-    def _read_events(self, id: str, after: int = 0) -> builtins.list[Event]:
-        """`read`, decoded. A store that keeps files apart from their lines leaves them unread."""
+    def _read_events(
+        self, id: str, after: int = 0, enough: int | None = None
+    ) -> builtins.list[Event]:
+        """`read`, decoded. A store that keeps files apart from their lines leaves them unread.
+
+        A store that can, stops when it has `enough` events.
+        """
         return codec.from_lines(self.read(id, after), id, after)
 
     def summary(self, id: str) -> ExecutionSummary:

@@ -55,8 +55,8 @@ class SharingStore(SQLStore):
         self._recent = RecentConversations()
 
     @abstractmethod
-    def _stored_lines(self, id: str, after: int) -> list[str]:
-        """As `read`, but packed."""
+    def _stored_lines(self, id: str, after: int, most: int | None = None) -> list[str]:
+        """As `read`, but packed, and no more than `most` lines."""
 
     @abstractmethod
     def _commit(self, batches: Sequence[Batch], writes: Sequence[Write]) -> Refusals | None:
@@ -123,11 +123,11 @@ class SharingStore(SQLStore):
             if not any(line.startswith("[") for line in lines) or self._stands(id, after, stored):
                 return lines
 
-    def _read_events(self, id: str, after: int = 0) -> list[ev.Event]:
+    def _read_events(self, id: str, after: int = 0, enough: int | None = None) -> list[ev.Event]:
         if getattr(self.read, "__func__", None) is not SharingStore.read:
             return super()._read_events(id, after)  # a subclass's `read` may decrypt, for instance
         while True:
-            stored = self._stored_lines(id, after)
+            stored = self._stored_lines(id, after, enough)
             try:
                 return self._events(stored, id, after)
             except UnreadableLogError:
@@ -136,7 +136,7 @@ class SharingStore(SQLStore):
 
     def _stands(self, id: str, after: int, stored: list[str]) -> bool:
         """Lines and values are read apart, so a delete between the two looks like damage."""
-        return self._stored_lines(id, after)[: len(stored)] == stored
+        return self._stored_lines(id, after, len(stored)) == stored
 
     def _events(self, stored: list[str], id: str, after: int) -> list[ev.Event]:
         events: list[ev.Event] = []

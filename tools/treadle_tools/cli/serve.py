@@ -68,6 +68,7 @@ def serve(
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
     """
     from treadle_tools.server import create_app
+    from treadle_tools.server.process import tune_interpreter
 
     made = None if token or os.environ.get("TREADLE_TOKEN") else secrets.token_urlsafe(24)
     threads_before = set(threading.enumerate())
@@ -89,6 +90,7 @@ def serve(
         )
         if isinstance(served, Engine):
             store_of(served)  # one that cannot be opened is an error here, not inside uvicorn
+        tune_interpreter()
         _announce(listener, made)
         _run(application, listener)
     _leave_behind(set(threading.enumerate()) - threads_before)

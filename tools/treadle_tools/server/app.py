@@ -27,7 +27,6 @@ from treadle_tools.server import openapi, routes, views
 from treadle_tools.server.driving import Dispatcher, log
 from treadle_tools.server.guards import Tokens, TokenSpec
 from treadle_tools.server.operations import Operation, json_response, perform, refusal
-from treadle_tools.server.reading import quick_switches
 from treadle_tools.server.service import Service
 from treadle_tools.server.static import page_routes
 
@@ -134,8 +133,7 @@ class TreadleApp(Starlette):
         async with (
             dispatcher.running() if dispatcher and not dispatcher.is_running else nullcontext()
         ):
-            with quick_switches():
-                yield
+            yield
 
     def mount_in(self, parent: Starlette, path: str) -> None:
         """Mount at `path` in a FastAPI or Starlette app, and join that app's lifespan.

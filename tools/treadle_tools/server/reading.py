@@ -6,9 +6,8 @@ kept here.
 
 from __future__ import annotations
 
-import sys
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from typing import TypeVar, cast
 
 import anyio
@@ -19,23 +18,6 @@ from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
 T = TypeVar("T")
 
 LONG_LOG = 100  # events
-_SWITCH_SECONDS = 0.0005
-
-
-@contextmanager
-def quick_switches() -> Iterator[None]:
-    """Make a busy thread hand the interpreter over sooner than Python's usual 5 ms.
-
-    A small task gives it up for each query and each use of a socket, some hundreds of times, and
-    would wait that long each time for a thread that reads a long log.
-    """
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(min(before, _SWITCH_SECONDS))
-    try:
-        yield
-    finally:
-        if before > _SWITCH_SECONDS:
-            sys.setswitchinterval(before)
 
 
 class Reader:

@@ -1,7 +1,7 @@
 """A task's log as server-sent events, at a cost that other requests do not feel.
 
-- What is in the log when a stream opens, its backlog, is read and encoded once for all the streams
-  that want it at the same time. It is let go when the last of them has sent it.
+- What is in the log when a stream opens is sent a page at a time, and a stream holds one page. The
+  latest pages are kept, so that streams of one log which open at about the same time share them.
 - What is large is sent by turns, one stream in each round of the event loop. What is small does not
   queue behind it.
 - The log is not folded, except for the answer in the last item.
@@ -9,9 +9,11 @@
 
 from __future__ import annotations
 
+import time
+from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
@@ -19,32 +21,39 @@ import anyio.lowlevel
 import attrs
 import msgspec
 
-from treadle import Event, ExecutionSummary, TaskConflictError
-from treadle.events import ExecutionForked
+from treadle import Event, ExecutionSummary, TaskConflictError, TaskExecution, TaskNotFoundError
+from treadle.events import event_to_json
 from treadle_tools.server import records, wire
-from treadle_tools.server.reading import LONG_LOG, Reader
+from treadle_tools.server.reading import Reader
 
+_EVENTS_PER_PAGE = 64
+_PAGE_BYTES = 1 << 20  # a page ends with the item that passes this
+_KEPT_BYTES = 32 << 20
+_KEPT_SECONDS = 10
 _CHUNK_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 13
 
 
-@attrs.define
-class _Backlog:
-    """The items after `after`, as far as `head`, and the event that ended the task, if one has."""
+@attrs.frozen
+class _End:
+    """The event that ended a task, and its answer."""
 
-    after: int
-    head: int
-    last: int | None = None
-    chunks: list[bytes] | None = None
-    lock: anyio.Lock = attrs.Factory(anyio.Lock)
+    seq: int
+    result: str | None
 
 
 @attrs.define
-class _News:
-    """One new item, which the first stream to come to it encodes for the others."""
+class _Page:
+    """Items as far as event `head`. The first stream to want them encodes them for the others."""
 
-    item: bytes = b""
+    head: int = 0
+    is_last: bool = False
+    chunks: Sequence[bytes] = ()
     lock: anyio.Lock = attrs.Factory(lambda: anyio.Lock(fast_acquire=True))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.chunks))
 
 
 class Streams:
@@ -52,85 +61,128 @@ class Streams:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._backlogs: WeakValueDictionary[object, _Backlog] = WeakValueDictionary()
-        self._news: WeakValueDictionary[object, _News] = WeakValueDictionary()
-        self._filling = anyio.Semaphore(2)  # each holds a long log twice over, for a moment
-        self._turn = anyio.Lock()
+        self._pages: WeakValueDictionary[object, _Page] = WeakValueDictionary()
+        self._kept: deque[tuple[float, _Page]] = deque()  # with when each was made
+        self._kept_bytes = 0
+        self._long_read, self._turn = anyio.Lock(), anyio.Lock()
 
     async def open(self, id: str, after: int) -> AsyncGenerator[bytes, None] | None:
         """The items after `after`, or None if the last has been sent. Raises before any item."""
+        self._let_go_of_pages()
         task, head = await self._reader.position(id)
         if after > head:
             raise TaskConflictError(f"Last-Event-ID is {after}, and task {id!r} has only {head}.")
-        backlog = self._backlogs.setdefault((id, task.created_at, after), _Backlog(after, head))
-        async with backlog.lock:
-            if backlog.chunks is None:
-                async with self._filling if head > LONG_LOG else nullcontext():
-                    await self._fill(backlog, task)
-        if backlog.last is not None and after >= backlog.last:
+        if after and await self._has_ended_by(id, after):
             return None
-        return self._send(task, backlog)
+        first = await self._stored_page(task, after, head) if after < head else _Page(head)
+        return self._send(task, first, head)
 
-    async def _fill(self, backlog: _Backlog, task: ExecutionSummary) -> None:
-        events = []
-        async with self._reader.follow(task.id, 0) as log:
-            async for event in log:
-                events.append(event)
-                if event.seq >= backlog.head:
-                    break
-        backlog.last = last = await self._final_seq(task.id, events)
-        unsent = events[backlog.after : last]
-        result = await self._answer(task.id) if last and unsent else None
-        backlog.chunks = await self._reader.work(
-            len(unsent), lambda: list(_chunks(_item(task, e, last, result) for e in unsent))
-        )
-
-    async def _final_seq(self, id: str, events: Sequence[Event]) -> int | None:
-        last = next((event.seq for event in events if records.is_final(event)), None)
-        if last and any(type(event) is ExecutionForked for event in events[last:]):
-            last = await self._reader.look(id, records.final_seq)  # it may be its parent's end
-        return last if last and last <= len(events) else None
-
-    async def _send(self, task: ExecutionSummary, backlog: _Backlog) -> AsyncGenerator[bytes, None]:
-        for chunk in backlog.chunks or ():
-            await self._wait_for_turn(chunk)
-            yield chunk
-        if backlog.last:
-            return
-        head = backlog.head
-        del backlog  # a stream can stay open for days
+    async def _send(
+        self, task: ExecutionSummary, page: _Page, head: int
+    ) -> AsyncGenerator[bytes, None]:
+        while True:
+            for chunk in page.chunks:
+                yield await self._in_turn(chunk)
+            if page.is_last:
+                return
+            if page.head >= head:
+                break
+            page = await self._stored_page(task, page.head, head)
+        head = page.head
+        del page  # a stream can stay open for days
         async with self._reader.follow(task.id, head) as events:
             async for event in events:
-                yield await self._new_item(task, event)
-                if records.is_final(event):
+                news = await self._new_page(task, event)
+                yield await self._in_turn(news.chunks[0])
+                if news.is_last:
                     return
 
-    async def _new_item(self, task: ExecutionSummary, event: Event) -> bytes:
-        news = self._news.setdefault((task.id, task.created_at, event.seq), _News())
-        async with news.lock:
-            if not news.item:
-                last = event.seq if records.is_final(event) else None
-                result = await self._answer(task.id) if last else None
-                # Not on the event loop, since a file in it may have to be fetched from the store.
-                news.item = await self._reader.work(1, partial(_item, task, event, last, result))
-        await self._wait_for_turn(news.item)
-        return news.item
+    async def _stored_page(self, task: ExecutionSummary, after: int, head: int) -> _Page:
+        page = self._pages.setdefault((task.id, task.created_at, after), _Page())
+        async with page.lock:
+            if not page.chunks:
+                is_long = head > _EVENTS_PER_PAGE
+                # Long logs take turns, since more at once would only compete for the interpreter.
+                async with self._long_read if is_long else nullcontext():
+                    events = await self._events(task.id, after, min(head, after + _EVENTS_PER_PAGE))
+                await self._fill(page, task, events)
+                if is_long:
+                    self._kept.append((time.monotonic(), page))
+                    self._kept_bytes += page.size
+                    self._let_go_of_pages()
+        return page
 
-    async def _wait_for_turn(self, chunk: bytes) -> None:
+    async def _new_page(self, task: ExecutionSummary, event: Event) -> _Page:
+        page = self._pages.setdefault((task.id, task.created_at, "only", event.seq), _Page())
+        async with page.lock:
+            if not page.chunks:
+                await self._fill(page, task, [event])
+        return page
+
+    async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
+        end = await self._end(task.id) if any(map(records.is_final, events)) else None
+        # Not on the event loop, since a file in an event may have to be fetched from the store.
+        items = await self._reader.work(len(events), lambda: list(_items(task, events, end)))
+        page.head = events[len(items) - 1].seq
+        page.is_last = end is not None and end.seq == page.head
+        page.chunks = list(_chunks(items))
+
+    def _let_go_of_pages(self) -> None:
+        too_old = time.monotonic() - _KEPT_SECONDS
+        while self._kept and (self._kept_bytes > _KEPT_BYTES or self._kept[0][0] < too_old):
+            self._kept_bytes -= self._kept.popleft()[1].size
+
+    async def _events(self, id: str, after: int, until: int) -> list[Event]:
+        events = []
+        async with self._reader.follow(id, after) as log:
+            async for event in log:
+                events.append(event)
+                if event.seq >= until:
+                    return events
+        raise TaskNotFoundError(f"Task {id!r} has been deleted.", id)
+
+    async def _has_ended_by(self, id: str, seq: int) -> bool:
+        async with self._reader.follow(id, 0) as log:
+            async for event in log:
+                if records.is_final(event):
+                    end = await self._end(id)
+                    return end is not None and end.seq <= seq
+                if event.seq >= seq:
+                    break
+        return False
+
+    async def _end(self, id: str) -> _End | None:
+        """An event that looks final is not enough: in a fork, it may be the parent's end."""
+
+        def end_of(execution: TaskExecution) -> _End | None:
+            seq = records.final_seq(execution)
+            return _End(seq, records.as_task(execution).result) if seq else None
+
+        return await self._reader.look(id, end_of)
+
+    async def _in_turn(self, chunk: bytes) -> bytes:
         if len(chunk) > _SMALL_BYTES:
             async with self._turn:
                 await anyio.lowlevel.checkpoint()
-
-    async def _answer(self, id: str) -> str | None:
-        return await self._reader.look(id, lambda execution: records.as_task(execution).result)
+        return chunk
 
 
-def _item(task: ExecutionSummary, event: Event, last: int | None, result: str | None) -> bytes:
+def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) -> Iterator[bytes]:
+    """As many as fill a page, and none after the task's end."""
+    size = 0
+    for event in events:
+        its_end = end if end and end.seq == event.seq else None
+        yield (item := _item(task, event, its_end))
+        size += len(item)
+        if its_end or size >= _PAGE_BYTES:
+            return
+
+
+def _item(task: ExecutionSummary, event: Event, end: _End | None) -> bytes:
     """Compact JSON has no line break, so it is one `data` field as it is."""
-    ends, data = event.seq == last, records.public_event(event)
-    item = wire.TaskStream(
-        task.id, task.session_id, data, event.seq, ends, result if ends else None
-    )
+    data: Any = msgspec.Raw(event_to_json(event))  # `follow` has left out any unchecked text
+    result = end.result if end else None
+    item = wire.TaskStream(task.id, task.session_id, data, event.seq, end is not None, result)
     return b"id: %d\r\ndata: %b\r\n\r\n" % (event.seq, msgspec.json.encode(item))
 
 

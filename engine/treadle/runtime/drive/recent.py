@@ -1,7 +1,7 @@
 """Remembers the executions that an engine has lately held, so that a load costs what is new.
 
 - It is never the truth. Every load asks the store whether the log bears it out, and what is new.
-- A state has one holder. It passes to the next only when the last is gone, so a live view of a state
+- A state has one holder. It passes to the next only when the last is gone, so a live view of it
   must hold its execution. Otherwise the next gets a state of its own, made from the saved events
   and a checkpoint.
 - It is bounded by size and by number, and what was used longest ago goes first.
