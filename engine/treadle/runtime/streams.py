@@ -21,7 +21,7 @@ from treadle.execution.task_execution import TaskExecution
 from treadle.execution.views import detached
 from treadle.runtime.blocking import Background
 from treadle.runtime.deltas import TextDelta, TextReset, without_unchecked_text
-from treadle.runtime.drive.async_store import AsyncStore
+from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
 from treadle.runtime.drive.request import DriveRequest
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores.base import Store
@@ -199,10 +199,10 @@ async def follow(
 
 
 def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Event] | None]:
-    """The status row, and the events after `after` unless one read cannot hold them."""
+    """The status row, and the next events after `after` unless the follower is far behind."""
     summary = store.summary(id)  # first, so that the events reach at least as far as it does
     count = store.heads([id]).get(id, 0) - after
-    if count > _EVENTS_PER_READ:
+    if count > LONG_READ:
         return summary, None
     return summary, _events(id, after, store) if count > 0 else []
 

@@ -7,7 +7,6 @@ import gc
 import sys
 
 _SWITCH_SECONDS = 0.0005
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def tune_interpreter() -> None:
@@ -18,6 +17,6 @@ def tune_interpreter() -> None:
     # A full collection stops every thread, and most of what it would walk is imported code.
     gc.collect()
     gc.freeze()
-    # At Python's usual 700 or 2,000, the rows of one result live through a collection, and so bring
-    # on full ones.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # With Python's usual thresholds the rows of one result live through a collection, and so bring
+    # on full ones. With these, full ones are rare, and the others walk some 30,000 objects at most.
+    gc.set_threshold(10_000, 1, 100)

@@ -12,7 +12,6 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -64,7 +63,7 @@ class Streams:
         self._pages: WeakValueDictionary[object, _Page] = WeakValueDictionary()
         self._kept: deque[tuple[float, _Page]] = deque()  # with when each was made
         self._kept_bytes = 0
-        self._long_read, self._turn = anyio.Lock(), anyio.Lock()
+        self._turn = anyio.Lock()
 
     async def open(self, id: str, after: int) -> AsyncGenerator[bytes, None] | None:
         """The items after `after`, or None if the last has been sent. Raises before any item."""
@@ -101,12 +100,9 @@ class Streams:
         page = self._pages.setdefault((task.id, task.created_at, after), _Page())
         async with page.lock:
             if not page.chunks:
-                is_long = head > _EVENTS_PER_PAGE
-                # Long logs take turns, since more at once would only compete for the interpreter.
-                async with self._long_read if is_long else nullcontext():
-                    events = await self._events(task.id, after, min(head, after + _EVENTS_PER_PAGE))
+                events = await self._events(task.id, after, min(head, after + _EVENTS_PER_PAGE))
                 await self._fill(page, task, events)
-                if is_long:
+                if head > _EVENTS_PER_PAGE:  # short logs would only push the long ones out
                     self._kept.append((time.monotonic(), page))
                     self._kept_bytes += page.size
                     self._let_go_of_pages()
