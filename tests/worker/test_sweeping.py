@@ -11,8 +11,9 @@ from tests.postgres.conftest import reaches, until, working
 from tests.server.test_driving import count_calls
 from tests.worker import kinds
 from tests.worker.conftest import OwnStore
-from treadle import Engine
+from treadle import Engine, TaskBusyError
 from treadle.stores import SQLiteStore
+from treadle_tools.worker import dispatcher
 from treadle_tools.worker.backlog import Backlog
 
 pytestmark = pytest.mark.anyio
@@ -127,3 +128,22 @@ async def test_a_sweep_reads_no_completed_task_of_a_session(engine, store, monke
     monkeypatch.setattr(store, "select", lambda query: seen.extend(rows := select(query)) or rows)
     found = Backlog().find(store, limit=9, skip=(), moved=set(), fully=True)
     assert [each.id for each in found] == [row.id for _, row in seen] == ["new"]
+
+
+async def test_spare_wake_ups_of_an_awaited_task_do_not_spin(engine, store, monkeypatch):
+    """As when the app has begun to resume it, and is still making its deps."""
+    for id in "ab":
+        await engine.submit(id, id=id, session_id="s", history="session")
+    woken = []
+
+    async def busy(self, id, **options):
+        woken.append(id)
+        raise TaskBusyError("Somebody else has it.", id)
+
+    monkeypatch.setattr(Engine, "wake", busy)
+    monkeypatch.setattr(dispatcher, "SWEEP_SECONDS", 60)
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", 60)
+    async with working(store):
+        await until(lambda: len(woken) >= 2)
+        await anyio.sleep(0.1)
+    assert woken == ["a", "a"]

@@ -62,6 +62,7 @@ class Dispatcher:
         self._moved: set[str] = set()
         self._resting: dict[str, _Rest] = {}
         self._pause: anyio.CancelScope | None = None
+        self._hurried_for: set[str] = set()
         self._one_suspect = anyio.Lock()
         self._cannot_sweep = False
 
@@ -123,9 +124,18 @@ class Dispatcher:
             self._rest(id)
         else:
             self._resting.pop(id, None)
-            if self._pause and id in self._backlog.awaited:
-                self._pause.cancel()  # the next task of its session need not wait for a sweep
+            if id in self._backlog.awaited:
+                self._hurry(id)
         self._fill_slots()
+
+    def _hurry(self, id: str) -> None:
+        """Sweep now, for the next task of its session.
+
+        Not twice running for one task: if its wake-ups are spare ones, that would never end.
+        """
+        if self._pause and id not in self._hurried_for:
+            self._hurried_for.add(id)
+            self._pause.cancel()
 
     async def _take_over(self, id: str) -> bool:
         crashes = 0
@@ -159,6 +169,8 @@ class Dispatcher:
                 seconds = min(max(spaced, SWEEP_SECONDS), 4 * SWEEP_SECONDS)
             with anyio.CancelScope() as self._pause:
                 await anyio.sleep(seconds)
+            if time.monotonic() >= next_full or not self._pause.cancel_called:
+                self._hurried_for.clear()
 
     async def _sweep(self, thread: anyio.CapacityLimiter, fully: bool) -> None:
         now = time.monotonic()
