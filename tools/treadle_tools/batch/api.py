@@ -34,7 +34,8 @@ async def run_batch(
         stop: Set it to pause the rows, wait for tools in flight, and get the report so far.
         input: The prompt: a field, a template such as `"Translate {text}"`, or a function of
             the row's context. By default `input`, `prompt`, `question`, or the only field.
-            A field or a function may give a list of chat messages.
+            A field or a function may give a list of chat messages. By default a workflow
+            gets the fields that are named after its parameters.
         truth: The field with the answer. By default `ground_truth`.
         context: Fields that tools and instructions get in `ctx.context`.
         name: Starts with one name share their rows and their budget. By default the file's.
@@ -54,12 +55,11 @@ async def run_batch(
     if engine.store_location is None:
         raise BatchError("A batch needs a store to go on from: Engine(agents, store='runs.db').")
     settings = Settings(**options)
-    agents = [agent.name for agent in engine.agents]
-    if settings.agent is not None and settings.agent not in agents:
-        raise BatchError(
-            f"The engine has no agent {settings.agent!r}. It has: {', '.join(agents)}."
-        )
-    plan = await anyio.to_thread.run_sync(make_plan, tasks, settings, abandon_on_cancel=True)
+    agent = next((each for each in engine.agents if settings.agent in (None, each.name)), None)
+    if agent is None:
+        known = ", ".join(each.name for each in engine.agents)
+        raise BatchError(f"The engine has no agent {settings.agent!r}. It has: {known}.")
+    plan = await anyio.to_thread.run_sync(make_plan, tasks, settings, agent, abandon_on_cancel=True)
     runner = Runner(engine, plan)
     await runner.run(stop or anyio.Event())
     report = runner.report()

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias, TypedDict
 
 import attrs
 
-from treadle import Limits, Message, TaskCreationError, TaskExecution
+from treadle import Agent, Limits, Message, TaskCreationError, TaskExecution
+from treadle_tools.batch.arguments import arguments_for
 from treadle_tools.batch.building import digest_of
 from treadle_tools.batch.chats import chat_in
 from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, BatchWarning, brief
@@ -87,13 +88,14 @@ class Settings:
 
 @attrs.frozen
 class Row:
-    """A task, and the execution that answers it."""
+    """A task, and the execution that answers it. With `takes_arguments`, `input` is their JSON."""
 
     task: Task
     execution_id: str
     input: str
     context: dict[str, Any] | None
     history: tuple[Message, ...]
+    takes_arguments: bool = False
 
 
 @attrs.frozen
@@ -101,13 +103,14 @@ class Plan:
     """`rows` are in the order in which they start, by their executions' ids."""
 
     settings: Settings
+    agent: Agent
     name: str
     rows: dict[str, Row]
     bad_rows: tuple[BadRow, ...]
     warnings: tuple[str, ...]
 
 
-def make_plan(tasks: Tasks, settings: Settings) -> Plan:
+def make_plan(tasks: Tasks, settings: Settings, agent: Agent) -> Plan:
     """Blocks while the file is read."""
     loader = _loader(tasks, settings)
     source = os.fspath(loader.file_path)
@@ -116,14 +119,17 @@ def make_plan(tasks: Tasks, settings: Settings) -> Plan:
         check_destination(Path(settings.out), Path(source))
     rows, bad_rows = {}, list(loader.bad_rows)
     doubts: list[str] = []
-    prompt = prompt_of(settings.input, loader.tasks, doubts.append) if loader.tasks else str
+    arguments = arguments_for(agent, loader.tasks) if settings.input is None else None
+    needs_prompt = loader.tasks and not arguments
+    prompt = prompt_of(settings.input, loader.tasks, doubts.append) if needs_prompt else str
     for doubt in doubts:
         warnings.warn(doubt, BatchWarning, stacklevel=1)
     repeats: Counter[str] = Counter()
     for task in loader.tasks:
         try:
-            row = _row(name, task, _written(task, prompt), settings, repeats)
-            rows[row.execution_id] = row
+            written = _as_json(arguments(task), agent) if arguments else _written(task, prompt)
+            row = _row(name, task, written, settings, repeats)
+            rows[row.execution_id] = attrs.evolve(row, takes_arguments=True) if arguments else row
         except (BatchError, TaskCreationError) as error:
             bad_rows.append(BadRow(task._line, str(error), file=task._file))
     # By default, a caller's own loader has already said what is to be done with its bad rows.
@@ -134,7 +140,7 @@ def make_plan(tasks: Tasks, settings: Settings) -> Plan:
         first = f" The first bad row is on {min(bad_rows)}." if bad_rows else ""
         raise BatchError(f"{source} has no tasks.{first}")
     check_notation(settings.score, [row.task.ground_truth for row in rows.values()])
-    return Plan(settings, name, rows, tuple(sorted(bad_rows)), (*loader.warnings, *doubts))
+    return Plan(settings, agent, name, rows, tuple(sorted(bad_rows)), (*loader.warnings, *doubts))
 
 
 def fields_used(input: str | Prompt | None, context: Iterable[str], truth: str | None) -> list[str]:
@@ -184,6 +190,11 @@ def _written(task: Task, prompt: Prompt) -> str:
     if not isinstance(given, str) or not given.strip():
         raise BatchError(f"its prompt must be some text, not {brief(given)}")
     return given
+
+
+def _as_json(arguments: dict[str, Any], workflow: Agent) -> str:
+    """As the log will have them."""
+    return AsWritten(TaskExecution.from_task(arguments, workflow).input)
 
 
 def _row(name: str, task: Task, written: str, settings: Settings, repeats: Counter[str]) -> Row:

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -196,8 +197,8 @@ class Runner:
 
     def _create(self, row: Row) -> TaskExecution:
         return TaskExecution.from_task(
-            row.input,
-            self._settings.agent or self._engine.agents[0],
+            json.loads(row.input) if row.takes_arguments else row.input,
+            self._plan.agent,
             id=row.execution_id,
             limits=self._limits,
             context=row.context,

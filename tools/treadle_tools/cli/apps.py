@@ -144,9 +144,11 @@ def _the_only(module: ModuleType, source: str) -> Engine | Agent:
     """The module's one engine or, without any, the one agent that no other calls on."""
     found = _of_kind(module, Engine) or _of_kind(module, Agent)
     if not found:
-        raise CommandError(f"{source} has no Engine or Agent. Define one at its top level.")
+        raise CommandError(
+            f"{source} has no Engine or Agent, and no workflow. Define one at its top level."
+        )
     agents = [each for each in found.values() if isinstance(each, Agent)]
-    called = [other for each in agents for other in (*each.delegates, *each.transfers)]
+    called = [other for each in agents for other in (*each.delegates, *each.transfers, *each.tools)]
     roots = {each for each in found.values() if each not in called}
     if len(roots) == 1:
         return roots.pop()

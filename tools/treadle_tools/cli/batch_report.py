@@ -25,6 +25,7 @@ _ADVICE = {
     "budget": f"Raise --budget-tokens or --budget-cost, and {_AGAIN}",
     "approval_required": f"Approve or reject the calls, and {_AGAIN}",
     "input_required": f"Answer the questions, and {_AGAIN}",
+    "waiting": f"Send the signals or let the time pass, and {_AGAIN} A worker also wakes them.",
     "outcome_unknown": (
         f"Resolve the calls, and {_AGAIN} A tool with idempotent=True is repeated unasked."
     ),
@@ -158,10 +159,14 @@ def _print_halt(name: str, number: int, first: RowResult, hints: Hints) -> None:
     say(f"\n{outcome}: {count(number, 'row')}", "yellow")
     if first.detail:
         say(f"  {_named(first)}: {brief(first.detail, 300)}")
-    if outcome.endswith(("_required", "_unknown")) or outcome in ("error", "check_failed"):
+    if outcome.endswith(("_required", "_unknown")) or outcome in (
+        "error",
+        "check_failed",
+        "waiting",
+    ):
         flags = "--metadata", f"batch={name}", "--status", outcome
         say(f"  List them: {hints.command('list', flags=flags)}")
-    if outcome.endswith(("_required", "_unknown")):
+    if outcome.endswith(("_required", "_unknown")) or outcome == "waiting":
         say(f"  See how to settle one: {hints.command('show', first.execution_id)}")
     if outcome in _ADVICE:
         say(f"  {_ADVICE[outcome]}")

@@ -18,6 +18,7 @@ COMMANDS = {
         "reject": ("deciding:reject", "Refuse a waiting tool call."),
         "answer": ("deciding:answer", "Answer a question that an agent has asked."),
         "resolve": ("deciding:resolve", "Settle a tool call whose outcome is unknown."),
+        "signal": ("deciding:signal", "Send an execution a signal that it waits for, or will."),
         "halt": ("deciding:halt", "Pause an execution. A resume goes on."),
         "cancel": ("deciding:cancel", "End an execution, or one of its threads, for good."),
     },
@@ -53,7 +54,7 @@ def build() -> App:
     app = App(
         name="treadle",
         help="Run teams of LLM agents that can stop at any moment and go on.",
-        help_epilogue="Exit status: 0 done, 3 halted, 1 error, 2 wrong usage.",
+        help_epilogue="Exit status: 0 done, 3 halted or waiting, 1 error, 2 wrong usage.",
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),

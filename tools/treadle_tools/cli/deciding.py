@@ -14,6 +14,7 @@ from treadle_tools.cli.asking import edited
 from treadle_tools.cli.errors import CommandError, UsageError
 from treadle_tools.cli.hints import Hints, open_calls
 from treadle_tools.cli.options import (
+    MAY_BE_A_DASH,
     ByOption,
     IdArgument,
     JsonOption,
@@ -21,6 +22,8 @@ from treadle_tools.cli.options import (
     decider,
     json_value,
     pairs,
+    parse_json,
+    read_text,
 )
 from treadle_tools.cli.output import brief, print_json, say
 from treadle_tools.cli.stores import choose_store
@@ -200,6 +203,47 @@ def resolve(
         (call_id,) = _chosen(execution, "doubt", call)
         tell(f"Resolved {_words(_waiting(execution), call_id)}.")
         execution.resolve(call_id, **outcome, by=decider(by))
+
+
+def signal(
+    id: IdArgument,
+    name: str,
+    value: Annotated[str | None, MAY_BE_A_DASH] = None,
+    /,
+    *,
+    key: str | None = None,
+    by: ByOption = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Send a signal.
+
+    Args:
+        name: The signal's name. If nothing waits for it yet, it is kept.
+        value: What the wait gives: JSON, or else text. @FILE reads a file, and - standard input.
+        key: An idempotency key. A signal with the same key again changes nothing.
+    """
+    given = None if value is None else _signal_value(value)
+    with _deciding(id, store, json) as (execution, tell):
+        waits = len(execution.waits)
+        execution.signal(name, given, key=key, by=decider(by))
+        kept = " No wait has taken it yet, so it is kept." * (len(execution.waits) == waits)
+        tell(f"Sent the signal {brief(name)}.{kept}")
+
+
+def _signal_value(word: str) -> Any:
+    """A signal cannot be taken back, so JSON with a slip in it is not sent as text."""
+    is_file = word == "-" or word.startswith("@")
+    text = read_text(word.removeprefix("@")).rstrip("\r\n") if is_file else word
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        if text.lstrip().startswith(("{", "[", '"', "'{", "'[")):
+            raise UsageError(
+                f"VALUE begins like JSON, and is not: {error}. "
+                """To send such text, make it a JSON string, as in '"[text]"'."""
+            ) from None
+        return text
 
 
 def halt(

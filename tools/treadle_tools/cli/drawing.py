@@ -15,6 +15,7 @@ _MARKS = {
     "new": ("○", "dim"),
     "running": ("▶", "cyan"),
     "waiting": ("?", "bold yellow"),
+    "asleep": ("◷", "blue"),
     "doubt": ("!", "bold red"),
     "done": ("✓", "green"),
     "failed": ("✗", "red"),
@@ -38,10 +39,12 @@ def line(step: Step, guide: str = "", *, is_head: bool = False) -> Text:
         text.append(f" [{brief(step.name)}]", "dim")
     if step.state == "cancelled":
         text.append(" cancelled", "dim")
+    if step.retries:
+        text.append(f" [retried {count(step.retries, 'time')}]", "yellow")
     if step.decision:
         text.append(f" [{step.decision}]", "magenta")
     if step.note:
-        urgent = step.state in ("waiting", "doubt", "failed") and not is_head
+        urgent = step.state in ("waiting", "asleep", "doubt", "failed") and not is_head
         text.append(f": {step.note}" if is_head else f" → {step.note}", style if urgent else "dim")
     return text
 

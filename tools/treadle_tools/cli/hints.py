@@ -84,9 +84,15 @@ class Hints:
         outcomes = ("--result", "It went through."), ("--error", "It did not happen."), ("--retry",)
         return [self.command("resolve", *ids, flags=flags) for flags in outcomes]
 
+    def signals(self, execution: TaskExecution) -> list[str]:
+        """A command for each signal that is waited for."""
+        names = dict.fromkeys(wait.detail for wait in execution.waits)
+        return [self.command("signal", execution.id, name) for name in names if name]
+
     def all_for(self, execution: TaskExecution) -> Iterator[str]:
         for call in open_calls(execution):
             yield from self.decisions(call)
+        yield from self.signals(execution)
         if execution.status is not Status.COMPLETED and not execution.summary.finished:
             yield self.resume(execution)
 

@@ -8,6 +8,7 @@ import json
 import re
 import sys
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +18,10 @@ from treadle import Limits, TaskCreationError
 from treadle_tools.cli.errors import UsageError
 from treadle_tools.cli.output import brief
 
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
 AppArgument = Annotated[
-    str, Parameter(help="An Engine or an Agent, as file.py[:name] or module:name.")
+    str, Parameter(help="An Engine, Agent or workflow, as file.py[:name] or module:name.")
 ]
 IdArgument = Annotated[str, Parameter(help="The execution's id.")]
 StoreOption = Annotated[
@@ -46,8 +49,8 @@ def at_least(least: int, most: int | None = None) -> Parameter:
     return Parameter(metavar="N", show_default=True, validator=within)
 
 
-def _not_an_option(kind: object, word: str) -> None:
-    if re.fullmatch(r"--[a-zA-Z][\w-]*(=.*)?", word):
+def _not_an_option(kind: object, word: str | None) -> None:
+    if word and re.fullmatch(r"--[a-zA-Z][\w-]*(=.*)?", word):
         raise UsageError(f"Unknown option: {word}. See the command's --help.")
 
 
@@ -138,6 +141,25 @@ def json_value(text: str, flag: str) -> Any:
     except ValueError as error:
         raise UsageError(
             f"""{flag} takes JSON, such as '{{"key": "value"}}', or @FILE: {error}."""
+        ) from None
+
+
+def seconds_in(text: str) -> float | None:
+    """Of a duration such as `90s` or `2d`, if the text is one."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text)
+    return float(found[1]) * _SECONDS[found[2]] if found else None
+
+
+def time_value(text: str, flag: str) -> datetime:
+    """The value of a flag that takes a time, local unless it names a zone, or a time from now."""
+    try:
+        if (seconds := seconds_in(text)) is not None:
+            return datetime.now(UTC) + timedelta(seconds=seconds)
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError, OSError):
+        raise UsageError(
+            f"{flag} takes a time such as 2030-01-31T09:00, or one from now such as 90s, 30m, "
+            f"2h, 3d or 1w, not {brief(text)!r}."
         ) from None
 
 

@@ -5,14 +5,16 @@ Text that a check has yet to see is left out until the check has spoken.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from treadle import MAIN_THREAD_ID, Event, TextDelta, TextReset
+from treadle import MAIN_THREAD_ID, Event, TextDelta, TextReset, ToolRequest
 from treadle import events as ev
-from treadle_tools.cli.output import brief
+from treadle_tools.cli.output import awaited, brief
 
+_WITHHELD = "(withheld)"
 _ACTIONS = {"replace": "replaced a value", "send_back": "sent it back", "halt": "halted"}
 
 
@@ -25,6 +27,7 @@ class Step:
     note: str = ""
     decision: str = ""
     name: str = ""
+    retries: int = 0
     held: tuple[str, str] | None = None
     thread: Branch | None = None
 
@@ -40,6 +43,7 @@ class Branch:
     tasks: dict[str, Step] = attrs.Factory(dict)
     draft: str | None = None  # the end of the reply that is being written
     reply: Step | None = None
+    returned: Step | None = None  # a workflow's answer, which a check may yet hold back
 
 
 class Outline:
@@ -63,10 +67,15 @@ class Outline:
         thread = self.threads[event.thread_id]
         if isinstance(event, ev.GenerationCompleted):
             return self._reply(thread, event)
+        if isinstance(event, ev.StepsBegan):
+            _settle(thread, "done")
+            self._request(thread, event.steps)
+            return []
         call_id = getattr(event, "replaces", None) or getattr(event, "call_id", None)
         call = self._calls.get(call_id or "")
         changed = (
             call and (self._on_decision(call, event) or self._on_work(call, event)),
+            self._on_workflow(thread, event),
             self._on_thread(thread, event),
             self._on_board(thread, event),
             self._aside(thread, event),
@@ -100,14 +109,18 @@ class Outline:
         if event.text.strip():
             thread.reply = Step("text", self._brief(event.text))
             if event.held:
-                thread.reply.held, thread.reply.label = ("text", thread.reply.label), "(withheld)"
+                thread.reply.held, thread.reply.label = ("text", thread.reply.label), _WITHHELD
             steps.append(thread.reply)
-        for request in event.tool_calls:
+        thread.steps += steps
+        self._request(thread, event.tool_calls)
+        return [step for step in steps if not step.held]
+
+    def _request(self, thread: Branch, requests: Iterable[ToolRequest]) -> None:
+        for request in requests:
             call = Step("new", self._signature(request.name, request.arguments), name=request.name)
             self._calls[request.id or ""] = call
             thread.open_calls.append(call)
-        thread.steps += steps + thread.open_calls
-        return [step for step in steps if not step.held]
+            thread.steps.append(call)
 
     def _on_decision(self, call: Step, event: Event) -> Step | None:
         by = f" by {brief(who)}" if (who := getattr(event, "by", None)) else ""
@@ -145,6 +158,13 @@ class Outline:
                 call.state, call.note = "running", ""
             case ev.CallNotRun():
                 call.state, call.note = "new", "not run, as its drive ended"
+            case ev.CallRetrying():
+                call.state, call.retries = "warning", call.retries + 1
+                call.note = f"runs again in {event.delay:,.1f} s. {self._brief(event.error)}"
+            case ev.WaitBegan():
+                call.state, call.note = "asleep", f"waits {awaited(event.signal, event.deadline)}"
+            case ev.CallFailed(failure="cancelled"):
+                call.state, call.note = "cancelled", ""
             case ev.CallCompleted() | ev.CallFailed():
                 failed = isinstance(event, ev.CallFailed)
                 value = event.error if isinstance(event, ev.CallFailed) else event.result
@@ -212,6 +232,20 @@ class Outline:
                 self._calls |= {new: self._calls[old] for old, new in event.renamed.items()}
         return None
 
+    def _on_workflow(self, thread: Branch, event: Event) -> Step | None:
+        last = thread.returned
+        if isinstance(event, ev.WorkflowReturned):
+            _settle(thread, "done")
+            answer = Step("text", _WITHHELD, held=("text", self._brief(event.value)))
+            thread.reply = thread.returned = answer
+            thread.steps.append(answer)
+        elif (
+            isinstance(event, ev.ThreadCompleted) and last and last.held and last.label == _WITHHELD
+        ):
+            last.label = last.held[1]  # there was no check
+            return last
+        return None
+
     def _on_board(self, thread: Branch, event: Event) -> Step | None:
         if isinstance(event, ev.TaskCreated):
             after = f"after {brief(', '.join(event.dependencies))}" if event.dependencies else ""
@@ -236,6 +270,12 @@ class Outline:
                 state, text = "warning", event.text
             case ev.ArtifactAdded():
                 state, text = "note", f"attached {event.name}"
+            case ev.SignalSent():
+                by = f" from {event.by}" if event.by else ""
+                value = "" if event.value is None else f": {self._brief(event.value)}"
+                state, text = "note", f"signal {event.name}{by}{value}"
+            case ev.PatchDecided():
+                state, text = "note", f"patch {event.name} is {'on' if event.applied else 'off'}"
             case ev.ExecutionForked():
                 state, text = "note", f"forked from {event.parent_id}"
             case ev.ChecksDecided() if event.action != "pass":
@@ -255,7 +295,7 @@ def _literal(value: object) -> str:
 def _settle(thread: Branch, state: str) -> None:
     """The thread has moved on, so the calls that have no event for their end have ended too."""
     for call in thread.open_calls:
-        if call.state not in ("done", "failed"):
+        if call.state not in ("done", "failed", "cancelled"):
             unknown = state == "cancelled" and call.state in ("running", "doubt")
             call.state, call.note = state, "outcome unknown" if unknown else ""
     thread.open_calls = []

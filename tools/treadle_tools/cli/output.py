@@ -84,6 +84,12 @@ def moment(seconds: float) -> str:
         return str(seconds)
 
 
+def awaited(signal: str | None, deadline: float | None) -> str:
+    """What a wait is for, to follow the word "waits"."""
+    parts = [f"for the signal {brief(signal, 256)}"] if signal else []
+    return " ".join(parts if deadline is None else [*parts, f"until {moment(deadline)}"])
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

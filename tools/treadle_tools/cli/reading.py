@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import attrs
 from cyclopts import Parameter
 
-from treadle import HaltReason, Status, Store, TaskExecution
+from treadle import ExecutionSummary, HaltReason, Status, Store, TaskExecution
 from treadle_tools.cli import report
 from treadle_tools.cli.errors import UsageError
 from treadle_tools.cli.hints import Hints
@@ -59,17 +59,27 @@ def list_(
         rows, more = list(islice(found, limit or None)), next(found, None)
         location = opened.location
     if json:
-        print_json([attrs.asdict(row) for row in rows])
+        print_json([attrs.asdict(row) | {"wake_at": row.wake_at} for row in rows])
     elif not rows:
         say(f"No {'such ' if any(filters.values()) else ''}executions in {location}.")
     else:
-        cells = [(r.id, report.status_of(r), moment(r.updated_at)) for r in rows]
-        used = sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True))
-        room = max(console().width - used, 16) if sys.stdout.isatty() else 80
-        lines = [(*cell, brief(row.input, room)) for cell, row in zip(cells, rows, strict=True)]
-        table(["id", "status", "updated", "input"], lines, left=4)
+        _print_rows(rows)
     if more:
         warn(f"These are the newest {limit}. Give --limit 0 for all.", "dim")
+
+
+def _print_rows(rows: list[ExecutionSummary]) -> None:
+    """The last column is there only if some execution will go on by itself."""
+    cells = [(r.id, report.status_of(r), moment(r.updated_at)) for r in rows]
+    outlooks = [brief(report.outlook(row), 120) for row in rows]
+    used = sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True))
+    used += max(map(len, outlooks)) + 2 * any(outlooks)
+    room = max(console().width - used, 16) if sys.stdout.isatty() else 80
+    lines = [
+        (*cell, brief(row.input, room), outlook)
+        for cell, row, outlook in zip(cells, rows, outlooks, strict=True)
+    ]
+    table(["id", "status", "updated", "input", "next" if any(outlooks) else ""], lines, left=5)
 
 
 def show(
@@ -102,7 +112,7 @@ def print_execution(
     for event in execution.events:
         outline.add(event)
     print_outline(outline, cropped=not full)
-    report.print_report(execution, hints, tokens_by)
+    report.print_report(execution, hints, tokens_by, full=full)
 
 
 def _follow(store: Store, id: str, json: bool) -> TaskExecution:

@@ -8,11 +8,13 @@ from typing import Any
 
 import attrs
 
-from treadle import OpenCall, Status, TaskExecution, Usage
+from treadle import ExecutionSummary, HaltReason, OpenCall, Status, TaskExecution, Usage
 from treadle_tools.cli.hints import Hints, open_calls
-from treadle_tools.cli.output import brief, count, dollars, moment, say, table
+from treadle_tools.cli.output import awaited, brief, count, dollars, moment, say, table
 
 _TITLES = {"approval": "Approval needed", "doubt": "Outcome unknown", "question": "Question"}
+_MOST_WAITS = 10
+_MOST_STATE_KEYS = 20
 
 
 def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
@@ -42,6 +44,9 @@ def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
         "pending_approvals": each(execution.tool_calls_with_pending_approvals),
         "in_doubt": each(execution.tool_calls_in_doubt),
         "questions": each(execution.pending_questions),
+        "waits": each(execution.waits),
+        "wake_at": execution.wake_at,
+        "state": execution.state,
         "artifacts": [{"name": a.name, "media_type": a.media_type} for a in execution.artifacts],
         "next": list(hints.all_for(execution)) if hints else [],
     }
@@ -54,13 +59,27 @@ def _usages(usages: Mapping[str, Usage]) -> dict[str, Any]:
     return {name: attrs.asdict(usage) for name, usage in usages.items()}
 
 
-def print_report(execution: TaskExecution, hints: Hints | None, by: str = "model") -> None:
+def print_report(
+    execution: TaskExecution, hints: Hints | None, by: str = "model", *, full: bool = False
+) -> None:
+    _print_state(execution.state, full)
     if execution.result is not None:
         say()
         say(execution.result)
     print_tokens(execution, by)
     say()
     print_standing(execution, hints)
+
+
+def _print_state(state: Mapping[str, Any], full: bool) -> None:
+    shown = list(state)[: None if full else _MOST_STATE_KEYS]
+    if shown:
+        say("\nState", "bold")
+    for key in shown:
+        value = json.dumps(state[key], ensure_ascii=False)
+        say(f"  {brief(key)} = {value if full else brief(value, 200)}")
+    if len(shown) < len(state):
+        say(f"  and {len(state) - len(shown):,} more", "dim")
 
 
 _COLUMNS: dict[str, Callable[[Usage], str]] = {
@@ -98,25 +117,56 @@ def status_of(execution: Any) -> str:
     return f"halted ({execution.halt_reason})" if halted else str(execution.status)
 
 
+def outlook(summary: ExecutionSummary) -> str:
+    """What a halted execution will go on from by itself, if anything."""
+    if summary.halt_reason is HaltReason.WAITING:
+        return summary.halt_detail or ""
+    if summary.halt_reason is HaltReason.ERROR and summary.wake_at is not None:
+        return f"A worker or server tries again at {moment(summary.wake_at)}."
+    return ""
+
+
 def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
     """The status and, with `hints`, the commands that go on."""
     completed, calls = execution.status is Status.COMPLETED, open_calls(execution)
-    detail = f" {execution.halt_detail}" if execution.halt_detail and not calls else ""
+    is_waiting = execution.halt_reason is HaltReason.WAITING
+    listed = calls or (is_waiting and execution.waits)
+    detail = f" {execution.halt_detail}" if execution.halt_detail and not listed else ""
     say(f"{execution.id} is {status_of(execution)}.{detail}", "green" if completed else "yellow")
+    if not is_waiting and (words := outlook(execution.summary)):
+        say(words)
     for call in calls:
         say()
         print_call(call)
         for command in hints.decisions(call) if hints else ():
             say(f"  {command}", "cyan")
+    _print_waits(execution, hints)
     if hints and execution.artifacts:
         say(f"\nTo save {count(len(execution.artifacts), 'artifact')}:")
         say(f"  {hints.command('artifacts', execution.id, flags=('--to', 'artifacts'))}", "cyan")
     if hints and not completed and not execution.summary.finished:
         lead = "Then go on" if calls else "Go on"
-        if execution.status is Status.RUNNING:
+        if is_waiting:
+            lead = "A worker or server goes on by itself. Without one, go on when the wait is over"
+        elif execution.status is Status.RUNNING:
             lead = "If its process has died, go on"
         say(f"\n{lead}{'' if hints.app else ', with your app as APP'}:")
         say(f"  {hints.resume(execution)}", "cyan")
+
+
+def _print_waits(execution: TaskExecution, hints: Hints | None) -> None:
+    if not (waits := execution.waits):
+        return
+    say()
+    for wait in waits[:_MOST_WAITS]:
+        who = f"{brief(wait.name)}, by {wait.agent_id},"
+        say(f"{who} waits {awaited(wait.detail, wait.deadline)}", "bold")
+    if len(waits) > _MOST_WAITS:
+        say(f"and {len(waits) - _MOST_WAITS:,} more. --json lists them all.", "dim")
+    if commands := hints.signals(execution) if hints else ():
+        say("To send a signal, with any value after its name:")
+    for command in commands[:_MOST_WAITS]:
+        say(f"  {command}", "cyan")
 
 
 def print_call(call: OpenCall) -> None:

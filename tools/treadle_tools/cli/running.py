@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from treadle import Limits, attach
+from treadle import Engine, Limits, Workflow, attach
 from treadle_tools.cli.apps import open_engine
 from treadle_tools.cli.driving import drive
 from treadle_tools.cli.errors import UsageError
@@ -25,6 +25,7 @@ from treadle_tools.cli.options import (
     json_value,
     pairs,
     read_text,
+    time_value,
 )
 from treadle_tools.cli.output import warn
 from treadle_tools.cli.stores import store_of
@@ -34,9 +35,11 @@ NoAskOption = Annotated[bool, Parameter(help="Halt instead of asking, even at a 
 
 def run(
     app: AppArgument,
-    input: Annotated[str, MAY_BE_A_DASH],
+    input: Annotated[str | None, MAY_BE_A_DASH] = None,
     /,
     *,
+    arguments: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    start_at: Annotated[str | None, Parameter(metavar="TIME")] = None,
     id: str | None = None,
     agent: str | None = None,
     context: Annotated[str | None, Parameter(metavar="JSON")] = None,
@@ -54,6 +57,8 @@ def run(
 
     Args:
         input: What the agent should do, or - to read that from standard input.
+        arguments: For a workflow, in place of INPUT: a JSON object, or @FILE.
+        start_at: Save it to start later: at 2030-01-31T09:00, or after a time such as 2h.
         id: The execution's id. The same id and input again continue that execution.
         agent: The agent to start with. By default the app's first.
         context: JSON for ctx.context, or @FILE.
@@ -63,10 +68,13 @@ def run(
     """
     changes, labels = limits.changes(), pairs(metadata, "--metadata")
     given = None if context is None else json_value(context, "--context")
-    parts = [read_text("-") if input == "-" else input, *map(attach, attachments or ())]
+    start = None if start_at is None else time_value(start_at, "--start-at")
+    task = _task(input, arguments, attachments or [])
     with open_engine(app, store, model) as engine:
+        if isinstance(task, dict):
+            _require_workflow(engine, agent, has_arguments=arguments is not None)
         stream = engine.stream_sync(
-            parts,  # type: ignore[arg-type]
+            task,
             agent,
             id=id,
             limits=Limits(**changes),
@@ -74,6 +82,7 @@ def run(
             session_id=session,
             metadata=labels,
             history=None if session is None else "session",
+            start_at=start,
         )
         hints = Hints(engine.store_location or "", store, app, model)
         status = drive(engine, stream, hints, json=json, ask=not no_ask, by=decider(by))
@@ -81,6 +90,29 @@ def run(
     if ignored := [flag_of(name) for name, new in changes.items() if getattr(kept, name) != new]:
         warn(f"The execution existed, and kept its limits. Give {', '.join(ignored)} to resume.")
     return status
+
+
+def _task(input: str | None, arguments: str | None, files: list[str]) -> Any:
+    """The input as the engine takes it. With nothing given, it is a workflow's empty arguments."""
+    if input is not None and arguments is None:
+        text = read_text("-") if input == "-" else input
+        return [text, *map(attach, files)] if files else text
+    if input is not None:
+        raise UsageError("Give either INPUT or --arguments.")
+    if files:
+        raise UsageError("--attach goes with INPUT.")
+    given = {} if arguments is None else json_value(arguments, "--arguments")
+    if not isinstance(given, dict):
+        raise UsageError("""--arguments takes a JSON object, such as '{"topic": "bees"}'.""")
+    return given
+
+
+def _require_workflow(engine: Engine, name: str | None, *, has_arguments: bool) -> None:
+    """The engine refuses the names that it does not know, and judges those of delegates."""
+    entry = next((each for each in engine.agents if name in (None, each.name)), None)
+    if entry and not isinstance(entry, Workflow):
+        lead = "--arguments is for a workflow. " * has_arguments
+        raise UsageError(f"{lead}Give INPUT: the text of what {entry.name!r} should do.")
 
 
 def resume(

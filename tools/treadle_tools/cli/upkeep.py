@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from contextlib import suppress
 from typing import Annotated
@@ -15,11 +14,9 @@ from treadle.models import fetch_vocabulary
 from treadle_tools.cli import report
 from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
 from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import JsonOption, StoreOption
+from treadle_tools.cli.options import JsonOption, StoreOption, seconds_in
 from treadle_tools.cli.output import brief, count, print_json, say
 from treadle_tools.cli.stores import choose_store
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def delete(
@@ -97,8 +94,8 @@ def prune(
 def _seconds(age: str) -> float:
     if age == "0":
         return 0
-    if found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age):
-        return float(found[1]) * _SECONDS[found[2]]
+    if (seconds := seconds_in(age)) is not None:
+        return seconds
     raise UsageError(f"--older-than takes an age such as 12h or 30d, not {brief(age)!r}.")
 
 
