@@ -10,8 +10,20 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from tests.cli import orchard
 from tests.features.helpers import Script, approve_all, call
-from treadle import Agent, DefinitionError, Engine, ModelSettings, Reply, Usage, tool
+from treadle import (
+    Agent,
+    DefinitionError,
+    Engine,
+    ModelSettings,
+    Reply,
+    Usage,
+    events,
+    tool,
+    workflow,
+)
+from treadle.runtime.drive.tracing import Tracer
 
 
 @pytest.fixture
@@ -166,3 +178,43 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     optional = "anthropic genai_prices httpx2 mcp openai opentelemetry pydantic tiktoken"
     assert set(optional.split()) & set(loaded) == set()
+
+
+def test_spans_nest_as_a_workflows_steps_do(spans):
+    Engine(orchard.harvest, tracing=True).run_sync("Elm")
+    top = "invoke_workflow harvest"
+    ship = f"{top} > invoke_workflow ship"
+    twice = [f"{top} > execute_tool pick", f"{ship} > execute_tool weigh"]
+    clerk = [f"{ship} > invoke_agent clerk", f"{ship} > invoke_agent clerk > chat scripted"]
+    assert paths(spans()) == sorted([top, ship, *clerk, *twice, *twice])
+    assert [s.status.is_ok for s in spans() if s.name == "execute_tool weigh"] == [False, True]
+    (span,) = (span for span in spans() if span.name == "invoke_workflow ship")
+    assert span.attributes["gen_ai.workflow.name"] == "ship"
+    assert [event.name for event in span.events] == ["wait began"] * 2
+    assert "paid" not in span.to_json()
+
+
+def test_a_workflow_that_only_waits_has_a_span_in_each_drive(spans):
+    @workflow
+    async def listen(flow) -> str:
+        return await flow.receive("word")
+
+    engine = Engine(listen, tracing="content")
+    execution = engine.run_sync({})
+    execution.signal("word", "hello")
+    engine.resume_sync(execution)
+    assert paths(spans()) == ["invoke_workflow listen"] * 2
+    assert spans()[0].attributes["treadle.halt_reason"] == "waiting"
+    assert spans()[0].events[0].attributes["treadle.wait.signal"] == "word"
+
+
+def test_without_content_no_result_is_read(spans):
+    class Unread(events.CallCompleted):
+        @property
+        def result(self):
+            raise AssertionError("It would be fetched from the store.")
+
+    event, execution = object.__new__(Unread), Engine(team()).run_sync("go")
+    Tracer(execution, content=False)._outcome(trace.INVALID_SPAN, event)
+    with pytest.raises(AssertionError, match="fetched"):
+        Tracer(execution, content=True)._outcome(trace.INVALID_SPAN, event)

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for agents, generations and tool calls, nested as the threads are.
+"""OpenTelemetry spans for agents, workflows, generations and tool calls, nested as threads are.
 
 This module is imported only when tracing is on. Attributes follow the `gen_ai` conventions.
 """
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_WITHOUT_A_JOB = (ev.WorkflowStarted, ev.WorkflowReturned, ev.WaitBegan, ev.WaitExpired)
+
 
 def check_tracing(value: object) -> None:
     if value not in (True, "content"):
@@ -42,6 +44,7 @@ class Tracer:
         self._execution, self._content = execution, content
         self._replica = replica_of(execution)
         self._agents: dict[str, tuple[str | None, Span]] = {}
+        self._seen = len(self._replica.state.events)
 
     @contextmanager
     def span_of(self, job: Job) -> Iterator[None]:
@@ -60,8 +63,12 @@ class Tracer:
                 span.end()
 
     def sweep(self) -> None:
-        """End the spans of threads that have ended."""
-        threads = self._replica.state.threads
+        """Trace what has happened outside any job, and end the spans of threads that have ended."""
+        threads, events = self._replica.state.threads, self._replica.state.events
+        for event in events[self._seen :]:
+            if isinstance(event, _WITHOUT_A_JOB):
+                self._note(threads[event.thread_id], event)
+        self._seen = len(events)
         for thread_id in [each for each in self._agents if threads[each].ending]:
             _, span = self._agents.pop(thread_id)
             if threads[thread_id].ending == "failed":
@@ -75,6 +82,21 @@ class Tracer:
                 span.set_attribute("treadle.halt_reason", reason.value)
             span.end()
         self._agents.clear()
+
+    def _note(self, thread: ThreadState, event: ev.Event) -> None:
+        """A wait can outlast its drive, so it is an event on its thread's span, and no span."""
+        span = self._agent_span(thread)
+        if isinstance(event, ev.WorkflowStarted):  # a check of its input may have begun the span
+            _name_as_workflow(span, thread)
+        elif isinstance(event, ev.WaitBegan):
+            attributes: dict[str, str | float] = {"gen_ai.tool.call.id": event.call_id}
+            if event.deadline is not None:
+                attributes["treadle.wait.deadline"] = event.deadline
+            if event.signal is not None and self._content:
+                attributes["treadle.wait.signal"] = event.signal
+            span.add_event("wait began", attributes)
+        elif isinstance(event, ev.WaitExpired):
+            span.add_event("wait expired", {"gen_ai.tool.call.id": event.call_id})
 
     def _start(self, operation: str, name: str, parent: Span | None, **attributes: str) -> Span:
         context = self._trace.set_span_in_context(parent) if parent else self._root
@@ -100,6 +122,8 @@ class Tracer:
                 name = each.agent_id or ""
                 attributes = {"gen_ai.agent.name": name, "treadle.thread.id": each.id}
                 span = self._start("invoke_agent", name, parent, **attributes)
+                if each.workflow:
+                    _name_as_workflow(span, each)
                 self._agents[each.id] = each.agent_id, span
         return self._agents[thread.id][1]
 
@@ -139,10 +163,13 @@ class Tracer:
                     span.set_attribute("gen_ai.usage.reasoning.output_tokens", reasoning)
             self._put(span, "gen_ai.output.messages", gen_ai.output_messages, event)
         elif isinstance(event, ev.CallCompleted):
-            self._put(span, "gen_ai.tool.call.result", gen_ai.tool_value, event.result)
+            # Reading a large result may fetch it from the store, so that is left to `_put`.
+            self._put(span, "gen_ai.tool.call.result", lambda e: gen_ai.tool_value(e.result), event)
         elif isinstance(event, ev.AttemptFailed):
             span.add_event("attempt failed", {"gen_ai.request.model": event.model})
-        elif isinstance(event, ev.GenerationFailed | ev.CallFailed | ev.CallDoubted):
+        elif isinstance(
+            event, ev.GenerationFailed | ev.CallFailed | ev.CallRetrying | ev.CallDoubted
+        ):
             span.set_attribute("error.type", getattr(event, "kind", event.type))
             words = event.detail if isinstance(event, ev.CallDoubted) else event.error
             span.set_status(self._trace.StatusCode.ERROR, words if self._content else None)
@@ -150,3 +177,9 @@ class Tracer:
     def _put(self, span: Span, key: str, spell: Callable[[T], str], content: T) -> None:
         if self._content:
             span.set_attribute(key, spell(content))
+
+
+def _name_as_workflow(span: Span, thread: ThreadState) -> None:
+    name = thread.agent_id or ""
+    span.update_name(f"invoke_workflow {name}")
+    span.set_attributes({"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": name})
