@@ -20,6 +20,7 @@ from treadle_tools.server.wire import (
     TaskStats,
     TaskStream,
     TaskSummary,
+    TaskWait,
     TokenUsage,
     WaitingCall,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "TaskStats",
     "TaskStream",
     "TaskSummary",
+    "TaskWait",
     "TokenUsage",
     "TreadleApp",
     "WaitingCall",

@@ -76,7 +76,10 @@ class TaskDialer:
         task = TaskDefinition(task) if isinstance(task, str) else task
         if task.task_id is None:
             task = attrs.evolve(task, task_id=str(uuid.uuid4()))
-        return await self._call("POST", ["tasks"], AgentTaskRecord, task, self._form)
+        body = attrs.asdict(task, recurse=False)
+        if task.start_at is None:
+            del body["start_at"]  # an older server refuses a field that it does not know
+        return await self._call("POST", ["tasks"], AgentTaskRecord, body, self._form)
 
     async def get(self, task_id: str) -> AgentTaskRecord:
         return await self._record(task_id, self._form)
@@ -90,7 +93,10 @@ class TaskDialer:
         return await self._call("GET", ["tasks", task_id, "result"], wire.TaskResult)
 
     async def wait(self, task_id: str) -> AgentTaskRecord:
-        """The record, once the task is final or waits on a person. Its polls carry no files."""
+        """The record, once the task is final or waits on a person. Its polls carry no files.
+
+        A task that waits for a signal or a time is `working`, so this goes on through that.
+        """
         pause = 0.02
         while True:
             record = await self._record(task_id, _NO_DATA)
@@ -152,6 +158,12 @@ class TaskDialer:
         given = {} if result is _UNSET else {"result": result}
         path = task_id, "calls", call_id, "resolve"
         return await self._decide(*path, error=error, retry=retry, **given)
+
+    async def signal(
+        self, task_id: str, name: str, value: object = None, *, key: str | None = None
+    ) -> AgentTaskRecord:
+        """Send `value` to a wait for `name`. With a `key`, it is safe to send again."""
+        return await self._decide(task_id, "signals", name, value=value, key=key)
 
     async def set_limits(self, task_id: str, **changes: float | None) -> AgentTaskRecord:
         return await self._decide(task_id, "limits", **changes)

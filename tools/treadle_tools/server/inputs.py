@@ -66,6 +66,13 @@ class Resolution(Struct, forbid_unknown_fields=True):
     retry: bool = False
 
 
+class Signal(Struct, forbid_unknown_fields=True):
+    """`value` is what the wait gives. A signal with the same `key` again changes nothing."""
+
+    value: Any = None
+    key: Id | None = None
+
+
 def _limit_field(name: str) -> tuple[str, Any, Any]:
     least = int(name == "max_concurrency")
     number = Annotated[float, Meta(ge=0)] if name == "max_cost" else Annotated[int, Meta(ge=least)]

@@ -35,6 +35,7 @@ _HALTS: dict[tuple[HaltReason | None, str | None], TaskState] = {
     (HaltReason.ERROR, "invalid_request"): TaskState.FAILED,
     (HaltReason.CHECK_FAILED, "input"): TaskState.REJECTED,
     (HaltReason.AUTH_REQUIRED, None): TaskState.AUTH_REQUIRED,
+    (HaltReason.WAITING, None): TaskState.WORKING,
 }
 _UNHALTED = {Status.PENDING: TaskState.SUBMITTED, Status.RUNNING: TaskState.WORKING}
 _ROUTINE = (
@@ -45,6 +46,11 @@ _ROUTINE = (
     ev.ChecksDecided,
     ev.ThreadOpened,
     ev.ThreadCompleted,
+    ev.WorkflowStarted,
+    ev.StepsBegan,
+    ev.StepFilled,
+    ev.StateChanged,
+    ev.WorkflowReturned,
 )
 
 
@@ -60,6 +66,8 @@ def filter_for(state: TaskState | None) -> dict[str, Any]:
     """The arguments of `Store.list` that find every task in this state, and perhaps others."""
     if state is None:
         return {}
+    if state is TaskState.WORKING:  # a store cannot be asked for a status or else a halt reason
+        return {"status": [Status.RUNNING, Status.HALTED]}
     if statuses := [status for status, its in _UNHALTED.items() if its is state]:
         return {"status": statuses}
     reasons = [reason for reason in HaltReason if _halt_state(reason, None) is state]
@@ -99,11 +107,17 @@ def public_event(event: Event) -> dict[str, Any]:
     """An event as JSON, without text that an answer check has yet to see."""
     if isinstance(event, ev.GenerationCompleted) and event.held:
         event = attrs.evolve(event, text="", blocks=())
+    elif isinstance(event, ev.WorkflowReturned):  # it is logged before any check has seen it
+        event = attrs.evolve(event, value=None)
     return ev.event_to_dict(event)
 
 
 def ms(seconds: float) -> int:
     return int(seconds * 1000)
+
+
+def _optional_ms(seconds: float | None) -> int | None:
+    return None if seconds is None else ms(seconds)
 
 
 def _status(summary: ExecutionSummary) -> dict[str, Any]:
@@ -119,6 +133,7 @@ def _status(summary: ExecutionSummary) -> dict[str, Any]:
         "metadata": summary.metadata,
         "created_at_ms": ms(summary.created_at),
         "updated_at_ms": ms(summary.updated_at),
+        "wake_at_ms": _optional_ms(summary.wake_at),
     }
 
 
@@ -130,6 +145,7 @@ def record_of(execution: TaskExecution, artifact_data: bool = True) -> wire.Agen
     task = as_task(execution)
     return wire.AgentTaskRecord(
         waiting=waiting_in(task),
+        waits=waits_in(task),
         artifacts=list(_artifacts(task, artifact_data)),
         history=_history(task),
         **_status(task.summary),
@@ -157,6 +173,23 @@ def waiting_in(task: TaskExecution) -> list[wire.WaitingCall]:
     return [waiting_call(call, task.session_id) for call in calls + task.pending_questions]
 
 
+def waits_in(task: TaskExecution) -> list[wire.TaskWait]:
+    if state_of(task.summary).is_final:
+        return []
+    return [
+        wire.TaskWait(
+            call_id=call.id,
+            name=call.name,
+            agent_id=call.agent_id,
+            thread_id=call.thread_id,
+            signal=call.detail,
+            since_ms=ms(call.since),
+            deadline_ms=_optional_ms(call.deadline),
+        )
+        for call in task.waits
+    ]
+
+
 def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
     assert call.kind != "wait", "only calls that wait on a person are listed"
     return wire.WaitingCall(
@@ -171,7 +204,7 @@ def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
         detail=call.detail,
         idempotency_key=call.idempotency_key,
         since_ms=ms(call.since),
-        deadline_ms=None if call.deadline is None else ms(call.deadline),
+        deadline_ms=_optional_ms(call.deadline),
         schema=call.schema,
     )
 

@@ -25,6 +25,7 @@ from treadle_tools.server.inputs import (
     RecordForm,
     Rejection,
     Resolution,
+    Signal,
     TaskFilter,
     given,
 )
@@ -137,6 +138,18 @@ async def resolve_call(call: Call) -> AgentTaskRecord:
     return await _decide_call(call, "resolve")
 
 
+async def send_signal(call: Call) -> AgentTaskRecord:
+    """Send a signal. If nothing waits for it yet, it is kept for the next wait of that name.
+
+    Its idempotency key is `key` or the header `Idempotency-Key`.
+    """
+    keys = {call.body.key, *call.request.headers.getlist("idempotency-key")} - {None}
+    if len(keys) > 1:
+        raise HTTPException(422, "Give one idempotency key, as key or as Idempotency-Key.")
+    name, value, key = call.path["name"], call.body.value, next(iter(keys), None)
+    return await _decide(call, lambda task: task.signal(name, value, key=key, by=call.caller))
+
+
 async def set_limits(call: Call) -> AgentTaskRecord:
     """Change the limits named; null is unlimited. Raising one that halted the task resumes it."""
     changes = given(call.body)
@@ -237,6 +250,9 @@ OPERATIONS = [
     Operation("POST", f"{_CALL}/reject", reject_call, AgentTaskRecord, RecordForm, Rejection),
     Operation("POST", f"{_CALL}/answer", answer_call, AgentTaskRecord, RecordForm, Answer),
     Operation("POST", f"{_CALL}/resolve", resolve_call, AgentTaskRecord, RecordForm, Resolution),
+    Operation(
+        "POST", f"{_TASK}/signals/{{name}}", send_signal, AgentTaskRecord, RecordForm, Signal
+    ),
     Operation("POST", f"{_TASK}/limits", set_limits, AgentTaskRecord, RecordForm, LimitChanges),
     Operation("POST", f"{_TASK}/resume", resume_task, AgentTaskRecord, RecordForm, NoFields),
     Operation("POST", f"{_TASK}/cancel", cancel_task, AgentTaskRecord, RecordForm, NoFields),

@@ -21,6 +21,7 @@ from treadle import (
     TaskNotFoundError,
     TreadleError,
     UnreadableLogError,
+    Workflow,
 )
 from treadle.events import ExecutionCreated
 from treadle_tools.server import records, wire
@@ -92,11 +93,11 @@ class Service:
         if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
-        id = task.task_id
+        id, input = task.task_id, task.input
         is_new = id is None or await self.reader.read(lambda store: store.find(id)) is None
         with self._admitted(is_new):
             execution = await self.engine.submit(
-                [task.input, *attachments],
+                [input, *attachments] if attachments and isinstance(input, str) else input,
                 task.agent_id,
                 id=id,
                 session_id=task.session_id or str(uuid.uuid4()),
@@ -105,6 +106,7 @@ class Service:
                 metadata=task.metadata,
                 context=task.context,
                 limits=self._limits,
+                start_at=task.start_at,
             )
         if task.session_id not in (None, execution.session_id):
             raise TaskConflictError(f"Task {id!r} exists, with another session_id.", id)
@@ -128,6 +130,16 @@ class Service:
             raise TaskCreationError(
                 f"agent_id must be one of {', '.join(names)}, not {task.agent_id!r}."
             )
+        if isinstance(task.input, dict) and not self.is_workflow(task.agent_id):
+            raise TaskCreationError(
+                "input must be text. It may be an object only for a workflow, which agent_id "
+                "must name if there are several agents."
+            )
+
+    def is_workflow(self, agent_id: str | None) -> bool:
+        """Whether a task with this `agent_id` is sure to go to a workflow."""
+        agents = [agent for agent in self.engine.agents if agent_id in (None, "", agent.name)]
+        return len(agents) == 1 and isinstance(agents[0], Workflow)
 
     @contextmanager
     def _admitted(self, is_new: bool) -> Iterator[None]:

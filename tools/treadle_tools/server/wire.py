@@ -4,6 +4,7 @@ A field that a response lacks is an error, and never a zero. Only one that older
 send has a default, which is `None`.
 """
 
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -37,14 +38,18 @@ class TaskState(StrEnum):
 
 @attrs.frozen
 class TaskDefinition:
-    """A task to hand in. Both ids default to new UUIDs; with no agent, the server picks one."""
+    """A task to hand in. Both ids default to new UUIDs; with no agent, the server picks one.
 
-    input: Text
+    For a workflow, `input` may be an object of its arguments. Nothing runs before `start_at`.
+    """
+
+    input: Text | dict[str, Any]
     task_id: Id | None = None
     session_id: Id | None = None
     agent_id: Annotated[str, Meta(max_length=256)] | None = None
     metadata: dict[str, Any] = attrs.Factory(dict)
     context: dict[str, Any] | None = None
+    start_at: Annotated[datetime, Meta(tz=True)] | None = None
 
 
 @attrs.frozen
@@ -93,6 +98,19 @@ class WaitingCall:
 
 
 @attrs.frozen
+class TaskWait:
+    """A call that waits for the signal named `signal`, until `deadline_ms`, or both."""
+
+    call_id: str
+    name: str
+    agent_id: str | None
+    thread_id: str
+    signal: str | None
+    since_ms: int
+    deadline_ms: int | None
+
+
+@attrs.frozen
 class TaskSummary:
     """A task in a list. `input` is the start of its input."""
 
@@ -106,11 +124,16 @@ class TaskSummary:
     metadata: dict[str, Any]
     created_at_ms: int
     updated_at_ms: int
+    wake_at_ms: int | None = None
 
 
 @attrs.frozen
 class AgentTaskRecord:
-    """A task as it stands. `context_id` is its session. A final record never changes."""
+    """A task as it stands. `context_id` is its session. A final record never changes.
+
+    `waiting` has the calls that wait on a person, and `waits` those that wait for a signal or a
+    time. `wake_at_ms` is when the task next goes on by itself.
+    """
 
     task_id: str
     context_id: str | None
@@ -124,6 +147,8 @@ class AgentTaskRecord:
     metadata: dict[str, Any]
     created_at_ms: int
     updated_at_ms: int
+    wake_at_ms: int | None = None
+    waits: list[TaskWait] | None = None
 
 
 @attrs.frozen

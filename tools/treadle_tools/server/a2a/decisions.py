@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import InvalidParamsError
-from google.protobuf.json_format import MessageToDict
 
 from treadle import TaskExecution
 from treadle_tools.server import inputs
+from treadle_tools.server.a2a.shapes import data_of
 
 _ON_A_CALL: dict[str, type[msgspec.Struct]] = {
     "approve": inputs.Approval,
@@ -20,13 +20,13 @@ _ON_A_CALL: dict[str, type[msgspec.Struct]] = {
 }
 _HOW = (
     'Send a data part such as {"decision": "approve", "call_id": "..."}. '
-    f"A decision is one of {', '.join(_ON_A_CALL)}, limits and resume."
+    f"A decision is one of {', '.join(_ON_A_CALL)}, signal, limits and resume."
 )
 
 
 def decide(execution: TaskExecution, message: pb.Message, by: str | None) -> None:
     """Data parts are decisions. Text can answer the one open question, and never approves."""
-    decisions = [_whole(MessageToDict(p.data)) for p in message.parts if p.HasField("data")]
+    decisions = [data_of(p) for p in message.parts if p.HasField("data")]
     for decision in decisions:
         _apply(execution, decision, by)
     if decisions:
@@ -42,6 +42,9 @@ def _apply(execution: TaskExecution, data: Any, by: str | None) -> None:
     if verb in _ON_A_CALL:
         call_id = data.pop("call_id", None)
         getattr(execution, verb)(call_id, by=by, **_checked(data, _ON_A_CALL[verb]))
+    elif verb == "signal":
+        name = data.pop("name", None)
+        execution.signal(name, by=by, **_checked(data, inputs.Signal))
     elif verb == "limits":
         execution.set_limits(**_checked(data, inputs.LimitChanges))
     elif verb == "resume":
@@ -55,12 +58,3 @@ def _checked(data: dict[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]
         return inputs.given(msgspec.convert(data, kind))
     except msgspec.ValidationError as error:
         raise InvalidParamsError(f"The decision is wrong: {error}.") from None
-
-
-def _whole(value: Any) -> Any:
-    """Protobuf turns every number into a float, and 3.0 would not fit an integer."""
-    if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

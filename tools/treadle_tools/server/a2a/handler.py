@@ -27,7 +27,7 @@ from treadle import (
     TreadleError,
     UnreadableLogError,
 )
-from treadle.events import GenerationCompleted
+from treadle.events import GenerationCompleted, StepsBegan
 from treadle_tools.server import records, wire
 from treadle_tools.server.a2a import decisions, shapes
 from treadle_tools.server.operations import words_for
@@ -155,7 +155,8 @@ class Handler(RequestHandler):
         events = (await self._service.engine.load(task.id)).events
         replies = (e for e in events if isinstance(e, GenerationCompleted) and e.purpose == "turn")
         is_done = task.status.state == pb.TASK_STATE_COMPLETED
-        return is_done and not any(reply.tool_calls for reply in replies)
+        took_steps = any(isinstance(event, StepsBegan) for event in events)
+        return is_done and not took_steps and not any(reply.tool_calls for reply in replies)
 
     @validate_request_params
     async def on_message_send_stream(
@@ -185,7 +186,8 @@ class Handler(RequestHandler):
             raise errors.PushNotificationNotSupportedError
         message, by = params.message, _visit(context).caller
         if not message.task_id:
-            record, _ = await self._service.submit(*shapes.definition_of(params))
+            task, attachments = shapes.definition_of(params, self._service.is_workflow)
+            record, _ = await self._service.submit(task, attachments)
             return record.task_id
         record = await self._service.record(message.task_id)
         if message.context_id not in ("", record.context_id or record.task_id):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import mimetypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -53,7 +53,23 @@ def card_of(agents: Sequence[Agent], url: str) -> pb.AgentCard:
     )
 
 
-def definition_of(request: pb.SendMessageRequest) -> tuple[wire.TaskDefinition, list[Attachment]]:
+def data_of(part: pb.Part) -> Any:
+    return _whole(MessageToDict(part.data))
+
+
+def _whole(value: Any) -> Any:
+    """Protobuf turns every number into a float, and 3.0 would not fit an integer."""
+    if isinstance(value, dict):
+        return {key: _whole(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def definition_of(
+    request: pb.SendMessageRequest, is_workflow: Callable[[str | None], bool]
+) -> tuple[wire.TaskDefinition, list[Attachment]]:
+    """A message to a workflow that is one data part, holding an object, is its arguments."""
     message, metadata = request.message, MessageToDict(request.metadata)
     texts, attachments = [], []
     for part in message.parts:
@@ -66,8 +82,11 @@ def definition_of(request: pb.SendMessageRequest) -> tuple[wire.TaskDefinition, 
                 attachments.append(_attachment(part))
             except TaskCreationError as error:  # a tool may still read it, from the context
                 texts.append(f"[The file {part.filename!r} was sent, and is not shown. {error}]")
+    only = message.parts[0] if len(message.parts) == 1 else None
+    data = data_of(only) if only and only.HasField("data") else None
+    are_arguments = isinstance(data, dict) and is_workflow(metadata.get("agent_id"))
     definition = wire.TaskDefinition(
-        "\n\n".join(texts),
+        data if are_arguments and data is not None else "\n\n".join(texts),
         session_id=message.context_id or None,
         agent_id=metadata.get("agent_id"),
         metadata=metadata,
@@ -114,9 +133,9 @@ def _status(record: wire.AgentTaskRecord, ids: dict[str, Any]) -> pb.TaskStatus:
     status = pb.TaskStatus(state=STATES[record.state])
     status.timestamp.FromMilliseconds(record.updated_at_ms)
     parts = [pb.Part(text=record.status_detail)] if record.status_detail else []
-    if record.waiting:
-        waiting = _struct({"waiting": msgspec.to_builtins(record.waiting)})
-        parts.append(pb.Part(data=Value(struct_value=waiting)))
+    about = {"waiting": record.waiting, "waits": record.waits, "wake_at_ms": record.wake_at_ms}
+    if data := {name: value for name, value in about.items() if value}:
+        parts.append(pb.Part(data=Value(struct_value=_struct(msgspec.to_builtins(data)))))
     if parts:
         message_id = f"{record.task_id}-status-{record.updated_at_ms}"
         message = pb.Message(message_id=message_id, role=pb.ROLE_AGENT, parts=parts, **ids)

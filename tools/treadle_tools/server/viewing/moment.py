@@ -1,5 +1,6 @@
 """An execution just after one event. All of it is read from `execution.at(seq)`."""
 
+import json
 from collections.abc import Iterator
 
 import attrs
@@ -36,6 +37,13 @@ class PageArtifact(Struct):
     is_text: bool
 
 
+class PageValue(Struct):
+    """One key of `ctx.state`."""
+
+    name: str
+    json: str
+
+
 class PageEvent(Struct):
     type: str
     time_ms: int
@@ -55,6 +63,8 @@ class PageMoment(Struct):
     tokens: dict[str, Usage]
     limits: list[PageLimit]
     waiting: list[cards.PageCard]
+    waits: list[wire.TaskWait]
+    state: list[PageValue]
     threads: list[PageThread]
     transcript: transcript.PageTranscript
     board: Board | None
@@ -81,6 +91,11 @@ def of(
         tokens=then.tokens,
         limits=_limits(then, usage, board),
         waiting=cards.waiting(then),
+        waits=records.waits_in(then),
+        state=[
+            PageValue(name, _cut(json.dumps(value, ensure_ascii=False), LONGEST_RESULT))
+            for name, value in then.state.items()
+        ],
         threads=[PageThread(t.id, t.agent_id, t.status, t.task_id) for t in threads.values()],
         transcript=transcript.of(chosen, skip, whole),
         board=board,

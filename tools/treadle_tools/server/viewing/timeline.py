@@ -11,7 +11,7 @@ from treadle_tools.server.viewing import words
 
 MARKS_PER_PAGE = 20_000
 
-Tone = Literal["model", "tool", "person", "fault", "other"]
+Tone = Literal["model", "tool", "person", "wait", "fault", "other"]
 
 _TONES: dict[type[Event], Tone] = {
     **dict.fromkeys((ev.GenerationStarted, ev.GenerationCompleted), "model"),
@@ -20,12 +20,20 @@ _TONES: dict[type[Event], Tone] = {
     **dict.fromkeys(
         (ev.CallApproved, ev.CallRejected, ev.CallResolved, ev.QuestionAnswered), "person"
     ),
+    **dict.fromkeys((ev.WaitBegan, ev.WaitExpired, ev.SignalSent), "wait"),
     ev.CallNotRun: "other",
+    ev.CallRetrying: "fault",
     **dict.fromkeys((ev.CallFailed, ev.ApprovalExpired, ev.ThreadFailed), "fault"),
     **dict.fromkeys((ev.AttemptFailed, ev.GenerationFailed, ev.GenerationLost), "fault"),
 }
-_OPENERS = (ev.GenerationStarted, ev.CallStarted, ev.ApprovalRequested, ev.QuestionAsked)
-_WITHIN_A_BAR = (ev.AttemptFailed, ev.ArtifactAdded)
+_OPENERS = (
+    ev.GenerationStarted,
+    ev.CallStarted,
+    ev.ApprovalRequested,
+    ev.QuestionAsked,
+    ev.WaitBegan,
+)
+_WITHIN_A_BAR = (ev.AttemptFailed, ev.ArtifactAdded, ev.SignalSent, ev.WaitExpired)
 
 
 class PageLane(Struct):
@@ -60,6 +68,8 @@ class PageTimeline(Struct):
 
 
 def tone_of(event: Event) -> Tone:
+    if isinstance(event, ev.CallFailed) and event.failure == "cancelled":
+        return "other"  # a wait that lost a race is nothing that went wrong
     return _TONES.get(type(event), "other")
 
 

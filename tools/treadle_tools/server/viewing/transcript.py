@@ -14,8 +14,15 @@ _LET_THROUGH = (("answer", "pass"), ("answer", "replace"))
 
 
 class PageRequest(Struct):
+    call_id: str | None
     name: str
     arguments: str
+
+
+class PageCitation(Struct):
+    url: str | None
+    title: str | None
+    quote: str | None
 
 
 class PageMessage(Struct):
@@ -30,10 +37,12 @@ class PageMessage(Struct):
     withheld: bool
     requests: list[PageRequest]
     attachments: list[str]
+    citations: list[PageCitation]
 
 
 class PageTranscript(Struct):
     thread_id: str
+    is_workflow: bool
     total: int
     window: int
     messages: list[PageMessage]
@@ -47,14 +56,16 @@ def of(thread: Thread, skip: int, whole: int | None) -> PageTranscript:
         _shown(index, thread.messages[index], tools, withheld, None if index == whole else LONGEST)
         for index in range(max(0, end - WINDOW), end)
     ]
-    return PageTranscript(thread.id, total, WINDOW, messages)
+    is_workflow = any(type(event) is ev.WorkflowStarted for event in thread.events)
+    return PageTranscript(thread.id, is_workflow, total, WINDOW, messages)
 
 
 def _withheld(thread: Thread) -> set[str]:
     """The ids of the replies whose text an answer check has not let through."""
     ids: list[str] = []
     for event in thread.events:
-        if type(event) is ev.GenerationCompleted and event.held:
+        is_unchecked = type(event) is ev.WorkflowReturned and thread.status != "completed"
+        if is_unchecked or (type(event) is ev.GenerationCompleted and event.held):
             ids.append(f"m{event.seq}")
         elif type(event) is ev.ChecksDecided and (event.stage, event.action) in _LET_THROUGH:
             del ids[-1:]
@@ -67,9 +78,12 @@ def _shown(
     is_withheld = bool(message.text) and message.id in withheld
     text = "" if is_withheld else message.text
     requests = [
-        (each.name, json.dumps(each.arguments, ensure_ascii=False)) for each in message.tool_calls
+        (each, json.dumps(each.arguments, ensure_ascii=False)) for each in message.tool_calls
     ]
-    longest = max(map(len, [text, *(arguments for _, arguments in requests)]))
+    cited = () if is_withheld else message.citations
+    sources = dict.fromkeys((_text(c.url), _text(c.title), _text(c.quote)) for c in cited)
+    quotes = (quote or "" for _, _, quote in sources)
+    longest = max(map(len, [text, *(arguments for _, arguments in requests), *quotes]))
     return PageMessage(
         index=index,
         role=message.role,
@@ -78,6 +92,16 @@ def _shown(
         is_error=message.is_error,
         is_cut=most is not None and longest > most,
         withheld=is_withheld,
-        requests=[PageRequest(name, arguments[:most]) for name, arguments in requests],
+        requests=[
+            PageRequest(each.id, each.name, arguments[:most]) for each, arguments in requests
+        ],
         attachments=[each.name or each.media_type for each in message.attachments],
+        citations=[
+            PageCitation(url, title, quote and quote[:most]) for url, title, quote in sources
+        ],
     )
+
+
+def _text(value: object) -> str | None:
+    """An imported log may hold anything in a citation."""
+    return value if isinstance(value, str) else None

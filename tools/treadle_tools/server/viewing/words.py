@@ -1,6 +1,7 @@
 """Says in a line what an event was."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 from treadle import Event
 from treadle import events as ev
@@ -30,6 +31,9 @@ _PLAIN: dict[type[Event], str] = {
     ev.ThreadCancelled: "The thread was cancelled",
     ev.ThreadCompleted: "Answered",
     ev.ThreadFailed: "The thread failed",
+    ev.StepFilled: "A step's defaults were filled in",
+    ev.WorkflowReturned: "The workflow returned",
+    ev.WorkflowStarted: "The workflow began",
 }
 # Filled in with the event as `e`, the name of its call as `tool`, and its reason or status.
 _TEMPLATES: dict[type[Event], str] = {
@@ -41,16 +45,21 @@ _TEMPLATES: dict[type[Event], str] = {
     ev.CallDoubted: "{tool} is in doubt",
     ev.CallFailed: "{tool} failed",
     ev.CallNotRun: "{tool} did not run, as its drive ended",
+    ev.CallRetrying: "{tool} failed, and runs again in {e.delay:,.1f} s",
     ev.CallStarted: "{tool} started",
     ev.ChecksDecided: "Checks at {e.stage}: {e.action}",
     ev.ExecutionHalted: "Halted: {state}",
     ev.GenerationCompleted: "{e.model} replied",
     ev.GenerationStarted: "{e.agent_id} called {e.model}",
+    ev.PatchDecided: "The patch {e.name} was decided",
+    ev.SignalSent: "The signal {e.name} came",
+    ev.StateChanged: "{tool} changed the state",
     ev.TaskCreated: "Task {e.task_id} was created",
     ev.TaskIterationStarted: "Turn {e.iteration} over the board",
     ev.TaskNoted: "Task {e.task_id} got a note",
     ev.TaskUpdated: "Task {e.task_id} is now {state}",
     ev.ThreadOpened: "{e.agent_id} began a thread",
+    ev.WaitExpired: "{tool} reached its time",
 }
 
 
@@ -61,6 +70,8 @@ def tool_names(events: Sequence[Event]) -> dict[str | None, str]:
         if type(event) is ev.GenerationCompleted:
             for request in event.tool_calls:
                 names[request.id] = request.name
+        elif type(event) is ev.StepsBegan:
+            names.update({step.id: step.name for step in event.steps})
         elif type(event) is ev.ApprovalRequested:
             names[event.call_id] = event.name
         elif type(event) is ev.CallDoubted and event.new_id:
@@ -87,8 +98,38 @@ def decision(event: Event) -> str | None:
     return None
 
 
+def _moment(seconds: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (OverflowError, OSError, ValueError):  # a log may hold any number
+        return str(seconds)
+
+
+def _composed(event: Event, tool: str) -> str | None:
+    """For the events whose words depend on their fields."""
+    match event:
+        case ev.StepsBegan(steps=(only,)):
+            return f"Step: {only.name}"
+        case ev.StepsBegan():
+            names = list(dict.fromkeys(step.name for step in event.steps))
+            lead = "The first of " if event.until == "first" else ""
+            more = ", …" if names[3:] else ""
+            return f"{lead}{len(event.steps):,} steps: {', '.join(names[:3])}{more}"
+        case ev.WaitBegan():
+            signal = f" for the signal {event.signal}" if event.signal else ""
+            until = "" if event.deadline is None else f" until {_moment(event.deadline)}"
+            return f"{tool} waits{signal}{until}"
+        case ev.CallFailed(failure="cancelled"):
+            return f"{tool} was cancelled"
+        case ev.ExecutionHalted(retry_at=float(retry_at)):
+            return f"Halted: error, to be tried again at {_moment(retry_at)}"
+    return None
+
+
 def describe(event: Event, tools: Mapping[str | None, str]) -> str:
     tool = tools.get(getattr(event, "call_id", None), "A call")
+    if words := _composed(event, tool):
+        return words
     if template := _TEMPLATES.get(type(event)):
         state = getattr(event, "reason", None) or getattr(event, "status", "")
         return template.format(e=event, tool=tool, state=state.replace("_", " "))

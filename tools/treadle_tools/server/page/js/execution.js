@@ -8,14 +8,17 @@ import { cardFace } from "./card.js";
 import { cardList } from "./card-list.js";
 import { empty, fill, h, region } from "./dom.js";
 import { eventsPanel } from "./events.js";
+import { isWaiting } from "./format.js";
 import { haltNote, heading } from "./heading.js";
 import { limitsPanel } from "./limits.js";
 import { Marks } from "./marks.js";
 import { messagesPanel } from "./messages.js";
 import { poll } from "./poll.js";
+import { statePanel } from "./state.js";
 import { prose } from "./text.js";
 import { timelinePanel } from "./timeline.js";
 import { usagePanel } from "./usage.js";
+import { waitsNote } from "./waits.js";
 
 const BUSY_MS = 400;
 const IDLE_MS = 2000;
@@ -75,8 +78,8 @@ export function executionView(signal, query) {
 
   const timeline = timelinePanel(signal, marks, go);
   const top = [heading(id), timeline];
-  const left = [haltNote(id), waitingCalls(), messagesPanel(go), artifactsPanel(id)];
-  const right = [boardPanel(), usagePanel(), eventsPanel(marks, go), limitsPanel(id)];
+  const left = [haltNote(id), waitingCalls(), waitsNote(), messagesPanel(go), artifactsPanel(id)];
+  const right = [boardPanel(), statePanel(), usagePanel(), eventsPanel(marks, go), limitsPanel(id)];
   const elements = (parts) => parts.map((part) => part.element);
   const body = [
     elements(top),
@@ -101,7 +104,8 @@ export function executionView(signal, query) {
     document.title = `${id} · Treadle`;
     timeline.point(position.at);
     await Promise.all([...top, ...left, ...right].map((part) => part.update(moment, isLive)));
-    return isLive && ["working", "submitted"].includes(moment.task.state) ? BUSY_MS : IDLE_MS;
+    const isBusy = ["working", "submitted"].includes(moment.task.state) && !isWaiting(moment.task);
+    return isLive && isBusy ? BUSY_MS : IDLE_MS;
   }
 
   const refresh = poll(signal, () =>

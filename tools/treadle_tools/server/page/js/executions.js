@@ -2,9 +2,10 @@
 
 import { getItems, withQuery } from "./api.js";
 import { button, empty, h, region } from "./dom.js";
-import { HALTS, STATES, pill, when } from "./format.js";
+import { HALTS, STATES, taskPill, when } from "./format.js";
 import { poll } from "./poll.js";
 import { exact, prose } from "./text.js";
+import { outlook } from "./waits.js";
 
 const PAGE = 50;
 const REFRESH_MS = 2000;
@@ -13,6 +14,7 @@ function row(task) {
   const href = withQuery("#/execution", { id: task.task_id });
   const facts = [
     HALTS[task.halt_reason],
+    outlook(task),
     task.agent_id && prose(task.agent_id),
     h("code", exact(task.task_id)),
   ];
@@ -26,7 +28,7 @@ function row(task) {
         "span.facts",
         facts.filter(Boolean).map((fact) => h("span", fact)),
       ),
-      pill(task.state),
+      taskPill(task),
       when(task.updated_at_ms),
     ),
   );

@@ -32,6 +32,10 @@ export const HALTS = {
 };
 
 export const pill = (state) => h("span.pill", { "data-state": state }, STATES[state] ?? state);
+export const isWaiting = (task) => task.halt_reason === "waiting";
+/** The API calls a task that waits `working`, which a person would take for busy. */
+export const taskPill = (task) =>
+  isWaiting(task) ? h("span.pill", { "data-state": "waiting" }, "Waiting") : pill(task.state);
 export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -61,10 +65,11 @@ function relative(element) {
   const ahead = Date.parse(element.dateTime) - Date.now();
   if (element.dataset.clock === "age")
     return ahead > -5000 ? "just now" : `${duration(-ahead)} ago`;
+  if (element.dataset.clock === "due") return ahead > 0 ? `in ${duration(ahead)}` : "due now";
   return ahead > 0 ? `expires in ${duration(ahead)}` : "the deadline has passed";
 }
 
-/** A time that `tickClocks` keeps true. `clock` is "age" or "deadline". */
+/** A time that `tickClocks` keeps true. `clock` is "age", "deadline" or "due". */
 export function when(ms, clock = "age") {
   const date = new Date(Math.min(ms, 8.64e15));
   const attributes = {

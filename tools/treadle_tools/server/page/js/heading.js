@@ -2,8 +2,9 @@
 
 import { path, post, withQuery } from "./api.js";
 import { button, h, notice, region } from "./dom.js";
-import { HALTS, count, dollars, pill, when } from "./format.js";
+import { HALTS, count, dollars, taskPill, when } from "./format.js";
 import { exact, prose } from "./text.js";
+import { retry } from "./waits.js";
 
 const FINAL = ["completed", "failed", "canceled", "rejected"];
 const SHOWN_AS_CARDS = ["approval_required", "outcome_unknown", "input_required"];
@@ -52,7 +53,8 @@ function cancelDialog(id) {
   return dialog;
 }
 
-function title({ task_id, input, state, context_id, created_at_ms }) {
+function title(task) {
+  const { task_id, input, context_id, created_at_ms } = task;
   const session = h(
     "a",
     { href: withQuery("#/executions", { session: context_id }) },
@@ -67,7 +69,7 @@ function title({ task_id, input, state, context_id, created_at_ms }) {
     h("h1", { title: input }, prose(input || "(no text)")),
     h(
       "p.facts",
-      pill(state),
+      taskPill(task),
       facts.filter(Boolean).map((fact) => h("span", fact)),
     ),
   ];
@@ -99,10 +101,11 @@ export function heading(id) {
 export function haltNote(id) {
   const status = notice();
   const element = h("div.notes");
-  const show = region(element, ({ reason, detail, mayAct, isLive }) => {
+  const show = region(element, ({ reason, detail, wakeAt, mayAct, isLive }) => {
     status.say(null);
     const resume = () => change(path`tasks/${id}/resume`, status);
     const topUp = () => document.querySelector(`input[name="${reason}"]`).select();
+    const again = retry({ halt_reason: reason, wake_at_ms: wakeAt }, isLive);
     const isHalt = reason in HALTS && !SHOWN_AS_CARDS.includes(reason);
     return [
       !isLive &&
@@ -113,7 +116,13 @@ export function haltNote(id) {
       (isHalt || (reason === "completed" && detail)) &&
         h(
           "div.halt",
-          h("div", h("b", HALTS[reason] ?? "Completed"), h("p", prose(detail)), status.element),
+          h(
+            "div",
+            h("b", HALTS[reason] ?? "Completed"),
+            h("p", prose(detail)),
+            again && h("p", again),
+            status.element,
+          ),
           mayAct &&
             (RESUMABLE.includes(reason)
               ? button(".primary", "Resume", resume)
@@ -127,6 +136,7 @@ export function haltNote(id) {
       show({
         reason: moment.task.halt_reason,
         detail: moment.halt_detail,
+        wakeAt: moment.task.wake_at_ms,
         mayAct: isOpen(moment, isLive),
         isLive,
       });

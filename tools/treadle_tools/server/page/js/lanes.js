@@ -2,7 +2,7 @@
 
 const INSET = 8; // half the slider's thumb, so that both agree on where an event is
 const BAR = 12;
-const LAYERS = [["other"], ["model", "tool"], ["person", "fault"]];
+const LAYERS = [["other"], ["model", "tool"], ["wait", "person", "fault"]];
 
 const xOf = (seq, head, width) => INSET + ((seq - 1) / Math.max(1, head - 1)) * (width - 2 * INSET);
 
@@ -25,7 +25,7 @@ function paintLane(pen, colours, lane, y, x, end) {
   const gap = step > 6 ? 1 : 0;
   pen.fillStyle = colours["line-strong"];
   pen.fillRect(x(lane.seq), y - 0.5, x(end) - x(lane.seq), 1);
-  // What needs a person, or went wrong, is painted last so that nothing buries it.
+  // What waits, or went wrong, is painted last so that nothing buries it.
   for (const layer of LAYERS) {
     const least = layer === LAYERS.at(-1) ? 3 : Math.max(1, Math.min(3, step));
     for (const mark of lane.marks) {

@@ -1,29 +1,39 @@
 // The messages of the chosen thread.
 
+import { citationList } from "./citations.js";
 import { button, h, panel, region } from "./dom.js";
 import { count, plural } from "./format.js";
 import { exact, prose } from "./text.js";
+import { awaited } from "./waits.js";
 
-function speaker({ role, is_error }) {
+function speaker({ role, is_error, requests }, isWorkflow) {
+  if (role === "assistant" && isWorkflow) return ["Answer", "Step"][requests.length] ?? "Steps";
   if (role !== "tool") return role === "user" ? "Input" : "Agent";
   return is_error ? "Error" : "Result";
 }
 
-function item(message, showWhole) {
+function request({ call_id, name, arguments: given }, { waits, isLive }) {
+  const wait = waits.find((each) => each.call_id === call_id);
+  return [
+    h("p.request", h("b", exact(name)), " ", exact(given)),
+    wait && h("p.hint", "Waits", awaited(wait, isLive)),
+  ];
+}
+
+function item(message, thread, showWhole) {
   const { role, text, tool, requests, attachments } = message;
   return h(
     "li.message",
     { "data-role": role, "data-error": message.is_error },
-    h("span.speaker", speaker(message)),
+    h("span.speaker", speaker(message, thread.is_workflow)),
     h(
       "div.said",
       role === "tool"
         ? h("p.result", tool && h("b", exact(tool), " "), prose(text))
         : text && h("p", { dir: "auto" }, prose(text)),
       message.withheld && h("p.hint", "A check has not let this text through."),
-      requests.map(({ name, arguments: given }) =>
-        h("p.request", h("b", exact(name)), " ", exact(given)),
-      ),
+      citationList(message.citations),
+      requests.map((each) => request(each, thread)),
       attachments.map((name) => h("p.hint", "Attached: ", exact(name))),
       message.is_cut && button(".link", "Show all of it", showWhole),
     ),
@@ -36,7 +46,8 @@ export function messagesPanel(go) {
     prose(agent ?? "unassigned"),
     ` · ${plural(total, "message")}`,
   ]);
-  const show = region(body, ({ total, window, messages }) => {
+  const show = region(body, (thread) => {
+    const { total, window, messages } = thread;
     const before = messages[0].index;
     const skip = total - before - messages.length;
     const turn = (label, key, to) =>
@@ -45,19 +56,19 @@ export function messagesPanel(go) {
       before > 0 && turn(`${count(before)} earlier`, "earlier", skip + window),
       h(
         "ol.messages",
-        messages.map((each) => item(each, () => go({ skip, whole: each.index }))),
+        messages.map((each) => item(each, thread, () => go({ skip, whole: each.index }))),
       ),
       skip > 0 && turn(`${count(skip)} later`, "later", Math.max(0, skip - window)),
     ];
   });
   return {
     element: panel("Messages", about, body),
-    update({ transcript, threads }) {
+    update({ transcript, threads, waits }, isLive) {
       showAbout({
         agent: threads.find(({ id }) => id === transcript.thread_id).agent_id,
         total: transcript.total,
       });
-      show(transcript);
+      show({ ...transcript, waits, isLive });
     },
   };
 }

@@ -4,16 +4,18 @@ import { button, h, panel, region } from "./dom.js";
 import { count } from "./format.js";
 import { paint, seqAt } from "./lanes.js";
 import { prose } from "./text.js";
+import { awaited } from "./waits.js";
 
 const LANES_SHOWN = 10;
 const DEEPEST_INDENT = 4;
-const LEGEND = { model: "Model", tool: "Tool", person: "Person", fault: "Failure" };
+const LEGEND = { model: "Model", tool: "Tool", person: "Person", wait: "Wait", fault: "Failure" };
 
-function laneLabel({ id, depth, thread, isChosen }, go) {
+function laneLabel({ id, depth, thread, wait, isChosen }, go) {
   const label = thread
     ? [
         h("span.name", prose(thread.agent_id ?? "unassigned")),
         thread.task_id && h("small", prose(thread.task_id)),
+        wait && h("small", "waits"),
       ]
     : h("span.name", "not yet open");
   const attributes = {
@@ -21,7 +23,7 @@ function laneLabel({ id, depth, thread, isChosen }, go) {
     "data-status": thread?.status,
     "aria-pressed": String(isChosen),
     disabled: !thread,
-    title: thread?.status,
+    title: wait ? h("span", "Waits", awaited(wait, false)).textContent : thread?.status,
   };
   const element = button(".lane", label, () => go({ thread: id }), attributes);
   element.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
@@ -108,6 +110,7 @@ export function timelinePanel(signal, marks, go) {
         id,
         depth,
         thread: threads.get(id),
+        wait: moment.waits.find((wait) => wait.thread_id === id),
         isChosen: id === chosen,
       })),
     );
