@@ -60,6 +60,14 @@ def test_a_signals_value_is_json_or_else_text(treadle, asleep, words, value):
     assert treadle("replay", "t", "--events", "--json").json[-1].get("value") == value
 
 
+def test_an_app_may_choose_its_tools_with_a_function(treadle):
+    Path("app.py").write_text(
+        "from treadle import Agent, Reply, testing\n"
+        "a = Agent('a', testing.ScriptedModel([Reply('Hello.')]), tools=lambda ctx: [])\n"
+    )
+    assert "Hello." in treadle("run", "app.py", "Hi").out
+
+
 def test_broken_json_is_not_sent_as_text(treadle, asleep):
     assert "begins like JSON" in treadle("signal", "t", "paid", "{eur: 5}", status=2).err
     assert len(treadle("show", "t", "--json").json["waits"]) == 2

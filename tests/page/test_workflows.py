@@ -13,13 +13,13 @@ pytestmark = pytest.mark.anyio
 async def test_a_workflow_shows_its_steps_and_what_it_waits_for(visit, expect, store_path):
     with Engine(harvest, store_path) as engine:
         await engine.run("Elm", id="t")
-        await engine.submit("Oak", start_at=datetime.now(UTC) + timedelta(hours=5.5))
+        await engine.submit("Oak", start_at=datetime.now(UTC) + timedelta(hours=5))
         page = await visit("/executions?state=working", served=engine)
         await expect(page.locator(".rows .pill")).to_have_text(["Waiting"] * 2)
         await expect(page.locator(".rows .facts")).to_contain_text(["in 5 h", "signal 'paid'"])
 
         await page.get_by_role("link", name="Elm").click()
-        waits = ["of ship waits for the signal paid", "(in 1 d)"]
+        waits = ["of ship waits for the signal paid", "(in 2 d)"]
         await expect(page.locator(".waits li")).to_contain_text(waits)
         await expect(page.locator(".speaker")).to_have_text(
             ["Input", "Step", "Result", "Step", "Result", "Step"]

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 async def http():
     headers = {"Authorization": f"Bearer {TOKEN}"}
-    async with httpx.AsyncClient(headers=headers, verify=False, trust_env=False) as http:
+    async with httpx.AsyncClient(
+        headers=headers, verify=False, trust_env=False, timeout=60
+    ) as http:
         yield http
 
 

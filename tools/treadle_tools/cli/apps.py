@@ -148,8 +148,9 @@ def _the_only(module: ModuleType, source: str) -> Engine | Agent:
             f"{source} has no Engine or Agent, and no workflow. Define one at its top level."
         )
     agents = [each for each in found.values() if isinstance(each, Agent)]
-    called = [other for each in agents for other in (*each.delegates, *each.transfers, *each.tools)]
-    roots = {each for each in found.values() if each not in called}
+    called = [other for each in agents for other in (*each.delegates, *each.transfers)]
+    tools = [tool for each in agents if not callable(each.tools) for tool in each.tools]
+    roots = {each for each in found.values() if each not in called and each not in tools}
     if len(roots) == 1:
         return roots.pop()
     if isinstance(found.get("engine"), Engine):

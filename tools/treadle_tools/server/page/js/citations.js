@@ -19,5 +19,6 @@ function source({ url, title }) {
 
 export function citationList(citations) {
   const item = (each) => h("li", source(each), each.quote && h("q", prose(each.quote)));
-  return citations.length > 0 && h("ol.citations", { "aria-label": "Sources" }, citations.map(item));
+  const items = citations.map(item);
+  return items.length > 0 && h("ol.citations", { "aria-label": "Sources" }, items);
 }

@@ -51,21 +51,22 @@ export function bytes(size) {
   return size < 1e6 ? `${(size / 1e3).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`;
 }
 
-export function duration(ms) {
+export function duration(ms, round = Math.floor) {
   const units = [
     ["d", 86400e3],
     ["h", 3600e3],
     ["min", 60e3],
   ];
   const [unit, size] = units.find(([, size]) => ms >= size) ?? ["s", 1000];
-  return `${Math.floor(Math.max(0, ms) / size)} ${unit}`;
+  return `${round(Math.max(0, ms) / size)} ${unit}`;
 }
 
 function relative(element) {
   const ahead = Date.parse(element.dateTime) - Date.now();
   if (element.dataset.clock === "age")
     return ahead > -5000 ? "just now" : `${duration(-ahead)} ago`;
-  if (element.dataset.clock === "due") return ahead > 0 ? `in ${duration(ahead)}` : "due now";
+  if (element.dataset.clock === "due")
+    return ahead > 0 ? `in ${duration(ahead, Math.round)}` : "due now";
   return ahead > 0 ? `expires in ${duration(ahead)}` : "the deadline has passed";
 }
 

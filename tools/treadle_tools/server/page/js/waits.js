@@ -23,7 +23,8 @@ export function awaited({ signal, deadline_ms }, isLive) {
 
 /** When a task that an error has halted goes on by itself, if it does. */
 export function retry({ halt_reason, wake_at_ms }, isLive) {
-  return halt_reason === "error" && wake_at_ms != null && ["Tries again ", until(wake_at_ms, isLive)];
+  const isDue = halt_reason === "error" && wake_at_ms != null;
+  return isDue && ["Tries again ", until(wake_at_ms, isLive)];
 }
 
 /** For a row of a list, which knows only the task's summary. */
