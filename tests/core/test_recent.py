@@ -246,17 +246,17 @@ async def test_a_log_that_is_deleted_between_two_pages_is_not_given_in_part(
     await halted(engine)
     with Engine(clerk()) as elsewhere:
         anew = await elsewhere.run(str(LONG - 1), id="long", limits=ENDLESS)
-    read_page = counted._page
+    read_page = counted._stored_lines
 
     def read_and_delete(*where):
-        monkeypatch.setattr(counted, "_page", read_page)
+        monkeypatch.setattr(counted, "_stored_lines", read_page)
         page = read_page(*where)
         counted.delete("long")
         if is_made_anew:
             counted.save(anew)
         return page
 
-    monkeypatch.setattr(counted, "_page", read_and_delete)
+    monkeypatch.setattr(counted, "_stored_lines", read_and_delete)
     assert counted.read("long") == (list(map(codec.to_line, anew.events)) if is_made_anew else [])
 
 

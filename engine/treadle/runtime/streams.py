@@ -25,6 +25,7 @@ from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
 from treadle.runtime.drive.request import DriveRequest
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores.base import Store
+from treadle.stores.queries import is_id
 
 if TYPE_CHECKING:
     from types import TracebackType
@@ -175,7 +176,8 @@ async def follow(
             with suppress(RuntimeError):
                 call_soon(moved.set)
 
-    await stored.read(lambda store: store.summary(id))
+    # This opens the store, and refuses what is no id. All the other reads are shared.
+    await stored.read(lambda store: None if is_id(id) else store.summary(id))
     stored.watch(id, on_head)
     try:
         while True:

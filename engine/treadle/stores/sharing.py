@@ -14,7 +14,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from treadle.errors import StoreError, TaskExecutionError, UnreadableLogError
 from treadle.execution import codec, files
@@ -28,8 +28,10 @@ from treadle.stores.large.values import Conversation, RecentConversations
 from treadle.stores.large.writing import Write, write_of
 from treadle.stores.sql import SQLStore
 
+T = TypeVar("T")
 Refusals = Sequence[TaskExecutionError | None]
 
+_LINES_PER_PAGE = 128
 _LINKS = """
     WITH RECURSIVE chain (hash, previous, depth) AS (
         SELECT hash, previous, 1 FROM treadle_values WHERE hash = {0}
@@ -55,7 +57,7 @@ class SharingStore(SQLStore):
         self._recent = RecentConversations()
 
     @abstractmethod
-    def _stored_lines(self, id: str, after: int, most: int | None = None) -> list[str]:
+    def _stored_lines(self, id: str, after: int, most: int) -> list[str]:
         """As `read`, but packed, and no more than `most` lines."""
 
     @abstractmethod
@@ -110,29 +112,59 @@ class SharingStore(SQLStore):
         self._recent = RecentConversations()
 
     def read(self, id: str, after: int = 0) -> list[str]:
-        def whole(line: str) -> str:
-            return Unpacker(self, None, {}).line(line) if line.startswith("[") else line
-
-        while True:
-            stored, lines = self._stored_lines(id, after), []
-            for line in stored:
-                try:
-                    lines.append(whole(line))
-                except UnreadableLogError:
-                    lines.append(line)  # it spoils only itself: the codec refuses it
-            if not any(line.startswith("[") for line in lines) or self._stands(id, after, stored):
-                return lines
+        return self._in_pages(self._whole_lines, id, after)
 
     def _read_events(self, id: str, after: int = 0, enough: int | None = None) -> list[ev.Event]:
         if getattr(self.read, "__func__", None) is not SharingStore.read:
             return super()._read_events(id, after)  # a subclass's `read` may decrypt, for instance
+        return self._in_pages(self._events_if_they_stand, id, after, enough)
+
+    def _in_pages(
+        self,
+        unpack: Callable[[list[str], str, int], list[T] | None],
+        id: str,
+        after: int,
+        most: int | None = None,
+    ) -> list[T]:
+        """A long log thus neither keeps a connection from others, nor is held twice over.
+
+        Pages overlap by a line. If that differs, or `unpack` gives `None`, the log has been
+        deleted meanwhile, and perhaps made anew, so the read starts again.
+        """
+        items: list[T] = []
+        overlap: list[str] = []
+        size = most or _LINES_PER_PAGE
         while True:
-            stored = self._stored_lines(id, after, enough)
+            start = max(after, 0) + len(items)
+            stored = self._stored_lines(id, start - len(overlap), len(overlap) + size)
+            again, new = stored[: len(overlap)], stored[len(overlap) :]
+            if again != overlap or (page := unpack(new, id, start)) is None:
+                items, overlap = [], []
+                continue
+            items += page
+            if most or len(new) < size:
+                return items
+            overlap = new[-1:]
+
+    def _whole_lines(self, stored: list[str], id: str, after: int) -> list[str] | None:
+        lines = []
+        for line in stored:
             try:
-                return self._events(stored, id, after)
+                lines.append(Unpacker(self, None, {}).line(line) if line.startswith("[") else line)
             except UnreadableLogError:
-                if self._stands(id, after, stored):
-                    raise
+                lines.append(line)  # it spoils only itself: the codec refuses it
+        is_whole = not any(line.startswith("[") for line in lines)
+        return lines if is_whole or self._stands(id, after, stored) else None
+
+    def _events_if_they_stand(
+        self, stored: list[str], id: str, after: int
+    ) -> list[ev.Event] | None:
+        try:
+            return self._events(stored, id, after)
+        except UnreadableLogError:
+            if self._stands(id, after, stored):
+                raise
+        return None
 
     def _stands(self, id: str, after: int, stored: list[str]) -> bool:
         """Lines and values are read apart, so a delete between the two looks like damage."""

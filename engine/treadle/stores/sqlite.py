@@ -29,7 +29,6 @@ from treadle.stores.sqlite_locks import Locks, locks_for
 
 T = TypeVar("T")
 
-_LINES_PER_PAGE = 128
 _LAST_SEQ = (1 << 32) - 1
 _EVENTS_OF = f"position BETWEEN ({{n}} << 32) + {{after}} + 1 AND ({{n}} << 32) + {_LAST_SEQ}"
 _HEAD = (
@@ -37,13 +36,10 @@ _HEAD = (
     f" WHERE {_EVENTS_OF.format(n='e.n', after=0)} ORDER BY position DESC LIMIT 1)"
 )
 _READ = (
-    "SELECT e.n, CAST(line AS BLOB) AS line FROM treadle_executions e CROSS JOIN treadle_events"
+    "SELECT CAST(line AS BLOB) AS line FROM treadle_executions e CROSS JOIN treadle_events"
     f" WHERE e.id = ? AND {_EVENTS_OF.format(n='e.n', after='?')} ORDER BY position LIMIT ?"
 )
-_READ_AS_ONE = (
-    "SELECT (SELECT n FROM treadle_executions WHERE id = ?), count(*),"
-    f" CAST(group_concat(line, char(10)) AS BLOB) FROM ({_READ})"
-)
+_READ_AS_ONE = f"SELECT count(*), CAST(group_concat(line, char(10)) AS BLOB) FROM ({_READ})"
 _ROW = f"SELECT n, CAST(owner AS TEXT), epoch, {_HEAD} FROM treadle_executions e WHERE id = ?"
 
 
@@ -242,36 +238,19 @@ class SQLiteStore(SharingStore, Store):
 
         self._write(delete)
 
-    def _stored_lines(self, id: str, after: int, most: int | None = None) -> list[str]:
-        """In pages, between which other reads have the connection."""
-        after, most = max(0, min(after, _LAST_SEQ)), _LAST_SEQ if most is None else most
-        lines: list[str] = []
-        number = None
-        while wanted := min(_LINES_PER_PAGE, most - len(lines)):
-            found, page = self._page(id, after + len(lines), wanted)
-            if lines and found != number:  # it has been deleted, and perhaps made anew
-                lines = []
-                continue
-            number = found
-            # A line that is not text spoils only itself: the codec refuses it, and names its event.
-            lines += [line.decode(errors="surrogateescape") for line in page]
-            if len(page) < wanted:
-                break
-        return lines
-
-    def _page(self, id: str, after: int, most: int) -> tuple[int | None, list[bytes]]:
-        """The execution's number, which no later one of its id has, and some of its lines."""
-        where = id, after, most
+    def _stored_lines(self, id: str, after: int, most: int) -> list[str]:
         # As one row: each row that SQLite hands over costs a wait for the GIL.
+        where = id, min(after, _LAST_SEQ), most
         try:
-            ((number, count, data),) = self._select(_READ_AS_ONE, (id, *where))
-            if len(lines := data.split(b"\n") if data else []) == count:
-                return number, lines
+            ((count, data),) = self._select(_READ_AS_ONE, where)
+            if len(lines := data.split(b"\n") if data else []) != count:
+                lines = [line for (line,) in self._select(_READ, where)]
         except StoreError as error:
             if not isinstance(error.__cause__, sqlite3.DataError):  # past 1 GB for one value
                 raise
-        rows = self._select(_READ, where)
-        return rows[0][0] if rows else None, [line for _, line in rows]
+            lines = [line for (line,) in self._select(_READ, where)]
+        # A line that is not text spoils only itself: the codec refuses it, and names its event.
+        return [line.decode(errors="surrogateescape") for line in lines]
 
     def heads(self, ids: Sequence[str]) -> dict[str, int]:
         ((found,),) = self._select(

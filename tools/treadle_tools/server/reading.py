@@ -6,18 +6,28 @@ kept here.
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TypeVar, cast
+from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
+import attrs
 
 from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
 
 T = TypeVar("T")
 
 LONG_LOG = 100  # events
+
+
+@attrs.define
+class _Position:
+    found: tuple[ExecutionSummary, int] | None = None
+    read_at: float = 0
+    lock: anyio.Lock = attrs.Factory(lambda: anyio.Lock(fast_acquire=True))
 
 
 class Reader:
@@ -30,6 +40,7 @@ class Reader:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._short, self._long = anyio.CapacityLimiter(8), anyio.CapacityLimiter(1)
+        self._positions: WeakValueDictionary[str, _Position] = WeakValueDictionary()
 
     async def read(self, work: Callable[[Store], T]) -> T:
         """Do short blocking work on the store, off the event loop."""
@@ -54,8 +65,17 @@ class Reader:
         return await self.work(len(execution.events), lambda: look(execution))
 
     async def position(self, id: str) -> tuple[ExecutionSummary, int]:
-        """The status row and the number of events, neither of which reads the log."""
-        return await self.read(lambda store: (store.summary(id), store.heads([id]).get(id, 0)))
+        """The status row and the number of events, neither of which reads the log.
+
+        Those who ask about one task queue here, and share any read that began after they asked.
+        """
+        asked_at, shared = time.monotonic(), self._positions.setdefault(id, _Position())
+        async with shared.lock:
+            if shared.found is None or shared.read_at <= asked_at:
+                began = time.monotonic()
+                shared.found = await self.read(lambda s: (s.summary(id), s.heads([id]).get(id, 0)))
+                shared.read_at = began
+            return shared.found
 
     def follow(self, id: str, after: int) -> aclosing[AsyncGenerator[Event, None]]:
         events = self._engine.follow(id, after, through_halts=True)

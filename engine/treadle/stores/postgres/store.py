@@ -182,7 +182,7 @@ class PostgresStore(SharingStore, Store):
         if refusal := self._refusal(word, id):
             raise refusal
 
-    def _stored_lines(self, id: str, after: int, most: int | None = None) -> list[str]:
+    def _stored_lines(self, id: str, after: int, most: int) -> list[str]:
         rows = self._database.run(
             "SELECT line FROM treadle_events WHERE seq > %s AND execution ="
             " (SELECT n FROM treadle_executions WHERE id = %s) ORDER BY seq LIMIT %s",
