@@ -15,8 +15,6 @@ def tune_interpreter() -> None:
     # times. Beside a thread that reads a long log, it would wait Python's usual 5 ms each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     # A full collection stops every thread, and most of what it would walk is imported code.
+    # Making them rarer is no remedy: a state has cycles, so only they free a long log.
     gc.collect()
     gc.freeze()
-    # With Python's usual thresholds the rows of one result live through a collection, and so bring
-    # on full ones. With these, full ones are rare, and the others walk some 30,000 objects at most.
-    gc.set_threshold(10_000, 1, 100)
