@@ -132,6 +132,8 @@ class Steps:
             return None
         shape, plain = self._typed(call)
         plain = filled.get(call.index, plain)
+        if shape and type(plain) is shape._annotation and isinstance(plain, str | int | float):
+            return plain  # it is of the very type declared, so there is nothing to check or copy
         try:
             return shape.parse(plain) if shape else copied(plain)
         except ArgumentError as error:
