@@ -62,7 +62,7 @@ def engines_for(workload: str, args: argparse.Namespace) -> list[str]:
     load = WORKLOADS[workload]
     peers = [peer for peer in load.peers if peer in args.peers]
     if args.quick:  # no target of the longer runs involves a peer
-        peers = [] if load.series and load.turns > 100 else peers[:1]
+        peers = [] if load.series and load.turns >= 1000 else peers[:1]
     return ["treadle", *([load.floor] if load.floor else []), *peers]
 
 

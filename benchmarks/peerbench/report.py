@@ -24,7 +24,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def title(workload: str) -> str:
-    return WORKLOADS[workload].title + (", per turn" if WORKLOADS[workload].per_turn else "")
+    load = WORKLOADS[workload]
+    return load.title + (f", per {load.unit}" if load.per_turn else "")
 
 
 def summary(timings: Timings) -> str:

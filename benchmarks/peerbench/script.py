@@ -36,6 +36,7 @@ class Spec:
     sync_tool: bool = False
     rows: bool = False  # the tool returns a dict of rows
     over_http: bool = False  # through the engine's own OpenAI adapter, to the mock server
+    workflow: bool = False  # code calls the tool once for each turn, and there is no model
 
     @property
     def can_halt(self) -> bool:
@@ -88,6 +89,11 @@ def _call(name: str, **args: Any) -> Call:
 def turns_left(message: str) -> int | None:
     found = _LEFT.match(message)
     return int(found[1]) if found else None
+
+
+def countdown(prompt: str) -> range:
+    """The arguments of a workflow's steps."""
+    return range(int(prompt.removeprefix("w")))[::-1]
 
 
 async def script(spec: Spec, last: str) -> list[Call]:

@@ -60,9 +60,23 @@ async def run_once(adapter: Adapter, load: Workload, tag: str) -> Times:
     return times
 
 
+async def resume_once(adapter: Adapter, load: Workload, run_id: str) -> Times:
+    """Only the resume is timed, and it must run no step again."""
+    PROBE.calls.clear()
+    resume = await adapter.suspend(run_id, f"w{load.turns}")
+    begin = clocks()
+    await resume()
+    times = since(begin)
+    assert PROBE.calls == load.expected(), (PROBE.calls, load.expected())
+    return times
+
+
 async def prepare(adapter: Adapter, load: Workload) -> Callable[[], Awaitable[Times]]:
     """Warm up, and return the function that takes one timing."""
     await adapter.open()
+    if load.kind == "resume":
+        await resume_once(adapter, load.shrunk(), "warm")
+        return lambda: resume_once(adapter, load, f"run{next(_runs)}")
     await run_once(adapter, load if load.kind == "load" else load.shrunk(), "warm")
     if load.kind == "run":
         return lambda: run_once(adapter, load, f"run{next(_runs)}")

@@ -21,6 +21,7 @@ LEADS = {
     "sqlite_20kb": 6,
     "approval_20kb": 2,
     "import": 5,
+    "workflow_sqlite200": 2,
 }
 
 
@@ -61,6 +62,11 @@ def targets(timings: Timings) -> Iterator[Target]:
         for name in (f"{series}1000", f"{series}10000"):
             growth = ratio(ours(name), ours(f"{series}100"))
             yield Target(name, "CPU per turn, over that at 100 turns", "at most", 1.3, growth)
+    for series in ("workflow_memory", "workflow_sqlite"):
+        growth = ratio(ours(f"{series}10000"), ours(f"{series}200"))
+        yield Target(f"{series}10000", "CPU per step, over that at 200", "at most", 1.3, growth)
+    resume = over_floor("workflow_resume", "cpu")
+    yield Target("workflow_resume", "CPU, over loading the log", "at most", 1.5, resume)
     wall = over_floor("concurrent_sqlite", "wall")
     yield Target("concurrent_sqlite", "wall time, over the bare loop's", "below", 1, wall)
     yield Target(

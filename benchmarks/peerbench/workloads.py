@@ -30,7 +30,7 @@ class Workload:
     turns: int = 0
     executions: int = 1
     durable: bool = False
-    kind: Literal["run", "load", "import", "first_run"] = "run"
+    kind: Literal["run", "load", "resume", "import", "first_run"] = "run"
     floor: str | None = "floor"
     caps: int = 1  # a peer's run may take this many times the cap
     series: str | None = None  # one job at rising lengths, whose rounds are interleaved
@@ -40,6 +40,10 @@ class Workload:
         return (
             self.kind == "run" and self.turns > 0 and self.executions == 1 and not self.spec.gated
         )
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.spec.workflow else "turn"
 
     @property
     def cold(self) -> bool:
@@ -54,6 +58,7 @@ class Workload:
         """The calls that a correct run makes. An engine that makes others gets no figure."""
         subs, gate = len(self.spec.children), int(self.spec.gated)
         model = 0 if self.spec.over_http else self.turns + 1 + gate + (1 + 2 * subs if subs else 0)
+        model = 0 if self.spec.workflow else model
         one = {"model": model, "work": self.turns + subs, "gate": gate}
         return +Counter({name: count * self.executions for name, count in one.items()})
 
@@ -69,6 +74,31 @@ WORKLOADS = {
         )
         for n in (100, 1000, 10000)
     },
+    **{
+        f"workflow_{store}{n}": Workload(
+            f"Workflow {place}, {n:,} steps",
+            peers if n == 200 else (),
+            Spec(workflow=True),
+            turns=n,
+            durable=store == "sqlite",
+            floor=None,
+            series=f"workflow_{store}",
+        )
+        for store, place, peers in (
+            ("memory", "in memory", ("langgraph_functional",)),
+            ("sqlite", "on SQLite", ("langgraph_functional", "dbos")),
+        )
+        for n in (200, 10000)
+    },
+    "workflow_resume": Workload(
+        "Resume a workflow after 1,000 steps",
+        (),
+        Spec(workflow=True),
+        turns=1000,
+        durable=True,
+        kind="resume",
+        floor="log_load",
+    ),
     "fanout": Workload("Fan-out to 50 sub-agents", CORE, team(50)),
     "concurrent": Workload(
         "1,000 concurrent executions", CORE, Spec(latency=0.05), turns=5, executions=1000, caps=2

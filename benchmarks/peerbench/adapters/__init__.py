@@ -6,7 +6,7 @@ because the import workloads time that module. Stores, teams and providers are i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,6 +47,10 @@ class Adapter:
 
     async def recover(self, run_id: str) -> Outcome:
         """Go on from disk after a crash or a limit."""
+        raise NotImplementedError
+
+    async def suspend(self, run_id: str, prompt: str) -> Callable[[], Awaitable[object]]:
+        """Run a workflow's steps and stop. The function given back takes it up from disk."""
         raise NotImplementedError
 
     def reader(self, run_id: str) -> Callable[[], object]:

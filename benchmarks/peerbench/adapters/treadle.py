@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from treadle import Agent, Engine, Limits, Reply, Request, TaskExecution, ToolRequest, Usage, tool
+from treadle import (
+    Agent,
+    Engine,
+    Flow,
+    Limits,
+    Reply,
+    Request,
+    TaskExecution,
+    ToolRequest,
+    Usage,
+    tool,
+    workflow,
+)
 
-from ..script import ANSWER, TOKENS_IN, TOKENS_OUT, Call, Spec, gate, script
+from ..script import ANSWER, TOKENS_IN, TOKENS_OUT, Call, Spec, countdown, gate, script
 from . import NO_LIMIT, Adapter, Outcome
 
 
@@ -27,7 +39,23 @@ class Scripted:
         return Reply("" if calls else ANSWER, [encode(call) for call in calls], usage)
 
 
+def build_workflow(spec: Spec) -> Agent:
+    work = spec.work
+
+    @workflow(tools=[work])
+    async def steps(flow: Flow, prompt: str, waits: bool = False) -> str:
+        for n in countdown(prompt):
+            await flow.call(work, n)
+        if waits:
+            await flow.receive("go")
+        return ANSWER
+
+    return steps
+
+
 def build(spec: Spec) -> Agent:
+    if spec.workflow:
+        return build_workflow(spec)
     return Agent(
         spec.name,
         model=f"openai:{spec.model}" if spec.over_http else Scripted(spec),
@@ -69,6 +97,17 @@ class Treadle(Adapter):
             execution.set_limits(max_generations=None)
         return self._outcome(await self.engine.resume(execution))
 
+    async def suspend(self, run_id: str, prompt: str) -> Callable[[], Awaitable[object]]:
+        # Another engine runs the steps, so that ours has nothing of the execution in memory.
+        async with self.engine.with_options() as other:
+            await other.run({"prompt": prompt, "waits": True}, id=run_id, limits=self.limits)
+            await other.signal(run_id, "go")
+        return lambda: self._take_up(run_id)
+
+    async def _take_up(self, run_id: str) -> None:
+        execution = await self.engine.resume(run_id)
+        assert execution.result == ANSWER, execution
+
     def _load(self, run_id: str) -> TaskExecution:
         from treadle import open_store
 
@@ -77,6 +116,13 @@ class Treadle(Adapter):
 
     def reader(self, run_id: str) -> Callable[[], object]:
         return lambda: self._load(run_id)
+
+
+class LogLoad(Treadle):
+    """The floor for a resume: the same engine loads the same log, and no more."""
+
+    async def _take_up(self, run_id: str) -> None:
+        await self.engine.load(run_id)
 
 
 class JsonLoads(Treadle):
