@@ -2,12 +2,13 @@
 
     python -m benchmarks.readers [--smoke]
 
-The server is a process of its own, on SQLite, and starts with logs that it has never read. A task
-is timed from its POST to the last item of its stream. Meanwhile a third process asks for the record
-of the large log, and opens the streams and pages within two seconds. A stream reads its whole log,
-and then stays open, and a page polls each second. Each round has logs of its own, and lasts until
-all of that has been answered. A stall is the longest that a 5 ms sleep in the server overran.
-Memory is the server's largest resident size, sampled every 20 ms. All is on loopback.
+The server is a process of its own, on SQLite, with the interpreter tuned as by `treadle serve`. It
+starts with logs that it has never read. A task is timed from its POST to the last item of its
+stream. Meanwhile a third process asks for the record of the large log, and opens the streams and
+pages within two seconds. A stream reads its whole log, and then stays open, and a page polls each
+second. Each round has logs of its own, and lasts until all of that has been answered. A stall is
+the longest that a 5 ms sleep in the server overran. Memory is the server's largest resident size,
+sampled every 20 ms. All is on loopback.
 """
 
 import argparse

@@ -50,7 +50,7 @@ def thread_of(thread: ThreadState) -> Thread:
         task_id=thread.task_id,
         board=thread.board.snapshot() if thread.board else None,
         tokens=tokens_by_model([thread]),
-        messages=DetachedView(thread.messages.copy()),  # a check can replace one of them later
+        messages=DetachedView(thread.messages),
         events=DetachedView(thread.events),
     )
 
