@@ -60,3 +60,8 @@ def test_a_program_that_builds_no_engine_imports_no_runtime():
 def test_the_subpackages_need_no_import_of_their_own():
     code = "import treadle as t; print(t.stores.Batch.__name__, t.models.OpenAIChat.__name__)"
     assert run(code) == "Batch OpenAIChat"
+
+
+def test_an_engine_that_never_drives_imports_no_planner():
+    code = "import sys, treadle as t; t.Engine(t.Agent('a'), ':memory:'); print(*sys.modules)"
+    assert "treadle.runtime.plan.planner" not in run(code).split()

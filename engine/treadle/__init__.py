@@ -6,12 +6,10 @@ from treadle.agents.agent import Agent
 from treadle.agents.builtins import ask_user
 from treadle.agents.checks import Check, ToolResult, Verdict, check
 from treadle.agents.context import Question, RunContext, ToolContext
-from treadle.agents.flow import Flow, Step, workflow
 from treadle.agents.instructions import Document
 from treadle.agents.sources import ToolSource
 from treadle.agents.tools import Tool, tool
 from treadle.agents.waits import Wait
-from treadle.agents.workflow import Workflow
 from treadle.errors import (
     DefinitionError,
     ModelError,
@@ -53,6 +51,8 @@ from treadle.execution.usage import Usage
 from treadle.exports import on_first_use
 
 if TYPE_CHECKING:
+    from treadle.agents.flow import Flow, Step, workflow
+    from treadle.agents.workflow import Workflow
     from treadle.models.attachments import attach
     from treadle.models.base import Model
     from treadle.models.prices import Price
@@ -71,6 +71,8 @@ else:
     on_first_use(
         __name__,
         {
+            "agents.flow": ["Flow", "Step", "workflow"],
+            "agents.workflow": ["Workflow"],
             "models.attachments": ["attach"],
             "models.base": ["Model"],
             "models.prices": ["Price"],

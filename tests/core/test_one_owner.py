@@ -181,7 +181,8 @@ async def test_the_doubt_of_a_fork_can_be_resolved_though_its_parents_was():
 
 
 async def test_of_two_tasks_of_a_session_begun_together_one_waits(store):
-    engine, refused = Engine(agent("a", "Hello."), store), []
+    hold, refused = Hold(), []
+    engine = Engine(Agent("a", hold.model("Hello.")), store)
 
     async def say(id):
         try:
@@ -194,6 +195,8 @@ async def test_of_two_tasks_of_a_session_begun_together_one_waits(store):
         await stall.reached()
         await anyio.sleep(0.05)  # so that both have found the session empty
         stall.release()
+        await until(lambda: refused)
+        hold.release()
 
     first, second = (row.id for row in store.list(oldest_first=True))
     assert (refused, state(store.load(second))) == ([second], ("pending", None))

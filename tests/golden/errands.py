@@ -1,9 +1,9 @@
-"""The workflows that wrote the golden log `workflow`. A change here makes it fail to verify."""
+"""The workflows that wrote golden logs. A change here makes those fail to verify."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 
-from treadle import Flow, Retry, ToolContext, Wait, tool, workflow
+from treadle import Flow, Retry, ToolContext, Wait, check, tool, workflow
 
 
 @dataclass
@@ -42,3 +42,8 @@ async def errand(flow: Flow, label: str, days: int = 2) -> list[str]:
     if flow.patched("complaints"):
         await flow.first(flow.receive("complaint"), flow.sleep(timedelta(days=days)))
     return [await flow.ask(send, label)]
+
+
+@workflow(checks=[check("answer", name="any")(lambda text: None)])
+async def stamp(flow: Flow, label: str) -> str:
+    return label.upper()

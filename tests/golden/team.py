@@ -4,7 +4,7 @@ import time
 
 import attrs
 
-from tests.golden.errands import errand
+from tests.golden.errands import errand, stamp
 from treadle import (
     Agent,
     Engine,
@@ -188,6 +188,7 @@ def engine(store=None, *, failures=(), old=False):
         Agent("leader", mode="tasks", delegates=[Agent("writer"), Agent("quitter")]),
         guard,
         errand,
+        stamp,
     ]
     model = ScriptedModel(reply, name="small")
     return Engine(agents, store, model=model, prices={"small": Price(1, 2)})

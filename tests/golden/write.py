@@ -131,6 +131,10 @@ def workflow():
     return anyio.run(finish, engine(), execution)
 
 
+def checked_workflow():
+    return engine().run_sync("books", "stamp", id="checked-workflow")
+
+
 def outage():
     """A fork, out of its session, of an execution that servers would try again."""
     down = engine(failures=["transient", "transient"])
@@ -246,6 +250,7 @@ LOGS = [
     workflow,
     outage,
     not_stored,
+    checked_workflow,
 ]
 
 if __name__ == "__main__":

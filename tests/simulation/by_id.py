@@ -67,4 +67,4 @@ def _choices(case, engine):
 
 def _count_recall(case, process):
     if kept := process.engine._storage.store.recent._kept.get(case.id):
-        case.world.counts[f"recalled: {'taken over' if kept.is_abandoned else 'copied'}"] += 1
+        case.world.counts[f"recalled: {'copied' if kept.holder() else 'taken over'}"] += 1

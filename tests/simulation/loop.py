@@ -9,7 +9,8 @@ from contextvars import ContextVar
 from functools import cache
 from types import SimpleNamespace
 
-import treadle.runtime.drive.storage  # noqa: F401 - else it is loaded too late for `seeded`
+import treadle.runtime.drive.request
+import treadle.runtime.drive.storage  # noqa: F401 - else these are loaded too late for `seeded`
 from treadle.execution import codec
 from treadle.execution.views import detached
 from treadle.models import retries

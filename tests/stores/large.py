@@ -157,7 +157,7 @@ class LargeValues:
             return text(hash)
 
         monkeypatch.setattr(store, "_text", delete_first)
-        assert store._read_events("a") == []
+        assert store._decoded_events("a") == []
 
     def test_what_another_process_has_deleted_is_an_error_that_says_so(self, store):
         store.save(rendered())

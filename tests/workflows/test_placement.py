@@ -184,6 +184,16 @@ async def test_a_send_back_halts_and_a_replacement_stands(stage):
     assert execution.output == execution.result == "OTHER"
 
 
+@pytest.mark.parametrize(("is_checked", "shown"), [(True, None), (False, "HI")])
+async def test_a_stream_shows_no_answer_that_a_check_has_yet_to_see(is_checked, shown):
+    checks = [check("answer", name="rule")(lambda text: Verdict.halt("No."))] * is_checked
+    async with Engine(workflow(_shout), ":memory:", checks=checks) as engine:
+        async with engine.stream("hi", id="x") as stream:
+            items = [item async for item in stream]
+        items += [event async for event in engine.follow("x")]
+    assert [item.value for item in items if item.type == "WorkflowReturned"] == [shown, shown]
+
+
 async def test_a_return_value_that_does_not_fit_halts():
     @workflow
     async def wrong(flow: Flow) -> Plan:

@@ -670,11 +670,15 @@ class PatchDecided(Plan):
 
 @attrs.frozen(eq=False, repr=False)
 class WorkflowReturned(Plan):
-    """The function returned `value`, which as text is the thread's answer."""
+    """The function returned `value`, which as text is the thread's answer.
+
+    `held` means that an answer check has yet to see it.
+    """
 
     type: ClassVar[Literal["WorkflowReturned"]]
 
     value: Json = None
+    held: bool = False
 
 
 # The task board. These are on the leader's thread.

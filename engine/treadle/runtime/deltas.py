@@ -34,4 +34,6 @@ def without_unchecked_text(event: ev.Event) -> ev.Event:
     """The event as a stream shows it. The log keeps the text that a check has yet to see."""
     if type(event) is ev.GenerationCompleted and event.held:
         return attrs.evolve(event, text="", blocks=())
+    if type(event) is ev.WorkflowReturned and event.held:
+        return attrs.evolve(event, value=None)
     return event

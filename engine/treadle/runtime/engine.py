@@ -1,6 +1,6 @@
 """`Engine`: runs executions with a team of agents.
 
-Stores, streams, blocking calls and `verify` are imported by the programs that use them.
+The driver, stores, streams, blocking calls and `verify` are imported by the programs that use them.
 """
 
 from __future__ import annotations
@@ -10,23 +10,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
-import anyio.to_thread
-
-from treadle.agents import placement
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
-from treadle.agents.workflow import checked_input
-from treadle.errors import TaskBusyError, TaskCreationError
+from treadle.errors import TaskBusyError
 from treadle.execution.creation import Arguments, Input
 from treadle.execution.events import Event
 from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
 from treadle.execution.task_execution import NO_RESULT, TaskExecution, replica_of
-from treadle.models.base import Model
-from treadle.models.prices import Price
-from treadle.models.rates import Rate
-from treadle.runtime.drive import readiness
+from treadle.runtime import drive
 from treadle.runtime.drive.options import (
     DriveOptions,
     EngineOptions,
@@ -36,16 +29,18 @@ from treadle.runtime.drive.options import (
     VerifyOptions,
     only,
 )
-from treadle.runtime.drive.readiness import Obstacle
-from treadle.runtime.drive.request import DriveRequest
-from treadle.runtime.drive.resources import Resources
 
 if TYPE_CHECKING:
+    from treadle.models.base import Model
+    from treadle.models.prices import Price
+    from treadle.models.rates import Rate
+    from treadle.runtime.drive.readiness import Obstacle
     from treadle.runtime.replay.verify import VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
     from treadle.stores.base import Store
     from treadle.stores.opening import StoreLike
     from treadle.stores.queries import CallFilters, ListFilters, Page
+
 T = TypeVar("T")
 
 
@@ -91,7 +86,7 @@ class Engine:
             rates=rates,
             tracing=tracing,
         )
-        self._resources = Resources(agents, options)
+        self._resources = drive.Resources(agents, options)
         self._storage = self._resources.storage
 
     def with_options(self, **changes: Unpack[EngineOptions]) -> Engine:
@@ -159,7 +154,7 @@ class Engine:
         """
         execution = await self.load(id)
         only(options, DriveOptions)
-        return await DriveRequest(
+        return await drive.DriveRequest(
             self._resources, execution, options, "id", lifts_halts=False
         ).run()
 
@@ -223,7 +218,7 @@ class Engine:
     ) -> TaskExecution[Output]:
         """Save a new execution without driving it. The same task again gives the stored one."""
         only(options, TaskOptions)
-        execution = self._new_execution(input, agent, options)
+        execution = self._resources.new_execution(input, agent, options)
         await self._resources.require_storage().submit(execution)
         return execution
 
@@ -320,7 +315,7 @@ class Engine:
         only(options, ObstacleOptions)
         given = await self._given(execution)
         env = await self._resources.environment(given, options, options.get("model"))
-        return await readiness.all_obstacles(env, replica_of(given).state)
+        return await drive.all_obstacles(env, replica_of(given).state)
 
     async def verify(
         self, execution: TaskExecution | str, *, after: int = 0, **options: Unpack[VerifyOptions]
@@ -352,6 +347,8 @@ class Engine:
 
     async def aclose(self) -> None:
         """`close`, without blocking the event loop."""
+        import anyio.to_thread
+
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.close)
 
@@ -367,44 +364,20 @@ class Engine:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    def _new_execution(
-        self, input: Input | Arguments, agent: str | Agent | None, options: Mapping[str, Any]
-    ) -> TaskExecution:
-        team, name = self._resources.team, getattr(agent, "name", agent)
-        if name is None and not options.get("route"):
-            name = team.default
-        elif name is not None and (not isinstance(name, str) or name not in team.members):
-            known = ", ".join(team.members)
-            raise TaskCreationError(f"The engine has no agent named {name!r}. It has: {known}.")
-        fields = {key: options[key] for key in options.keys() & TaskOptions.__optional_keys__}
-        member = team.members[name or team.default]
-        if workflow := member.workflow:
-            if name is None and len(team.entries) > 1:
-                raise TaskCreationError(
-                    f"Routing needs a model, and the first agent, {member.name!r}, is a workflow."
-                )
-            placement.check_ungated(workflow, "given a task directly")
-            execution = TaskExecution.from_task(checked_input(workflow, input), workflow, **fields)
-        else:
-            execution = TaskExecution.from_task(input, name, **fields)
-        replica = replica_of(execution)
-        if replica.state.awaits_history:
-            self._resources.require_storage()
-        replica.read_output = self._resources.read_output
-        return execution
-
     def _new_request(
         self, input: Input | Arguments, agent: str | Agent | None, options: RunOptions
-    ) -> DriveRequest:
+    ) -> drive.DriveRequest:
         only(options, RunOptions)
-        return DriveRequest(
-            self._resources, self._new_execution(input, agent, options), options, "input"
+        return drive.DriveRequest(
+            self._resources, self._resources.new_execution(input, agent, options), options, "input"
         )
 
-    async def _request(self, execution: TaskExecution | str, options: DriveOptions) -> DriveRequest:
+    async def _request(
+        self, execution: TaskExecution | str, options: DriveOptions
+    ) -> drive.DriveRequest:
         only(options, DriveOptions)
         source: Literal["id", "object"] = "id" if isinstance(execution, str) else "object"
-        return DriveRequest(self._resources, await self._given(execution), options, source)
+        return drive.DriveRequest(self._resources, await self._given(execution), options, source)
 
     async def _given(self, execution: TaskExecution | str) -> TaskExecution:
         if isinstance(execution, str):
@@ -420,7 +393,7 @@ class Engine:
         input: Input | Arguments | TaskExecution,
         agent: str | Agent | None,
         options: RunOptions,
-    ) -> DriveRequest:
+    ) -> drive.DriveRequest:
         if isinstance(input, TaskExecution):
             if agent is not None:
                 raise TypeError(

@@ -210,4 +210,4 @@ def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Eve
 
 
 def _events(id: str, after: int, store: Store) -> list[Event]:
-    return store._read_events(id, after, _EVENTS_PER_READ)
+    return store._decoded_events(id, after, _EVENTS_PER_READ)

@@ -133,12 +133,12 @@ class Store(ABC):
 
     def load(self, id: str) -> TaskExecution:
         """The stored execution. Raises `TaskNotFoundError`."""
-        events = self._read_events(id) if is_id(id) else []
+        events = self._decoded_events(id) if is_id(id) else []
         if not events:
             raise self._not_found(id)
         return TaskExecution(Replica(fold.replay(events), len(events), self.location))
 
-    def _read_events(
+    def _decoded_events(
         self, id: str, after: int = 0, enough: int | None = None
     ) -> builtins.list[Event]:
         """`read`, decoded. A store that keeps files apart from their lines leaves them unread.

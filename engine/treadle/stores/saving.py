@@ -27,7 +27,7 @@ class Log(Protocol):
     @property
     def location(self) -> str: ...
     def append(self, batches: Sequence[Batch]) -> Sequence[TaskExecutionError | None]: ...
-    def _read_events(self, id: str, after: int = 0) -> list[ev.Event]: ...
+    def _decoded_events(self, id: str, after: int = 0) -> list[ev.Event]: ...
     def heads(self, ids: Sequence[str]) -> dict[str, int]: ...
 
 
@@ -56,7 +56,7 @@ def fetch(store: Log, position: Position) -> News:
     """What the log holds beyond `position`, or all of it if it does not bear that out."""
     id, saved = position.id, position.saved
     if saved and position.home in (None, store.location):
-        stored = store._read_events(id, saved - 1)
+        stored = store._decoded_events(id, saved - 1)
         if stored[:1] == [position.last]:
             return News(position, store.location, saved, stored[1:])
         if not store.heads([id]):
@@ -65,7 +65,7 @@ def fetch(store: Log, position: Position) -> News:
                 "elsewhere. To store it anew, save TaskExecution.from_events(its events).",
                 id,
             )
-    return News(position, store.location, 0, store._read_events(id, 0))
+    return News(position, store.location, 0, store._decoded_events(id, 0))
 
 
 def exchange(store: Log, offer: Offer) -> tuple[News, Sequence[ev.Event]]:
@@ -115,7 +115,7 @@ def _level(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
         return None
     state = checkpoints.replay(offer.checkpoint, known)
     for _ in range(_READS_TO_DRAW_LEVEL):
-        if not (more := store._read_events(offer.position.id, len(state.events))):
+        if not (more := store._decoded_events(offer.position.id, len(state.events))):
             break
         fold.extend(state, more)
     return state

@@ -114,9 +114,11 @@ class SharingStore(SQLStore):
     def read(self, id: str, after: int = 0) -> list[str]:
         return self._in_pages(self._whole_lines, id, after)
 
-    def _read_events(self, id: str, after: int = 0, enough: int | None = None) -> list[ev.Event]:
+    def _decoded_events(self, id: str, after: int = 0, enough: int | None = None) -> list[ev.Event]:
         if getattr(self.read, "__func__", None) is not SharingStore.read:
-            return super()._read_events(id, after)  # a subclass's `read` may decrypt, for instance
+            return super()._decoded_events(
+                id, after
+            )  # a subclass's `read` may decrypt, for instance
         return self._in_pages(self._events_if_they_stand, id, after, enough)
 
     def _in_pages(

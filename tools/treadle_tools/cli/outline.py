@@ -43,7 +43,6 @@ class Branch:
     tasks: dict[str, Step] = attrs.Factory(dict)
     draft: str | None = None  # the end of the reply that is being written
     reply: Step | None = None
-    returned: Step | None = None  # a workflow's answer, which a check may yet hold back
 
 
 class Outline:
@@ -105,13 +104,7 @@ class Outline:
         thread.draft = None
         if event.purpose != "turn":
             return []
-        steps = []
-        if event.text.strip():
-            thread.reply = Step("text", self._brief(event.text))
-            if event.held:
-                thread.reply.held, thread.reply.label = ("text", thread.reply.label), _WITHHELD
-            steps.append(thread.reply)
-        thread.steps += steps
+        steps = [self._say(thread, event.text, event.held)] if event.text.strip() else []
         self._request(thread, event.tool_calls)
         return [step for step in steps if not step.held]
 
@@ -233,18 +226,18 @@ class Outline:
         return None
 
     def _on_workflow(self, thread: Branch, event: Event) -> Step | None:
-        last = thread.returned
-        if isinstance(event, ev.WorkflowReturned):
-            _settle(thread, "done")
-            answer = Step("text", _WITHHELD, held=("text", self._brief(event.value)))
-            thread.reply = thread.returned = answer
-            thread.steps.append(answer)
-        elif (
-            isinstance(event, ev.ThreadCompleted) and last and last.held and last.label == _WITHHELD
-        ):
-            last.label = last.held[1]  # there was no check
-            return last
-        return None
+        if not isinstance(event, ev.WorkflowReturned):
+            return None
+        _settle(thread, "done")
+        answer = self._say(thread, event.value, event.held)
+        return None if event.held else answer
+
+    def _say(self, thread: Branch, value: object, held: bool) -> Step:
+        """Add a reply's text, or a workflow's answer, which a check may yet hold back."""
+        text = self._brief(value)
+        thread.reply = Step("text", _WITHHELD, held=("text", text)) if held else Step("text", text)
+        thread.steps.append(thread.reply)
+        return thread.reply
 
     def _on_board(self, thread: Branch, event: Event) -> Step | None:
         if isinstance(event, ev.TaskCreated):

@@ -107,7 +107,7 @@ def public_event(event: Event) -> dict[str, Any]:
     """An event as JSON, without text that an answer check has yet to see."""
     if isinstance(event, ev.GenerationCompleted) and event.held:
         event = attrs.evolve(event, text="", blocks=())
-    elif isinstance(event, ev.WorkflowReturned):  # it is logged before any check has seen it
+    elif isinstance(event, ev.WorkflowReturned) and event.held:
         event = attrs.evolve(event, value=None)
     return ev.event_to_dict(event)
 

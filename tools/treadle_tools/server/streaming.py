@@ -21,7 +21,7 @@ import attrs
 import msgspec
 
 from treadle import Event, ExecutionSummary, TaskConflictError, TaskExecution, TaskNotFoundError
-from treadle.events import WorkflowReturned, event_to_json
+from treadle.events import event_to_json
 from treadle_tools.server import records, wire
 from treadle_tools.server.reading import Reader
 
@@ -176,8 +176,6 @@ def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) ->
 
 def _item(task: ExecutionSummary, event: Event, end: _End | None) -> bytes:
     """Compact JSON has no line break, so it is one `data` field as it is."""
-    if type(event) is WorkflowReturned:  # `follow` leaves out a model's unchecked text, not this
-        event = attrs.evolve(event, value=None)
     data: Any = msgspec.Raw(event_to_json(event))
     result = end.result if end else None
     item = wire.TaskStream(task.id, task.session_id, data, event.seq, end is not None, result)

@@ -10,11 +10,11 @@ from treadle.agents.checks import Check
 from treadle.execution.creation import History
 from treadle.execution.limits import Limits
 from treadle.execution.task_execution import TaskExecution
-from treadle.models.base import Model
-from treadle.models.prices import Price
-from treadle.models.rates import Rate
 
 if TYPE_CHECKING:
+    from treadle.models.base import Model
+    from treadle.models.prices import Price
+    from treadle.models.rates import Rate
     from treadle.stores.opening import StoreLike
 
 

@@ -7,15 +7,18 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from treadle.agents import placement
 from treadle.agents.agent import Agent
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Team, accepts, by_stage, is_function
-from treadle.errors import DefinitionError, TaskExecutionError
-from treadle.execution.task_execution import TaskExecution
+from treadle.agents.workflow import checked_input
+from treadle.errors import DefinitionError, TaskCreationError, TaskExecutionError
+from treadle.execution.creation import Arguments, Input
+from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.execution.values import Json
 from treadle.models.base import Model
 from treadle.runtime.drive.hooks import Audience, Hooks
-from treadle.runtime.drive.options import EngineOptions, VerifyOptions
+from treadle.runtime.drive.options import EngineOptions, TaskOptions, VerifyOptions
 from treadle.runtime.loops import awaited
 from treadle.runtime.model_pool import ModelPool
 from treadle.runtime.plan.environment import Environment, Setup
@@ -68,6 +71,32 @@ class Resources:
                 "the execution object yourself."
             )
         return self.storage
+
+    def new_execution(
+        self, input: Input | Arguments, agent: str | Agent | None, options: Mapping[str, Any]
+    ) -> TaskExecution:
+        team, name = self.team, getattr(agent, "name", agent)
+        if name is None and not options.get("route"):
+            name = team.default
+        elif name is not None and (not isinstance(name, str) or name not in team.members):
+            known = ", ".join(team.members)
+            raise TaskCreationError(f"The engine has no agent named {name!r}. It has: {known}.")
+        fields = {key: options[key] for key in options.keys() & TaskOptions.__optional_keys__}
+        member = team.members[name or team.default]
+        if workflow := member.workflow:
+            if name is None and len(team.entries) > 1:
+                raise TaskCreationError(
+                    f"Routing needs a model, and the first agent, {member.name!r}, is a workflow."
+                )
+            placement.check_ungated(workflow, "given a task directly")
+            execution = TaskExecution.from_task(checked_input(workflow, input), workflow, **fields)
+        else:
+            execution = TaskExecution.from_task(input, name, **fields)
+        replica = replica_of(execution)
+        if replica.state.awaits_history:
+            self.require_storage()
+        replica.read_output = self.read_output
+        return execution
 
     async def environment(
         self, execution: TaskExecution, given: VerifyOptions, model: Model | str | None = None

@@ -73,7 +73,7 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
             _begin(draft, thread, run, asks)
         case Returns(value):
             _record_patches(draft, thread, run)
-            draft.record(thread, ev.WorkflowReturned, value)
+            draft.record(thread, ev.WorkflowReturned, value, "answer" in notes.checks)
         case Fails(_, StepError() as error) if thread.parent:
             _record_patches(draft, thread, run)
             draft.record(thread, ev.ThreadFailed, draft.env.loggable(error))

@@ -64,8 +64,7 @@ def _withheld(thread: Thread) -> set[str]:
     """The ids of the replies whose text an answer check has not let through."""
     ids: list[str] = []
     for event in thread.events:
-        is_unchecked = type(event) is ev.WorkflowReturned and thread.status != "completed"
-        if is_unchecked or (type(event) is ev.GenerationCompleted and event.held):
+        if isinstance(event, ev.GenerationCompleted | ev.WorkflowReturned) and event.held:
             ids.append(f"m{event.seq}")
         elif type(event) is ev.ChecksDecided and (event.stage, event.action) in _LET_THROUGH:
             del ids[-1:]
