@@ -104,4 +104,6 @@ def _with_held_text(item, stored):
     """A stream leaves out the text that a check has yet to see."""
     if isinstance(item, ev.GenerationCompleted) and item.held and item.seq <= len(stored):
         return attrs.evolve(item, text=getattr(stored[item.seq - 1], "text", ""))
+    if isinstance(item, ev.WorkflowReturned) and item.held and item.seq <= len(stored):
+        return attrs.evolve(item, value=getattr(stored[item.seq - 1], "value", None))
     return item

@@ -11,7 +11,6 @@ import enum
 import inspect
 import sys
 import typing
-from pathlib import PurePath
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -84,6 +83,8 @@ class _Msgspec(Codec):
         def describe(kind: type) -> Schema:
             if isinstance(kind, _StandIn):
                 return hoist(kind.codec.schema, definitions) or {"anyOf": [{}]}
+            from pathlib import PurePath
+
             if issubclass(kind, PurePath):
                 return {"type": "string"}
             raise TypeError(f"{kind.__qualname__} has no JSON form")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import (
+    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -33,7 +34,9 @@ from treadle.agents.signatures import Bound, RawSignature, Signature, TypedSigna
 from treadle.errors import DefinitionError
 from treadle.execution.requests import ToolSpec
 from treadle.execution.values import Json, clean_text
-from treadle.models.retries import Retry
+
+if TYPE_CHECKING:
+    from treadle.models.retries import Retry
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -196,7 +199,7 @@ class Tool(Generic[P, R]):
             ("timeout", _is_duration(self.timeout), duration),
             (
                 "retry",
-                self.retry is None or (isinstance(self.retry, Retry) and not self.retry.deadline),
+                self.retry is None or (hasattr(self.retry, "delay") and not self.retry.deadline),
                 "a Retry with no deadline (`timeout` bounds each attempt)",
             ),
             (
