@@ -5,7 +5,7 @@ watches for what other processes append. Work that was handed over is done even 
 waited for it is cancelled, and writes happen in the order in which they were handed over. The
 threads move lines and values. They never touch an execution that somebody holds.
 
-A long read has a thread of its own, so that nobody waits for somebody else's log.
+Long reads take turns on a third thread, so that short work never waits for a long log.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ Watcher = Callable[[int], None]
 
 POLL_SECONDS = 0.2
 LONG_READ = 300  # events, past which a read is too long for the thread that everybody shares
-_LONG_READS_AT_ONCE = 2  # more would only take turns at the interpreter
+_LONG_READS_AT_ONCE = 1  # with two, short work beside them takes several times as long
 _IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
 _MOST_AT_ONCE = 512
 # PostgreSQL takes a commit as one value of at most 256 MB, and a character can take four bytes.
