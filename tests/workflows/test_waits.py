@@ -255,6 +255,18 @@ async def test_a_task_with_a_time_to_start_at_waits_for_it(store, clock):
         await engine.submit("Go.", start_at=datetime(2030, 1, 1))
 
 
+@pytest.mark.parametrize("is_due", [False, True])
+async def test_a_run_with_a_known_id_resumes_by_the_stored_time_to_start_at(store, is_due):
+    engine, later = Engine(agent("a", "Done."), store), datetime.now(UTC) + timedelta(days=1)
+    task = await engine.submit("Go.", id="x", start_at=None if is_due else later)
+    task.halt()
+    await engine.save(task)
+
+    await engine.run("Go.", id="x", start_at=later)
+
+    assert state(store.load("x")) == (("completed", "completed") if is_due else WAITING)
+
+
 async def test_a_task_whose_time_comes_behind_its_session_is_no_longer_due(store, clock):
     engine, chat = waiter(store, call("wait")), {"session_id": "s", "history": "session"}
     await engine.run("First.", **chat)

@@ -106,7 +106,10 @@ class DriveRequest:
             if state.requested and self._lifts_halts:
                 self.execution.request_resume()
             await self._save_undriven()
-            return None
+            if self._replica.state.created.key == state.created.key:
+                return None
+            self._go_on_as_stored()
+            return await self._prepare()
         # One whose time has come is driven even so, which makes it pending and no longer due.
         if state.awaits_history and state.starts_at is None:
             store = self._resources.require_storage().store
@@ -152,6 +155,11 @@ class DriveRequest:
     async def _save_undriven(self) -> None:
         if storage := self._storage:
             await (storage.submit if self._source == "input" else storage.save)(self.execution)
+
+    def _go_on_as_stored(self) -> None:
+        """The id was taken by the same task, so this is now a resume of that."""
+        self._source, self._has_looked = "object", True
+        self._halts_seen = self._replica.state.halts_requested
 
     async def _queue_behind(self, earlier: str) -> None:
         await self._save_undriven()
@@ -203,7 +211,7 @@ class DriveRequest:
         has_moved = isinstance(refusal, HeadMovedError)
         if self._source == "input":
             await storage.adopt_stored(self.execution)
-            self._halts_seen, self._has_looked = self._replica.state.halts_requested, True
+            self._go_on_as_stored()
         elif not has_moved:
             if isinstance(refusal, TaskBusyError):
                 await storage.save(self.execution)  # the live driver picks the decisions up
