@@ -320,3 +320,37 @@ async def test_readers_of_a_long_log_share_the_work_and_hold_nobody_up(engine, c
     assert all(events == list(loaded[0].events) for events in followed)
     followed[0][-2].arguments["n"] = "changed"
     assert followed[1][-2].arguments == {"n": 4}
+
+
+@pytest.mark.parametrize("turns", [0, 5, LONG + 20])
+async def test_a_follower_does_not_go_on_in_another_execution_of_its_id(engine, turns):
+    old = await engine.run("1", id="t")
+    follower = engine.follow("t", through_halts=True)
+    assert [await anext(follower) for _ in old.events] == old.events
+    engine.store.delete("t")
+    await engine.run(str(turns), id="t", limits=ENDLESS)
+    with pytest.raises(TaskNotFoundError, match="deleted"), anyio.fail_after(5):
+        await anext(follower)
+
+
+async def test_a_load_does_not_block_its_loop_while_another_catches_up(engine, monkeypatch):
+    await engine.submit(str(LONG + 20), id="long", limits=ENDLESS)
+    with Engine(clerk(), engine.store.location) as other:
+        await other.resume("long")
+    gc.collect()
+    folding, go_on, apply, in_time = threading.Event(), threading.Event(), fold.apply, []
+
+    def slowly(state, event):
+        if event.seq == 100:
+            folding.set()
+            in_time.append(go_on.wait(3))
+        return apply(state, event)
+
+    monkeypatch.setattr(fold, "apply", slowly)
+    async with anyio.create_task_group() as group:
+        group.start_soon(engine.load, "long")
+        await anyio.to_thread.run_sync(folding.wait, 20)
+        group.start_soon(engine.load, "long")
+        await anyio.wait_all_tasks_blocked()
+        go_on.set()
+    assert in_time and all(in_time)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic, Self, TypeAlias, cast
 import anyio
 import anyio.lowlevel
 
-from treadle.errors import TaskExecutionError
+from treadle.errors import TaskExecutionError, TaskNotFoundError
 from treadle.execution.events import AnyEvent, Event
 from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary
@@ -172,20 +172,22 @@ async def follow(
     call_soon, moved, seen = thread_safe_caller(), anyio.Event(), after
 
     def on_head(head: int) -> None:
-        if head != seen:
+        if head != seen or not head:
             with suppress(RuntimeError):
                 call_soon(moved.set)
 
     # This opens the store, and refuses what is no id. All the other reads are shared.
     await stored.read(lambda store: None if is_id(id) else store.summary(id))
     stored.watch(id, on_head)
+    first = None
     try:
         while True:
             moved = anyio.Event()
             summary, events = await stored.read_shared(partial(_look, id, seen), ("look", id, seen))
+            _require_same(first := first or summary, summary)
             if events is None:
                 key = "events", id, summary.created_at, seen
-                events = await stored.read_long(partial(_events, id, seen), key)
+                events = await stored.read_long(partial(_far_behind, summary, seen), key)
             seen += len(events)
             for event in events:
                 yield detached(without_unchecked_text(event))
@@ -207,6 +209,21 @@ def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, list[Eve
     if count > LONG_READ:
         return summary, None
     return summary, _events(id, after, store) if count > 0 else []
+
+
+def _far_behind(summary: ExecutionSummary, after: int, store: Store) -> list[Event]:
+    """This read has waited for its turn, so the status row may be out of date."""
+    events = _events(summary.id, after, store)
+    _require_same(summary, store.summary(summary.id))
+    return events
+
+
+def _require_same(then: ExecutionSummary, now: ExecutionSummary) -> None:
+    if now.created_at != then.created_at:
+        raise TaskNotFoundError(
+            f"Execution {then.id!r} was deleted while it was followed, and another has its id.",
+            then.id,
+        )
 
 
 def _events(id: str, after: int, store: Store) -> list[Event]:

@@ -30,6 +30,9 @@ async def load(stored: AsyncStore, id: str) -> TaskExecution:
         # Nobody owns what is shared, and it may have been read before this call began.
         known = await stored.read_long(partial(_first_load, recent, id), ("load", id))
         known = recent.recall(id) or known
+    elif isinstance(known, TaskExecution):
+        # A replica is locked while it learns, and `recall` would hold up a loop to wait for it.
+        known = replica_of(known).past()
     return await stored.read_long(partial(_load, recent, id, known))
 
 
