@@ -8,8 +8,9 @@ import httpx2
 import pytest
 
 from tests.server.conftest import TOKEN, until
-from treadle import Agent, Engine, Limits, Reply, ToolContext, ToolRequest
+from treadle import Agent, Engine, Limits, Reply, TaskNotFoundError, ToolContext, ToolRequest
 from treadle.execution import fold, quick_reader
+from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
 from treadle_tools.server import DialError, TaskDefinition, TaskDialer, streaming
 from treadle_tools.server.reading import Reader
@@ -201,3 +202,41 @@ async def test_the_stream_of_a_fork_goes_on_past_the_end_of_its_parent(site, eng
     *_, last = [item async for item in site.dialer.stream("fork")]
     assert last.index == len((await engine.load("fork")).events)
     assert last.result.endswith("again")
+
+
+async def test_a_store_that_reads_to_the_end_is_read_once(long_log, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "_PAGE_BYTES", 10_000)
+    site, head = long_log
+    await site.dialer.cancel("t")
+    whole, lines = [item async for item in site.dialer.stream("t")], []
+
+    class Own(SQLiteStore):
+        def read(self, id, after=0):
+            lines.extend(found := super().read(id, after))
+            return found
+
+    with Own(tmp_path / "l.db") as store, Engine(Agent("a", ScriptedModel([])), store) as engine:
+        own = await serve(engine)
+        assert [item async for item in own.dialer.stream("t")] == whole
+        assert len(lines) < 3 * head  # the answer in the last item takes a load
+        assert [item async for item in own.dialer.stream("t", 100)] == whole[100:]
+
+
+@pytest.mark.parametrize("turns", [3, 17], ids=["before the news", "between two pages"])
+@pytest.mark.parametrize("more", [2, -2], ids=["longer", "shorter"])
+async def test_a_stream_does_not_go_on_in_another_task_of_its_id(tmp_path, turns, more):
+    async def rows() -> str:
+        """Look something up."""
+        return "x"
+
+    model, sent = ScriptedModel(lambda _: Reply(tool_calls=[ToolRequest("rows")])), b""
+    with Engine(Agent("a", model, tools=[rows]), tmp_path / "l.db") as engine:
+        await engine.run("old", id="t", limits=Limits(max_iterations=turns))
+        items = await streaming.Streams(Reader(engine)).open("t", 0)
+        first = await anext(items)
+        engine.store.delete("t")
+        await engine.run("new", id="t", limits=Limits(max_iterations=turns + more))
+        with pytest.raises(TaskNotFoundError, match="deleted"), anyio.fail_after(20):
+            async for chunk in items:
+                sent += chunk
+    assert b"old" in first and not sent

@@ -2,6 +2,7 @@
 
 - What is in the log when a stream opens is sent a page at a time, and a stream holds one page. The
   latest pages are kept, so that streams of one log which open at about the same time share them.
+  With a store that can only read a log to its end, all of that is one page, so it is read once.
 - What is large is sent by turns, one stream in each round of the event loop. What is small does not
   queue behind it.
 - The log is not folded, except for the answer in the last item.
@@ -9,9 +10,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import aclosing
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -89,7 +92,7 @@ class Streams:
             page = await self._stored_page(task, page.head, head)
         head = page.head
         del page  # a stream can stay open for days
-        async with self._reader.follow(task.id, head) as events:
+        async with aclosing(self._follow(task, head)) as events:
             async for event in events:
                 news = await self._new_page(task, event)
                 yield await self._in_turn(news.chunks[0])
@@ -100,7 +103,8 @@ class Streams:
         page = self._pages.setdefault((task.id, task.created_at, after), _Page())
         async with page.lock:
             if not page.chunks:
-                events = await self._events(task.id, after, min(head, after + _EVENTS_PER_PAGE))
+                most = _EVENTS_PER_PAGE if self._reader.reads_in_pages else head
+                events = await self._events(task, after, min(head, after + most))
                 await self._fill(page, task, events)
                 if head > _EVENTS_PER_PAGE:  # short logs would only push the long ones out
                     self._kept.append((time.monotonic(), page))
@@ -117,25 +121,43 @@ class Streams:
 
     async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
         end = await self._end(task.id) if any(map(records.is_final, events)) else None
+        most_bytes = _PAGE_BYTES if self._reader.reads_in_pages else math.inf
+
+        def encode() -> tuple[int, list[bytes]]:
+            items = list(_items(task, events, end, most_bytes))
+            return events[len(items) - 1].seq, list(_chunks(items))
+
         # Not on the event loop, since a file in an event may have to be fetched from the store.
-        items = await self._reader.work(len(events), lambda: list(_items(task, events, end)))
-        page.head = events[len(items) - 1].seq
+        page.head, page.chunks = await self._reader.work(len(events), encode)
         page.is_last = end is not None and end.seq == page.head
-        page.chunks = list(_chunks(items))
+
+    async def _follow(self, task: ExecutionSummary, after: int) -> AsyncGenerator[Event, None]:
+        """A follower keeps to the task that it first finds under the id, which must be this one."""
+        await self._require_same(task)  # or it might wait for ever at the end of a shorter log
+        async with self._reader.follow(task.id, after) as log:
+            async for event in log:
+                if event.seq == after + 1:
+                    await self._require_same(task)
+                yield event
+
+    async def _require_same(self, task: ExecutionSummary) -> None:
+        now, _ = await self._reader.position(task.id)
+        if now.created_at != task.created_at:
+            raise TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
 
     def _let_go_of_pages(self) -> None:
         too_old = time.monotonic() - _KEPT_SECONDS
         while self._kept and (self._kept_bytes > _KEPT_BYTES or self._kept[0][0] < too_old):
             self._kept_bytes -= self._kept.popleft()[1].size
 
-    async def _events(self, id: str, after: int, until: int) -> list[Event]:
+    async def _events(self, task: ExecutionSummary, after: int, until: int) -> list[Event]:
         events = []
-        async with self._reader.follow(id, after) as log:
+        async with aclosing(self._follow(task, after)) as log:
             async for event in log:
                 events.append(event)
                 if event.seq >= until:
                     return events
-        raise TaskNotFoundError(f"Task {id!r} has been deleted.", id)
+        raise TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
 
     async def _has_ended_by(self, id: str, seq: int) -> bool:
         async with self._reader.follow(id, 0) as log:
@@ -163,14 +185,16 @@ class Streams:
         return chunk
 
 
-def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) -> Iterator[bytes]:
+def _items(
+    task: ExecutionSummary, events: Iterable[Event], end: _End | None, most_bytes: float
+) -> Iterator[bytes]:
     """As many as fill a page, and none after the task's end."""
     size = 0
     for event in events:
         its_end = end if end and end.seq == event.seq else None
         yield (item := _item(task, event, its_end))
         size += len(item)
-        if its_end or size >= _PAGE_BYTES:
+        if its_end or size >= most_bytes:
             return
 
 
