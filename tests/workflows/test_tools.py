@@ -85,6 +85,32 @@ async def test_a_result_with_a_derived_field_is_read_back(kind):
     assert (await ran(job)).output == 6
 
 
+@dataclass
+class Till:
+    receipts: list[Receipt]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (list[Receipt], [Receipt(1), Receipt(2)]),
+        (dict[int, tuple[Receipt, str]], {7: (Receipt(2), "cash")}),
+        (Receipt | None, Receipt(2)),
+        (Receipt | Sender, Receipt(2)),
+        (Till, Till([Receipt(2)])),
+    ],
+)
+async def test_a_derived_field_may_be_anywhere_in_a_result_an_argument_or_an_answer(kind, value):
+    def echo(given: kind) -> kind:
+        return given
+
+    @workflow(tools=[echo])
+    async def job(flow: Flow) -> kind:
+        return await flow.call(echo, value)
+
+    assert (await ran(job)).output == value
+
+
 async def test_a_tool_that_chooses_to_sleep_succeeds_whatever_else_it_may_return():
     def pace() -> Wait | None:
         return Wait(timeout=0)

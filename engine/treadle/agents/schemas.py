@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from treadle.agents import editions, readings, unions
 from treadle.agents.codecs import codec_for
+from treadle.agents.introspection import init_hints, mentions, needs_init
 from treadle.agents.json_schema import Checker, Document, Schema, locate, nodes
 from treadle.agents.pydantic_unions import Misfit
 from treadle.errors import DefinitionError, describe
@@ -54,6 +56,12 @@ class Shape:
         """Whether it holds a union whose members are told apart by a key that they lack."""
         return any(map(unions.tag_key, nodes(self.schema)))
 
+    @functools.cached_property
+    def _given_fields(self) -> dict[type, Collection[str]]:
+        """For each of its classes that may derive fields itself, those that a caller gives."""
+        kinds = filter(needs_init, mentions(self._annotation, set()))
+        return {kind: init_hints(kind).keys() for kind in kinds}
+
     def in_edition(self, edition: int) -> Shape:
         """The same type, as that edition shows and reads it."""
         if edition != self.edition and edition not in self._others:
@@ -71,6 +79,8 @@ class Shape:
     def dump(self, value: Any) -> Json:
         """`value` as plain JSON. Raises `ValueError` if it has no such form."""
         plain = self._codec.dump(value)
+        if self.edition != editions.FIRST and self._given_fields:
+            plain = _without_derived(plain, value, self._given_fields)
         if not self.has_tags:
             return plain
         return unions.restore_tags(self.document, self.schema, plain, value)
@@ -124,6 +134,20 @@ class Shape:
             return self._codec.decode(_encode(plain))
         except Exception as error:
             raise ArgumentError(_explain(error, path)) from error
+
+
+def _without_derived(plain: Json, value: Any, given: Mapping[type, Collection[str]]) -> Json:
+    """`plain`, a dump of `value`, less its `init=False` fields, which no schema has room for."""
+    if type(plain) is list and isinstance(value, Sequence):
+        return [_without_derived(*pair, given) for pair in zip(plain, value, strict=True)]
+    if type(plain) is not dict:
+        return plain
+    if isinstance(value, Mapping):
+        parts = dict(zip(plain, value.values(), strict=True))
+    else:
+        kept = given.get(type(value), plain)
+        parts = {key: getattr(value, key, None) for key in plain if key in kept}
+    return {key: _without_derived(plain[key], part, given) for key, part in parts.items()}
 
 
 def _find_gaps(given: Json, full: Json, path: str, gaps: dict[str, list[_Gap]]) -> None:
