@@ -52,7 +52,14 @@ def test_a_workflow_says_what_it_waits_for_and_a_signal_lets_it_finish(treadle, 
 
 @pytest.mark.parametrize(
     ("words", "value"),
-    [([], None), (["-5"], -5), (["by card"], "by card"), (['"5"'], "5"), (["@v.json"], [1])],
+    [
+        ([], None),
+        (["-5"], -5),
+        (["by card"], "by card"),
+        (['"5"'], "5"),
+        (["12e4567"], "12e4567"),
+        (["@v.json"], [1]),
+    ],
 )
 def test_a_signals_value_is_json_or_else_text(treadle, asleep, words, value):
     Path("v.json").write_text("[1]\n", encoding="utf-8-sig")
@@ -102,6 +109,31 @@ def test_a_start_time_holds_it_until_then(treadle):
         clock.advance(7201)
         (woken,) = treadle("resume", "orchard.py", "--all", "--json", status=3).json
     assert (woken["id"], woken["state"]) == ("t", {"picked": 2})
+
+
+@pytest.fixture
+def in_tokyo(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="The zone cannot be changed here.")
+def test_times_are_local_in_every_command(treadle, in_tokyo):
+    started = treadle("run", "orchard.py", "Elm", "--id=t", "--start-at=2100-01-01T09:00", status=3)
+    for done in (started, treadle("show", "t"), treadle("list")):
+        assert "It starts at 2100-01-01 09:00:00." in done.out
+
+    @workflow
+    async def meet(flow) -> None:
+        await flow.receive("at 2100-01-01 00:00:00 UTC", timeout=3600)
+
+    with Engine(meet, "treadle.db") as engine:
+        until = f"until {moment(engine.run_sync({}, id='m').wake_at)}"
+    assert until in treadle("show", "m").out
+    assert f"'at 2100-01-01 00:00:00 UTC' {until}." in treadle("list").out
 
 
 def test_check_finds_code_that_no_longer_matches_its_log(treadle, asleep):

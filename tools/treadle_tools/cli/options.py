@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import getpass
 import json
+import math
 import re
 import sys
 from dataclasses import asdict, dataclass
@@ -122,14 +123,17 @@ def read_text(path: str) -> str:
         raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is no JSON number")
+def _finite(word: str) -> float:
+    """Python also reads NaN, and takes 12e4567 for infinity."""
+    if not math.isfinite(number := float(word)):
+        raise ValueError(f"{brief(word)} is no JSON number")
+    return number
 
 
 def parse_json(text: str) -> Any:
     """Strict JSON. Raises `ValueError`."""
     try:
-        return json.loads(text, parse_constant=_no_constant)
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import attrs
@@ -15,6 +18,8 @@ from treadle_tools.cli.output import awaited, brief, count, dollars, moment, say
 _TITLES = {"approval": "Approval needed", "doubt": "Outcome unknown", "question": "Question"}
 _MOST_WAITS = 10
 _MOST_STATE_KEYS = 20
+# A signal's name is quoted, and is matched only so that a time within it is passed over.
+_NAME_OR_TIME = re.compile(r"""(['"])(?:\\.|[^\\])*?\1|(?P<time>\d{4}-\d\d-\d\d [\d:]{8}) UTC""")
 
 
 def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
@@ -120,10 +125,18 @@ def status_of(execution: Any) -> str:
 def outlook(summary: ExecutionSummary) -> str:
     """What a halted execution will go on from by itself, if anything."""
     if summary.halt_reason is HaltReason.WAITING:
-        return summary.halt_detail or ""
+        return _NAME_OR_TIME.sub(_in_local_time, summary.halt_detail or "")
     if summary.halt_reason is HaltReason.ERROR and summary.wake_at is not None:
         return f"A worker or server tries again at {moment(summary.wake_at)}."
     return ""
+
+
+def _in_local_time(found: re.Match[str]) -> str:
+    """A summary has the times of its waits only in the log's words, which are in UTC."""
+    if time := found["time"]:
+        with suppress(ValueError):  # a log may hold any words
+            return moment(datetime.fromisoformat(f"{time}Z").timestamp())
+    return found[0]
 
 
 def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
@@ -131,7 +144,8 @@ def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
     completed, calls = execution.status is Status.COMPLETED, open_calls(execution)
     is_waiting = execution.halt_reason is HaltReason.WAITING
     listed = calls or (is_waiting and execution.waits)
-    detail = f" {execution.halt_detail}" if execution.halt_detail and not listed else ""
+    cause = outlook(execution.summary) if is_waiting else execution.halt_detail
+    detail = f" {cause}" if cause and not listed else ""
     say(f"{execution.id} is {status_of(execution)}.{detail}", "green" if completed else "yellow")
     if not is_waiting and (words := outlook(execution.summary)):
         say(words)
