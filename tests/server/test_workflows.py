@@ -32,6 +32,19 @@ class TestSQLite(Workflows):
     pass
 
 
+async def test_odd_names_and_keys_arrive_as_they_were_sent(orchard):
+    names = [".", "..", "../cancel", "a%2Fb", "ü ?#"]
+    await orchard.dialer.create(TaskDefinition("Elm", "t"))
+    for name in names:
+        await orchard.dialer.signal("t", name, key=f"€{name}")
+    for key, status in (("€.".encode(), 200), (b"\xff", 422)):
+        answer = await orchard.http.post("/tasks/t/signals/x", headers={"Idempotency-Key": key})
+        assert answer.status_code == status
+    await orchard.dialer.cancel("t")
+    events = [item.data async for item in orchard.dialer.stream("t")]
+    assert [event["name"] for event in events if event["type"] == "SignalSent"] == names
+
+
 async def test_an_agent_takes_no_arguments(site):
     with pytest.raises(DialError, match="only for a workflow"):
         await site.dialer.create(TaskDefinition({"order": 7}))

@@ -266,7 +266,9 @@ class TaskDialer:
         return response
 
     def _address(self, path: Sequence[str]) -> str:
-        return "/".join([self._url, *(quote(part, safe="") for part in path)])
+        # A bare "." or ".." would be resolved, and the request sent to another route.
+        parts = ("%2E" * len(p) if p in (".", "..") else quote(p, safe="") for p in path)
+        return "/".join([self._url, *parts])
 
     def _unreachable(self, error: Exception) -> DialError:
         return DialError(f"No answer from {self._url}: {str(error) or type(error).__name__}.")

@@ -143,7 +143,9 @@ async def send_signal(call: Call) -> AgentTaskRecord:
 
     Its idempotency key is `key` or the header `Idempotency-Key`.
     """
-    keys = {call.body.key, *call.request.headers.getlist("idempotency-key")} - {None}
+    # Starlette reads a header as Latin-1, which would make it another key than the same in a body.
+    sent = (value for name, value in call.request.headers.raw if name == b"idempotency-key")
+    keys = {call.body.key, *(value.decode(errors="surrogateescape") for value in sent)} - {None}
     if len(keys) > 1:
         raise HTTPException(422, "Give one idempotency key, as key or as Idempotency-Key.")
     name, value, key = call.path["name"], call.body.value, next(iter(keys), None)
