@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from benchmarks import crashes
+from treadle import Engine, ToolContext, tool, workflow
 
 
 def faults(counts):
@@ -46,3 +47,36 @@ def test_the_audit_notices(killed, tmp_path, file, line, fault):
     folder = shutil.copytree(killed[0], tmp_path / "copy")
     (folder / file).write_text(f"{(folder / file).read_text()}{line}\n" if line else "")
     assert fault in faults(crashes.audit(folder))
+
+
+@pytest.mark.parametrize(
+    ("sent", "got"), [([0, 1, 2], [0, 0, 2]), ([0, 1, 2], [0, 2]), ([0, 1, 1, 2], [0, 1, 2])]
+)
+def test_the_audit_notices_a_signal_used_twice_lost_or_logged_twice(tmp_path, sent, got):
+    @workflow
+    async def office(flow) -> list[int]:
+        await flow.receive("next")
+        return got
+
+    with Engine(office, tmp_path / "runs.db") as engine:
+        execution = engine.run_sync({})
+        for value in sent:
+            execution.signal("next", value)
+        engine.resume_sync(execution)
+    assert faults(crashes.audit(tmp_path)) == {"workflows given wrong signals": 1}
+
+
+@pytest.mark.parametrize("keys", [[], ["a", "stray"]])
+def test_the_audit_notices_state_that_is_lost_or_stray(tmp_path, keys):
+    @tool
+    def send(ctx: ToolContext, ticket: str) -> None:
+        ctx.state.update(dict.fromkeys(keys, True))
+
+    @workflow(tools=[send])
+    async def job(flow) -> None:
+        await flow.call(send, "a")
+
+    with Engine(job, tmp_path / "runs.db") as engine:
+        engine.run_sync({}, id="t")
+    (tmp_path / "effects").write_text("t/a\n")
+    assert faults(crashes.audit(tmp_path)) == {"states unlike their completed calls": 1}
