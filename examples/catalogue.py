@@ -8,6 +8,8 @@ process, for the printer's webhook, whose handler needs one line:
 
     await engine.signal("spring", "printed", {"tracking": "ZX-1"}, key=delivery_id)
 
+To play the printer yourself: treadle signal spring printed '{"tracking": "ZX-1"}'
+
 Kill it at any point and resume it. The function runs again from its top, but finished steps give
 their logged results, so no finished text is written again and no page is ordered twice.
 
@@ -89,6 +91,9 @@ async def catalogue(flow: Flow, section: str) -> str:
         if error.kind == "timed_out":
             return "The page was ordered, but the printer has not answered in a week."
         raise
+    # A signal's value is whatever was sent, and every replay gets the same, so it is checked.
+    if not isinstance(parcel, dict) or "tracking" not in parcel:
+        return "The page is printed, but the printer gave no tracking number."
     return f"The page is printed, and on its way as parcel {parcel['tracking']}."
 
 

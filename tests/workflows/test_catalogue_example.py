@@ -80,3 +80,11 @@ async def test_a_rejected_page_is_not_printed(orders):
     execution.reject(execution.tool_calls_with_pending_approvals[0].id)
     assert "not approved" in (await engine.resume(execution)).result
     assert not orders.exists()
+
+
+async def test_a_signal_with_no_tracking_number_still_ends_it(orders):
+    engine = example.with_options(model=SCRIPTED)
+    execution = await engine.run("office")
+    execution.approve(execution.tool_calls_with_pending_approvals[0].id)
+    execution.signal("printed")
+    assert "no tracking number" in (await engine.resume(execution)).result
