@@ -1,6 +1,6 @@
 """Faults that the simulator has found. A seed's run changes with the engine, and these do not."""
 
-from treadle import Agent, Engine, Reply, ToolContext, ToolRequest
+from treadle import Agent, Engine, Reply, TaskExecution, ToolContext, ToolRequest, tool, workflow
 from treadle.testing import ScriptedModel
 
 
@@ -17,3 +17,18 @@ def test_a_fork_of_a_fork_keeps_the_key_with_which_a_call_ran():
     started = next(event.seq for event in execution.events if event.type == "CallStarted")
     for parent in (execution, execution.fork(), execution.fork().fork()):
         assert [call.idempotency_key for call in parent.fork(started).tool_calls_in_doubt] == keys
+
+
+def test_a_call_that_runs_alone_starts_after_a_wait_whose_signal_came_early():
+    @tool(sequential=True)
+    def write() -> str:
+        return "written"
+
+    @workflow(tools=[write])
+    async def both(flow) -> list[str]:
+        return await flow.gather(flow.receive("go"), flow.call(write))
+
+    execution = TaskExecution.from_task("Go.", "both")
+    execution.signal("go", "early")
+    with Engine(both) as engine:
+        assert engine.resume_sync(execution).output == ["early", "written"]

@@ -45,8 +45,12 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
         return
     if not thread.undecided:
         _start_all(draft, notes, toolbox)
-    if thread.waits:  # none expires in the step that began it, so a loop of them cannot spin
+    # No wait expires in the step that began it, so a loop of them cannot spin.
+    while begun := thread.waits:
         waits.finish(draft, notes)
+        if thread.waits == begun or thread.undecided or not thread.calls:
+            break
+        _start_all(draft, notes, toolbox)  # a call that runs alone may have waited for those
 
 
 def _start_all(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> None:
