@@ -105,8 +105,6 @@ def _plain(value):
 @workflow(tools=[*TOOLS.values(), QUOTE], approval=True)
 async def errand(flow: Flow, ticket: str, amount: int) -> str:
     """A gated workflow, for agents to have as a tool and for workflows to ask."""
-    if (drive := DRIVE.get(None)) and not drive.case.fork:
-        drive.case.witness.require_approval("errand", ticket, amount)
     return f"{await Script(flow, (ticket, amount)).play(2, may_fail=True)} said {ticket}"
 
 

@@ -1,5 +1,6 @@
 """Keeps its own copy of every append that the store accepted, and judges each event."""
 
+import json
 import math
 from collections import Counter
 
@@ -217,6 +218,9 @@ class Ledger:
     # Threads and boards
 
     def _thread_opened(self, event):
+        # A workflow's code has no effects, and may run in a plan that is then dropped.
+        if event.agent_id == "errand" and not self._case.fork:
+            self._case.witness.require_approval("errand", **json.loads(event.input))
         self._may_start(event)
         self._depths[event.thread_id] = self._depths[event.parent_thread_id] + 1
         self._within("max_delegations", len(self._depths) - 1)

@@ -32,3 +32,16 @@ def test_a_call_that_runs_alone_starts_after_a_wait_whose_signal_came_early():
     execution.signal("go", "early")
     with Engine(both) as engine:
         assert engine.resume_sync(execution).output == ["early", "written"]
+
+
+def test_an_early_signal_wins_a_race_that_was_forked_before_all_its_waits_began():
+    @workflow
+    async def race(flow) -> list:
+        return list(await flow.first(flow.receive("go", timeout=0), flow.sleep(60)))
+
+    execution = TaskExecution.from_task("Go.", "race")
+    execution.signal("go", "early")
+    with Engine(race) as engine:
+        engine.resume_sync(execution)
+        began = next(event.seq for event in execution.events if event.type == "WaitBegan")
+        assert engine.resume_sync(execution.fork(began)).output == [0, "early"]

@@ -46,8 +46,9 @@ class World:
 
     def led_to(self, event, seen):
         """A workflow's function has seen these values, and then asked for the steps of `event`."""
-        self.counts["await replayed"] += event.time in self._led_to
-        first = self._led_to.setdefault(event.time, seen)
+        key = event.time, event.steps[0].id  # two clocks that skip to one deadline read alike
+        self.counts["await replayed"] += key in self._led_to
+        first = self._led_to.setdefault(key, seen)
         self.require(seen == first, "values", lambda: f"a replay gave {seen}, and not {first}")
 
     async def take_a_while(self):

@@ -20,6 +20,8 @@ def begin(draft: Draft, thread: ThreadState, call_id: str, wait: Wait) -> None:
 
 def expire(draft: Draft, thread: ThreadState) -> None:
     """End the waits whose time has run out, the earliest first."""
+    if thread.races and any(call.stage == "new" for call in thread.calls):
+        return  # as in a fork, not all have begun, and so a signal may yet win
     now = time.time()
     for deadline, _, call in sorted(_timed(thread)):
         if deadline <= now and call.stage == "wait" and not thread.gives_up_waits:
