@@ -77,7 +77,7 @@ def replaced(number, old, new):
         (["```jsonl", *LINES, "```"], "line 1 .* Markdown fence"),
         ([*LINES[:2], "# Approved here.", *LINES[2:]], "line 3 .* comment"),
         (replaced(1, '"version":1', '"version":1.0'), "version is 1.0. It must be an integer"),
-        (replaced(1, '"version":1', '"version":"1"'), 'version is "1". It must be an integer'),
+        (replaced(1, '"version":1', '"version":"1"'), "version is '1'. It must be an integer"),
         (["", " "], "no events"),
     ],
 )

@@ -192,7 +192,7 @@ def _unknown(data: dict[str, Json], name: object) -> ev.Event:
 
 def check_version(version: object) -> None:
     if type(version) is not int:
-        found = "missing" if version is None else _encode(version).decode()[:20]
+        found = "missing" if version is None else repr(version)[:20]
         raise UnreadableLogError(
             f"The format version is {found}. It must be an integer with no point or quotes, such "
             f"as {ev.FORMAT_VERSION}. Another program may have rewritten the log."
