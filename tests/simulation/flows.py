@@ -23,7 +23,8 @@ class Script:
 
     def __init__(self, flow, arguments, delegates=()):
         self._flow, self._delegates, self._world = flow, delegates, PROCESS.get().world
-        self._name = f"w{flow.now():%M%S%f}"
+        # Two threads' times can round to one microsecond, so the name has the place in the log too.
+        self._name = f"w{flow.now():%M%S%f}{flow._thread._log.started.seq}"
         self._rng = random.Random(self._name)
         self._seen = repr((arguments, flow.context))
         self._drive = DRIVE.get(None)  # verify replays too, outside any drive
