@@ -9,7 +9,8 @@ import pytest
 
 from tests.core.kit import events_of, reloaded, state, waiting
 from tests.workflows.kit import Plan, double, echo, planner, ran, saying
-from treadle import Engine, Flow, TaskExecution, tool, workflow
+from treadle import Engine, Flow, Limits, TaskExecution, tool, workflow
+from treadle.execution import checkpoints
 
 pytestmark = pytest.mark.anyio
 
@@ -282,3 +283,22 @@ async def test_a_forgotten_await_in_a_return_is_named():
         return flow.call(double, 1)
 
     assert "Write `return await ...`" in (await version(forgetful).run({})).halt_detail
+
+
+async def test_a_long_workflow_is_not_copied_again_and_again(monkeypatch):
+    """Its steps stay in the state, so copies at a fixed interval would take quadratic time."""
+    copied, copy_of = [], checkpoints.copy_of
+
+    def counting(state):
+        copied.append(len(state.events))
+        return copy_of(state)
+
+    @workflow(tools=[double])
+    async def long(flow: Flow) -> int:
+        return sum([await flow.call(double, n) for n in range(600)])
+
+    monkeypatch.setattr(checkpoints, "copy_of", counting)
+    async with Engine(long, ":memory:") as engine:
+        execution = await engine.run("Go.", limits=Limits(max_iterations=None))
+    assert execution.output == 599 * 600
+    assert sum(copied) <= len(execution.events)

@@ -30,9 +30,8 @@ _UNCHANGING = (*_SCALARS, frozenset, Enum, MappingProxyType, Deferred)
 def is_due(checkpoint: State | None, state: State) -> bool:
     """Whether folding from the checkpoint to this state has come to cost more than a copy."""
     seq = len(state.events)
-    copying = (
-        4 * len(state.threads) + (len(state.waiting.calls) + len(state.running)) // 2 + seq // 64
-    )
+    open_calls = len(state.waiting.calls) + len(state.running)
+    copying = 4 * (len(state.threads) + state.workflow_steps) + open_calls // 2 + seq // 64
     return seq - seq_of(checkpoint) > LEAST_INTERVAL + copying
 
 

@@ -265,6 +265,7 @@ class State:
     inherited: Mapping[str, Usage] = MappingProxyType({})
     has_history = False
     halts_requested = 0
+    workflow_steps = 0  # each stays in the state, for replaying
     values = _NO_VALUES  # the tools' `ctx.state`. A change makes a new dict, and shares the rest
     outage: Outage | None = None
     blocking_limits: tuple[str, ...] = ()

@@ -33,6 +33,7 @@ def steps_began(state: State, thread: ThreadState, event: ev.StepsBegan) -> None
     thread.messages.append(Message("assistant", "", event.steps, id=message_id))
     calls.open_all(state, thread, event.steps, message_id)
     workflow.awaits.append(Awaited(event, thread.calls))
+    state.workflow_steps += len(event.steps)
     if not only_waits:
         thread.stepped = state.drives
         state.iterations += 1
