@@ -32,7 +32,9 @@ _MUST_HAPPEN = {
 def test_no_seed_breaks_an_invariant(store):
     """To see why one does: python -m benchmarks.simulate --show SEED"""
     counts, failures = Counter(), {}
-    for seed in range(140):
+    for seed in range(1000):
+        if seed >= 140 and all(counts[name] for name in _MUST_HAPPEN):  # a few of them are rare
+            break
         outcome = simulate(seed, store)
         counts.update(outcome.counts)
         if outcome.violations:
