@@ -144,7 +144,7 @@ def test_a_store_that_is_never_closed_tidies_up_at_exit(path):
 
 def test_two_writers_that_keep_unlocking_lose_nothing(store, path):
     code = (
-        "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], 30, isolation_level=None)\n"
+        "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=30, isolation_level=None)\n"
         f"db.execute('PRAGMA wal_autocheckpoint = 10'); [db.execute({WRITE!r}) for _ in range(500)]"
     )
     printed, saved = [], 0
