@@ -31,6 +31,7 @@ class ModelSettings:
     after the first call. `cache` marks the prompt for caching where that must be asked for.
     `stream` forces streaming on or off; by default a call streams when somebody listens.
     `extra` is merged into the request body, where its `tools` join the agent's own.
+    `show_reasoning` asks the model for its reasoning, and passes that on to whoever listens.
     """
 
     temperature: float | None = None
@@ -41,6 +42,7 @@ class ModelSettings:
     cache: bool = True
     stream: bool | None = None
     extra: Mapping[str, Json] = attrs.Factory(dict)
+    show_reasoning: bool = False
 
 
 def _ignore(text: str) -> None:
@@ -53,7 +55,8 @@ class Request:
 
     `turn` is the number of replies that this agent has given in this thread. `messages` is a
     read-only view. Pass each piece of text to `on_text` as it arrives; `stream` says whether
-    anybody listens. With `output_schema`, a final answer must be JSON of that schema.
+    anybody listens. With `settings.show_reasoning`, pass each piece of reasoning to
+    `on_reasoning`. With `output_schema`, a final answer must be JSON of that schema.
     """
 
     agent_id: str
@@ -67,6 +70,7 @@ class Request:
     purpose: Purpose = "turn"
     stream: bool = False
     on_text: Callable[[str], None] = _ignore
+    on_reasoning: Callable[[str], None] = _ignore
 
 
 @attrs.define

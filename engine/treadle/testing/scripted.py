@@ -15,16 +15,20 @@ class ScriptedModel:
     """Replies with `script[request.turn]`, or with what `script(request)` returns.
 
     It keeps no state, so a script goes on correctly in another process. The function may be
-    async. Text is streamed word by word.
+    async. Text is streamed word by word, and so is `reasoning`, before it, if the settings say to
+    show that. `reasoning` is one text for every reply, or a function of the request.
     """
 
     def __init__(
         self,
         script: Sequence[Reply] | Callable[[Request], Reply | Awaitable[Reply]],
         name: str = "scripted",
+        *,
+        reasoning: str | Callable[[Request], str] = "",
     ) -> None:
         self.name = name
         self._script = script
+        self._reasoning = reasoning
 
     def __repr__(self) -> str:
         return f"ScriptedModel(name={self.name!r})"
@@ -44,6 +48,10 @@ class ScriptedModel:
                 f"{request.agent_id!r} asked for reply {request.turn + 1}."
             )
         if request.stream and isinstance(reply, Reply):
+            if request.settings.show_reasoning:
+                thought = self._reasoning
+                for word in _WORDS.findall(thought(request) if callable(thought) else thought):
+                    request.on_reasoning(word)
             for word in _WORDS.findall(reply.text or ""):
                 request.on_text(word)
         return reply
