@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle_tools.cli.apps import load_app
-from treadle_tools.cli.commands import COMMANDS, build
+from treadle_tools.cli.arguments.apps import load_app
+from treadle_tools.cli.dispatch import COMMANDS, build
 
 FILES = {
     "empty.py": "",

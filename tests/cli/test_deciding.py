@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cli.conftest import calls, effects, refund
-from treadle_tools.cli import deciding
+from treadle_tools.cli.commands import deciding
 
 
 def test_a_rejection_reaches_the_model_and_stands(treadle, waiting):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.cli.conftest import calls, effects, refund
 from treadle import TaskExecution, open_store
-from treadle_tools.cli import reading
+from treadle_tools.cli.commands import reading
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and a pty")
 COMMAND = [sys.executable, "-m", "treadle_tools"]

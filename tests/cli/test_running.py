@@ -8,8 +8,8 @@ import pytest
 
 from tests.cli.conftest import calls, effects, refund
 from treadle import Limits, TaskExecution, open_store
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import LimitOptions
+from treadle_tools.cli.arguments.options import LimitOptions
+from treadle_tools.cli.display.hints import Hints
 
 
 def test_halt_approve_resume(treadle, waiting):

@@ -1,8 +1,13 @@
 """The `treadle` command.
 
-A command is a function in a module of this package, named in `commands` and imported only when
-it is used. It returns its exit status, or `None` for 0, and raises `TreadleError` to fail. What
-commands share is in `apps`, `stores`, `options`, `errors`, `output` and `process`.
+Imports run down this list:
+
+    dispatch     the table of commands, and where a failure becomes a message and an exit status
+    commands/    a function for each command
+    drive/       drives executions in the foreground, and asks the person at the terminal
+    display/     puts executions into words and pictures
+    arguments/   what commands are given: the app, the store and the options that they share
+    errors, output, process
 """
 
 from __future__ import annotations
@@ -21,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        from treadle_tools.cli.commands import dispatch
+        from treadle_tools.cli.dispatch import dispatch
 
         status = dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -14,8 +14,8 @@ from rich import progress as bars
 from rich.table import Column
 
 from treadle_tools.batch import BatchReport, Progress, RowResult
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import flag_of
+from treadle_tools.cli.arguments.options import flag_of
+from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.output import brief, console, count, dollars, say, table, warn
 
 _LOG_SECONDS = 30  # between lines of progress, where there is no terminal

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from treadle import ExecutionSummary, HaltReason, OpenCall, Status, TaskExecution, Usage
-from treadle_tools.cli.hints import Hints, open_calls
+from treadle_tools.cli.display.hints import Hints, open_calls
 from treadle_tools.cli.output import awaited, brief, count, dollars, moment, say, table
 
 _TITLES = {"approval": "Approval needed", "doubt": "Outcome unknown", "question": "Question"}

@@ -20,13 +20,13 @@ from treadle import (
     UnreadableLogError,
 )
 from treadle.os_threads import result_of, start_daemon
-from treadle_tools.cli import report
-from treadle_tools.cli.driving import PAUSING
+from treadle_tools.cli.arguments.stores import store_of
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.drive.driving import PAUSING
 from treadle_tools.cli.errors import ERROR, HALTED, OK, failure_json
-from treadle_tools.cli.hints import Hints
 from treadle_tools.cli.output import print_json, say, warn
 from treadle_tools.cli.process import on_stop
-from treadle_tools.cli.stores import store_of
 
 AT_ONCE = 8
 

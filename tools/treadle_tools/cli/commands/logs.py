@@ -21,13 +21,13 @@ from treadle import (
     read_jsonl,
     to_jsonl,
 )
-from treadle_tools.cli import report
+from treadle_tools.cli.arguments.options import MAY_BE_A_DASH, IdArgument, JsonOption, StoreOption
+from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.commands.reading import FullOption, TokensByOption, print_execution
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.errors import CommandError
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import MAY_BE_A_DASH, IdArgument, JsonOption, StoreOption
 from treadle_tools.cli.output import brief, count, moment, print_json, safe, say, table, warn
-from treadle_tools.cli.reading import FullOption, TokensByOption, print_execution
-from treadle_tools.cli.stores import choose_store
 
 LogArgument = Annotated[
     str,

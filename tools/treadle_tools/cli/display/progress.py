@@ -13,8 +13,8 @@ from rich.text import Text
 
 from treadle import Event, TaskExecution, TextDelta, TextReset
 from treadle import events as ev
-from treadle_tools.cli import drawing
-from treadle_tools.cli.outline import Outline
+from treadle_tools.cli.display import drawing
+from treadle_tools.cli.display.outline import Outline
 from treadle_tools.cli.output import console, count, write
 
 _KEPT_STEPS = 30

@@ -11,14 +11,14 @@ import attrs
 from cyclopts import Parameter
 
 from treadle import ExecutionSummary, HaltReason, Status, Store, TaskExecution
-from treadle_tools.cli import report
+from treadle_tools.cli.arguments.options import IdArgument, JsonOption, StoreOption, pairs
+from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.display.outline import Outline
+from treadle_tools.cli.display.progress import print_outline, progress_for
 from treadle_tools.cli.errors import UsageError
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import IdArgument, JsonOption, StoreOption, pairs
-from treadle_tools.cli.outline import Outline
 from treadle_tools.cli.output import brief, console, moment, print_json, say, table, warn
-from treadle_tools.cli.progress import print_outline, progress_for
-from treadle_tools.cli.stores import choose_store
 
 TokensByOption = Annotated[
     Literal["model", "agent", "thread"], Parameter(help="What the rows of the token table are.")

@@ -6,11 +6,11 @@ import asyncio
 from typing import Annotated
 
 from treadle.os_threads import result_of, start_daemon
-from treadle_tools.cli.apps import open_engine
-from treadle_tools.cli.options import AppArgument, ModelOption, StoreOption, at_least
+from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.options import AppArgument, ModelOption, StoreOption, at_least
+from treadle_tools.cli.arguments.stores import store_of
 from treadle_tools.cli.output import say
 from treadle_tools.cli.process import on_stop, start_logging
-from treadle_tools.cli.stores import store_of
 from treadle_tools.worker import Worker
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import OpenCall, Store, TaskConflictError, TaskExecution, TaskExecutionError
-from treadle_tools.cli.options import parse_json
+from treadle_tools.cli.arguments.options import parse_json
+from treadle_tools.cli.display.report import print_call
 from treadle_tools.cli.output import brief, say, warn
-from treadle_tools.cli.report import print_call
 
 
 def ask(store: Store, execution: TaskExecution, by: str | None) -> TaskExecution:

@@ -9,11 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from treadle import OpenCall, TaskBusyError, TaskExecution
-from treadle_tools.cli import report
-from treadle_tools.cli.asking import edited
-from treadle_tools.cli.errors import CommandError, UsageError
-from treadle_tools.cli.hints import Hints, open_calls
-from treadle_tools.cli.options import (
+from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     ByOption,
     IdArgument,
@@ -25,8 +21,12 @@ from treadle_tools.cli.options import (
     parse_json,
     read_text,
 )
+from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints, open_calls
+from treadle_tools.cli.drive.asking import edited
+from treadle_tools.cli.errors import CommandError, UsageError
 from treadle_tools.cli.output import brief, print_json, say
-from treadle_tools.cli.stores import choose_store
 
 CallArgument = Annotated[
     str | None, Parameter(help="The call's id. It can be left out if only one waits.")

@@ -7,11 +7,8 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from treadle import Engine, Limits, Workflow, attach
-from treadle_tools.cli.apps import open_engine
-from treadle_tools.cli.driving import drive
-from treadle_tools.cli.errors import UsageError
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import (
+from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     NO_LIMIT_OPTIONS,
     AppArgument,
@@ -27,8 +24,11 @@ from treadle_tools.cli.options import (
     read_text,
     time_value,
 )
+from treadle_tools.cli.arguments.stores import store_of
+from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.drive.driving import drive
+from treadle_tools.cli.errors import UsageError
 from treadle_tools.cli.output import warn
-from treadle_tools.cli.stores import store_of
 
 NoAskOption = Annotated[bool, Parameter(help="Halt instead of asking, even at a terminal.")]
 
@@ -148,7 +148,7 @@ def resume(
     with open_engine(app, store, model, create=False) as engine:
         hints = Hints(store_of(engine).location, store, app, model)
         if id is None:
-            from treadle_tools.cli.waking import wake_all
+            from treadle_tools.cli.drive.waking import wake_all
 
             return wake_all(engine, hints, json=json, halted=halted)
         execution = store_of(engine).load(id)

@@ -9,9 +9,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from treadle_tools.cli.options import IdArgument, JsonOption, StoreOption
+from treadle_tools.cli.arguments.options import IdArgument, JsonOption, StoreOption
+from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.output import print_json, safe, say, table
-from treadle_tools.cli.stores import choose_store
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # on Windows
 

@@ -22,11 +22,8 @@ from treadle_tools.batch import (
 )
 from treadle_tools.batch.plan import fields_used
 from treadle_tools.batch.scoring import NAMED, Scorer
-from treadle_tools.cli.apps import import_source, open_engine
-from treadle_tools.cli.batch_report import as_json, print_report, progress_bar
-from treadle_tools.cli.errors import ERROR, HALTED, OK, CommandError, UsageError
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import (
+from treadle_tools.cli.arguments.apps import import_source, open_engine
+from treadle_tools.cli.arguments.options import (
     NO_LIMIT_OPTIONS,
     AppArgument,
     JsonOption,
@@ -34,6 +31,9 @@ from treadle_tools.cli.options import (
     ModelOption,
     StoreOption,
 )
+from treadle_tools.cli.display.batch_report import as_json, print_report, progress_bar
+from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.errors import ERROR, HALTED, OK, CommandError, UsageError
 from treadle_tools.cli.output import print_json, warn
 from treadle_tools.cli.process import on_stop
 

@@ -11,12 +11,12 @@ import attrs
 from cyclopts import Parameter
 
 from treadle import Engine, Obstacle, Status, TaskExecution, TaskNotFoundError, TreadleError
-from treadle_tools.cli.apps import open_engine
+from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.options import AppArgument, JsonOption, StoreOption
+from treadle_tools.cli.arguments.stores import require_existing, store_of
+from treadle_tools.cli.commands.logs import LogArgument, as_id, is_log_file, read_log
 from treadle_tools.cli.errors import ERROR, OK, UsageError, failure_json
-from treadle_tools.cli.logs import LogArgument, as_id, is_log_file, read_log
-from treadle_tools.cli.options import AppArgument, JsonOption, StoreOption
 from treadle_tools.cli.output import count, print_json, say
-from treadle_tools.cli.stores import require_existing, store_of
 
 
 def check(app: AppArgument, /, *, store: StoreOption = None, json: JsonOption = False) -> int:

@@ -15,9 +15,8 @@ from cyclopts import Parameter
 
 from treadle import Engine, Limits
 from treadle.errors import missing_extra
-from treadle_tools.cli.apps import open_engine
-from treadle_tools.cli.errors import CommandError
-from treadle_tools.cli.options import (
+from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.options import (
     NO_LIMIT_OPTIONS,
     AppArgument,
     LimitOptions,
@@ -25,9 +24,10 @@ from treadle_tools.cli.options import (
     StoreOption,
     at_least,
 )
+from treadle_tools.cli.arguments.stores import choose_store, store_of
+from treadle_tools.cli.errors import CommandError
 from treadle_tools.cli.output import say, warn
 from treadle_tools.cli.process import STOP_SIGNALS, start_logging
-from treadle_tools.cli.stores import choose_store, store_of
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

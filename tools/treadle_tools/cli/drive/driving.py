@@ -14,13 +14,14 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
 )
-from treadle_tools.cli import asking, report
+from treadle_tools.cli.arguments.stores import store_of
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.display.progress import LiveProgress, Progress, progress_for
+from treadle_tools.cli.drive import asking
 from treadle_tools.cli.errors import HALTED, OK
-from treadle_tools.cli.hints import Hints
 from treadle_tools.cli.output import print_json, warn
 from treadle_tools.cli.process import on_stop
-from treadle_tools.cli.progress import LiveProgress, Progress, progress_for
-from treadle_tools.cli.stores import store_of
 
 PAUSING = "Pausing after the calls in flight. Ctrl-C again leaves tools in doubt."
 _ASKABLE = (HaltReason.APPROVAL_REQUIRED, HaltReason.INPUT_REQUIRED)

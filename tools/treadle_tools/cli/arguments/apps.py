@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 
 from treadle import Agent, Engine, TreadleError
+from treadle_tools.cli.arguments.stores import DEFAULT_STORE, require_existing
 from treadle_tools.cli.errors import CommandError
-from treadle_tools.cli.stores import DEFAULT_STORE, require_existing
 
 _FORMS = "APP is file.py[:name] or module:name."
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
-# Group, then name: (module:function, summary). A module is imported when it is used.
+# Group, then name: (module:function in `commands`, summary). A module is imported when it is used.
 COMMANDS = {
     "Run": {
         "run": ("running:run", "Start an execution, and drive it until it completes or halts."),
@@ -62,7 +62,7 @@ def build() -> App:
     for rank, (title, commands) in enumerate(COMMANDS.items()):
         group = Group(title, sort_key=rank)
         for place, (name, (target, summary)) in enumerate(commands.items()):
-            path = f"{__package__}.{target}"
+            path = f"{__package__}.commands.{target}"
             app.command(path, name=name, help=summary, group=group, sort_key=place)
     app["--help"].group = app["--version"].group = Group("Options", sort_key=len(COMMANDS))
     return app

@@ -13,8 +13,8 @@ from pathlib import Path
 import attrs
 
 from treadle import HaltReason, OpenCall, Status, TaskExecution
-from treadle_tools.cli.options import flag_of
-from treadle_tools.cli.stores import DEFAULT_STORE
+from treadle_tools.cli.arguments.options import flag_of
+from treadle_tools.cli.arguments.stores import DEFAULT_STORE
 
 _join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 

@@ -11,12 +11,12 @@ from cyclopts import Parameter
 
 from treadle import Store, TaskBusyError, TaskConflictError, TaskNotFoundError, UnreadableLogError
 from treadle.models import fetch_vocabulary
-from treadle_tools.cli import report
+from treadle_tools.cli.arguments.options import JsonOption, StoreOption, seconds_in
+from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.display import report
+from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
-from treadle_tools.cli.hints import Hints
-from treadle_tools.cli.options import JsonOption, StoreOption, seconds_in
 from treadle_tools.cli.output import brief, count, print_json, say
-from treadle_tools.cli.stores import choose_store
 
 
 def delete(

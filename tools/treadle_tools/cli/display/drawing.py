@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from treadle_tools.cli.outline import Branch, Outline, Step
+from treadle_tools.cli.display.outline import Branch, Outline, Step
 from treadle_tools.cli.output import brief, count, safe
 
 _MARKS = {

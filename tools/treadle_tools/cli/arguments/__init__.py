@@ -1,0 +1,1 @@
+"""What commands are given: the app, the store and the options that they share."""

@@ -1,0 +1,1 @@
+"""Puts executions into words and pictures. Nothing here changes one."""

@@ -1,0 +1,1 @@
+"""Drives executions in the foreground, and asks the person at the terminal."""
