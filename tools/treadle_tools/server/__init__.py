@@ -10,6 +10,7 @@ except ModuleNotFoundError as error:
 
 from treadle_tools.server.wire import (
     AgentTaskRecord,
+    EarlierMessage,
     Listing,
     TaskArtifact,
     TaskData,
@@ -28,6 +29,7 @@ from treadle_tools.server.wire import (
 __all__ = [
     "AgentTaskRecord",
     "DialError",
+    "EarlierMessage",
     "Listing",
     "TaskArtifact",
     "TaskData",

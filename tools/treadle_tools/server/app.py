@@ -41,6 +41,7 @@ def create_app(
     drive: bool | None = None,
     a2a: bool | Literal["hybrid"] = True,
     limits: Limits | None = None,
+    history: Literal["session", "conversation"] = "session",
     max_running: int = 1000,
     max_streams: int = 500,
     max_body_bytes: int = 1 << 20,
@@ -59,13 +60,15 @@ def create_app(
         a2a: Whether to speak A2A too, which needs the `a2a` extra. As `"hybrid"`, an answer that
             took no tool call is sent as a message, not as a task.
         limits: The limits of each new task.
+        history: What a task sees of its session, unless it says otherwise: the earlier inputs and
+            answers or, as `"conversation"`, everything, tool results included.
         max_running: Executions driven at once. Past it, a new task gets 429.
         max_streams: Open streams. Past it, a new one gets 429.
         max_body_bytes: Past it, a request gets 413.
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
     """
     _check_bounds(max_running=max_running, max_streams=max_streams, max_body_bytes=max_body_bytes)
-    _check_options(a2a, limits, shutdown_seconds)
+    _check_options(a2a, limits, history, shutdown_seconds)
     tokens = Tokens(token)
     has_agents = isinstance(engine, Engine)
     if not isinstance(engine, Engine):
@@ -80,6 +83,7 @@ def create_app(
         drive=has_agents and drive,
         dispatcher=Dispatcher(engine, max_running, shutdown_seconds),
         limits=limits,
+        history=history,
         max_streams=max_streams,
     )
     return TreadleApp(service, tokens, max_body_bytes, has_agents and a2a)
@@ -91,12 +95,14 @@ def _check_bounds(**bounds: object) -> None:
             raise DefinitionError(f"{name} must be a whole number of 1 or more, not {bound!r}.")
 
 
-def _check_options(a2a: object, limits: object, seconds: object) -> None:
+def _check_options(a2a: object, limits: object, history: object, seconds: object) -> None:
     """Otherwise these would fail only at the first task, or at shutdown."""
     if a2a not in (True, False, "hybrid"):
         raise DefinitionError(f"a2a must be True, False or 'hybrid', not {a2a!r}.")
     if not isinstance(limits, Limits | None):
         raise DefinitionError(f"limits must be a Limits, such as Limits(max_cost=1): {limits!r}.")
+    if history not in ("session", "conversation"):
+        raise DefinitionError(f"history must be 'session' or 'conversation', not {history!r}.")
     if not (isinstance(seconds, int | float) and seconds >= 0):
         raise DefinitionError(f"shutdown_seconds must be a number of 0 or more, not {seconds!r}.")
 

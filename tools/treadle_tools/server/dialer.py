@@ -76,9 +76,8 @@ class TaskDialer:
         task = TaskDefinition(task) if isinstance(task, str) else task
         if task.task_id is None:
             task = attrs.evolve(task, task_id=str(uuid.uuid4()))
-        body = attrs.asdict(task, recurse=False)
-        if task.start_at is None:
-            del body["start_at"]  # an older server refuses a field that it does not know
+        # An older server refuses a field that it does not know, so those not in use are left out.
+        body = attrs.asdict(task, recurse=False, filter=lambda field, v: v != field.default)
         return await self._call("POST", ["tasks"], AgentTaskRecord, body, self._form)
 
     async def get(self, task_id: str) -> AgentTaskRecord:

@@ -35,7 +35,7 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
         )
         if operation.body:
             body = components[operation.body.__name__]
-            body["additionalProperties"] = False
+            body["additionalProperties"] = operation.foreign
             content = {"application/json": {"schema": refs[operation.body]}}
             entry["requestBody"] = {"required": bool(body.get("required")), "content": content}
     return {
@@ -111,7 +111,8 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
             schema["default"] = field.default
         where = {"name": field.name, "in": "query", "required": field.required}
         parameters.append({**where, "schema": schema})
-    return [*parameters, _LAST_EVENT_ID] if operation.streams else parameters
+    can_continue = operation.streams and not operation.foreign
+    return [*parameters, _LAST_EVENT_ID] if can_continue else parameters
 
 
 def _inline(schema: dict[str, Any]) -> dict[str, Any]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import unquote
 
 import attrs
 import msgspec
+from sse_starlette import EventSourceResponse
+from sse_starlette.sse import SendTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle import StoreError, TaskBusyError, TaskConflictError, TaskNotFoundError, TreadleError
 from treadle import UnreadableLogError as Unreadable
@@ -21,6 +24,7 @@ from treadle_tools.server.service import OverloadedError, Service
 from treadle_tools.server.wire import Problem
 
 BYTES = "application/octet-stream"
+SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _STATUSES: dict[type[TreadleError], int] = {
@@ -51,7 +55,8 @@ class Operation:
     """The handler's name and docstring are the operation's id and description.
 
     It returns a value of the type `returns`, or a response. `query` and `body` are the classes
-    that it finds on its `Call`, and `statuses` its answers besides the usual refusals.
+    that it finds on its `Call`, and `statuses` its answers besides the usual refusals. A `foreign`
+    one belongs to somebody else's protocol, so fields that its body's class lacks are ignored.
     """
 
     method: str
@@ -63,6 +68,7 @@ class Operation:
     statuses: Mapping[int, str] = {200: "OK"}
     public: bool = False
     streams: bool = False
+    foreign: bool = False
 
 
 def json_response(
@@ -76,6 +82,36 @@ def download(data: str | bytes) -> Response:
     """An artifact is whatever a tool made, so a browser must never take it for a page of ours."""
     headers = {**_HEADERS, "Content-Disposition": "attachment"}
     return Response(data, headers=headers, media_type=BYTES)
+
+
+def event_stream(
+    service: Service,
+    open: Callable[[], Awaitable[AsyncGenerator[bytes, None] | None]],
+    headers: Mapping[str, str] | None = None,
+) -> ASGIApp:
+    """Server-sent events, which count against the bound on streams.
+
+    `open` gives them, whole and encoded, or `None` if there are no more. What it raises is
+    answered with a status. A refusal that comes later only ends the stream.
+    """
+
+    async def until_refused(items: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+        with suppress(TreadleError):  # the client comes back, and is then told with a status
+            async for item in items:
+                yield item
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        with service.stream_slot():
+            if (items := await open()) is None:
+                return await Response(status_code=204)(scope, receive, send)
+            async with aclosing(items), aclosing(until_refused(items)) as body:
+                if scope["method"] == "HEAD":  # its connection would be held until the task ends
+                    return await Response(media_type="text/event-stream")(scope, receive, send)
+                response = EventSourceResponse(body, headers=headers, send_timeout=SEND_SECONDS)
+                with suppress(SendTimeoutError):
+                    await response(scope, receive, send)
+
+    return respond
 
 
 def words_for(error: TreadleError, service: Service) -> str:
@@ -98,7 +134,7 @@ async def perform(
 ) -> ASGIApp:
     caller = None if operation.public else tokens.holder(request)
     query = operation.query and _query(request, operation.query)
-    body = operation.body and _body(await bounded_body(request, max_body), operation.body)
+    body = operation.body and _body(await bounded_body(request, max_body), operation)
     path = {name: unquote(value) for name, value in request.path_params.items()}
     answer = await operation.handler(Call(service, request, path, query, body, caller))
     return answer if callable(answer) else json_response(answer)
@@ -115,9 +151,12 @@ def _query(request: Request, kind: type[msgspec.Struct]) -> object:
         raise HTTPException(422, f"The query is wrong: {str(error)[:300]}.") from None
 
 
-def _body(content: bytes, kind: type) -> object:
+def _body(content: bytes, operation: Operation) -> object:
+    kind: Any = operation.body
     try:
         content = content.removeprefix(codecs.BOM_UTF8) or b"{}"
+        if operation.foreign:
+            return msgspec.json.decode(content, type=kind)
         given = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
         names = [field.name for field in _fields(kind)]
         for name in given:

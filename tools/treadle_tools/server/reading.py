@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import anyio
@@ -87,6 +87,7 @@ class Reader:
         store = self._engine.store
         return store is not None and getattr(store.read, "__func__", None) is SQLiteStore.read
 
-    def follow(self, id: str, after: int) -> aclosing[AsyncGenerator[Event, None]]:
-        events = self._engine.follow(id, after, through_halts=True)
-        return aclosing(cast("AsyncGenerator[Event, None]", events))
+    def follow(self, id: str, after: int, **options: Any) -> aclosing[AsyncGenerator[Any, None]]:
+        """`Engine.follow`, through halts, for use with `async with`."""
+        items = self._engine.follow(id, after, through_halts=True, **options)
+        return aclosing(cast("AsyncGenerator[Any, None]", items))

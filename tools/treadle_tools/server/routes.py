@@ -1,17 +1,14 @@
 """The HTTP API. Each handler's docstring is its entry in the OpenAPI document."""
 
 import uuid
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable
 
 from msgspec import Struct
-from sse_starlette import EventSourceResponse
-from sse_starlette.sse import SendTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
-from treadle import TaskExecution, TaskNotFoundError, TreadleError
+from treadle import TaskExecution, TaskNotFoundError
 from treadle_tools.server import records, wire
 from treadle_tools.server.driving import log
 from treadle_tools.server.inputs import (
@@ -29,10 +26,8 @@ from treadle_tools.server.inputs import (
     TaskFilter,
     given,
 )
-from treadle_tools.server.operations import Call, Operation, download, json_response
+from treadle_tools.server.operations import Call, Operation, download, event_stream, json_response
 from treadle_tools.server.wire import AgentTaskRecord, Listing
-
-SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
 
 
 class Health(Struct, omit_defaults=True):
@@ -82,26 +77,8 @@ async def stream_task(call: Call) -> ASGIApp:
     after = call.request.headers.get("last-event-id") or "0"
     if not (after.isascii() and after.isdigit() and len(after) < 19):
         raise HTTPException(422, "Last-Event-ID must be the index of an item.")
-
-    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-        with call.service.stream_slot():
-            items = await call.service.streams.open(call.path["task_id"], int(after))
-            if items is None:
-                return await Response(status_code=204)(scope, receive, send)
-            if scope["method"] == "HEAD":  # its connection would be held until the task ends
-                return await Response(media_type="text/event-stream")(scope, receive, send)
-            response = EventSourceResponse(_events(items), send_timeout=SEND_SECONDS)
-            with suppress(SendTimeoutError):
-                await response(scope, receive, send)
-
-    return respond
-
-
-async def _events(items: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
-    async with aclosing(items):
-        with suppress(TreadleError):  # the client comes back, and is then told with a status
-            async for item in items:
-                yield item
+    id, streams = call.path["task_id"], call.service.streams
+    return event_stream(call.service, lambda: streams.open(id, int(after)))
 
 
 async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:

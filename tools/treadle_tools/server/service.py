@@ -14,6 +14,7 @@ from treadle import (
     Engine,
     ExecutionSummary,
     Limits,
+    Message,
     Store,
     TaskConflictError,
     TaskCreationError,
@@ -24,7 +25,7 @@ from treadle import (
     Workflow,
 )
 from treadle.events import ExecutionCreated
-from treadle_tools.server import records, wire
+from treadle_tools.server import inputs, records, wire
 from treadle_tools.server.driving import Dispatcher
 from treadle_tools.server.reading import Reader
 from treadle_tools.server.streaming import Streams
@@ -59,6 +60,7 @@ class Service:
         drive: bool | None,
         dispatcher: Dispatcher,
         limits: Limits | None,
+        history: wire.SessionHistory,
         max_streams: int,
     ) -> None:
         self.engine, self.has_agents = engine, has_agents
@@ -66,7 +68,7 @@ class Service:
         self.location = engine.store_location or ""  # the open store may spell it otherwise
         self.reader = Reader(engine)
         self.streams = Streams(self.reader)
-        self._limits, self._max_streams = limits, max_streams
+        self._limits, self._history, self._max_streams = limits, history, max_streams
         self._streams = self._arriving = 0
 
     @property
@@ -88,12 +90,18 @@ class Service:
         attachments: Sequence[Attachment] = (),
         *,
         artifact_data: bool = False,
+        **options: Any,
     ) -> tuple[wire.AgentTaskRecord, bool]:
-        """Save a task and have it driven. Also gives whether it is new."""
+        """Save a task and have it driven. Also gives whether it is new.
+
+        `options` are further keywords of `Engine.submit`, such as `client_tools`. `attachments`
+        were made by `attach`, and follow the task's own.
+        """
         if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
         id, input = task.task_id, task.input
+        attachments = [*inputs.checked(task.attachments), *attachments]
         is_new = id is None or await self.reader.read(lambda store: store.find(id)) is None
         with self._admitted(is_new):
             execution = await self.engine.submit(
@@ -101,12 +109,12 @@ class Service:
                 task.agent_id,
                 id=id,
                 session_id=task.session_id or str(uuid.uuid4()),
-                history="session",
                 route=len(self.engine.agents) > 1,
                 metadata=task.metadata,
                 context=task.context,
                 limits=self._limits,
                 start_at=task.start_at,
+                **{"history": self._history_of(task), **options},
             )
         if task.session_id not in (None, execution.session_id):
             raise TaskConflictError(f"Task {id!r} exists, with another session_id.", id)
@@ -117,6 +125,13 @@ class Service:
             self._wake(execution.id)
             return records.record_of(execution, artifact_data), True
         return await self._record_of(execution, artifact_data), False
+
+    def _history_of(self, task: wire.TaskDefinition) -> wire.SessionHistory | list[Message]:
+        if task.history is None:
+            return self._history
+        if isinstance(task.history, str):
+            return task.history
+        return [Message(each.role, each.text) for each in task.history]
 
     def _check(self, task: wire.TaskDefinition) -> None:
         if not self.has_agents:
@@ -130,6 +145,8 @@ class Service:
             raise TaskCreationError(
                 f"agent_id must be one of {', '.join(names)}, not {task.agent_id!r}."
             )
+        if isinstance(task.input, dict) and task.attachments:
+            raise TaskCreationError("attachments go with an input that is text, not an object.")
         if isinstance(task.input, dict) and not self.is_workflow(task.agent_id):
             raise TaskCreationError(
                 "input must be text. It may be an object only for a workflow, which agent_id "

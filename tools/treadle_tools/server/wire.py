@@ -4,18 +4,22 @@ A field that a response lacks is an error, and never a zero. Only one that older
 send has a default, which is `None`.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import attrs
-from msgspec import Meta
+from msgspec import Meta, Struct
+
+from treadle import Attachment
 
 T = TypeVar("T")
 
 Id = Annotated[str, Meta(min_length=1, max_length=256)]
 Text = Annotated[str, Meta(min_length=1)]
 CallKind = Literal["approval", "doubt", "question"]
+SessionHistory = Literal["session", "conversation"]
 LiftableHalt = Literal["error", "paused", "auth_required", "check_failed"]
 
 
@@ -36,20 +40,31 @@ class TaskState(StrEnum):
         return self in ("completed", "failed", "canceled", "rejected")
 
 
+class EarlierMessage(Struct, frozen=True, forbid_unknown_fields=True):
+    """Part of a history that the caller keeps."""
+
+    role: Literal["user", "assistant"]
+    text: Text
+
+
 @attrs.frozen
 class TaskDefinition:
     """A task to hand in. Both ids default to new UUIDs; with no agent, the server picks one.
 
     For a workflow, `input` may be an object of its arguments. Nothing runs before `start_at`.
+    `history` is what the task sees of its session, by default as the server says, or else the
+    messages that it sees instead.
     """
 
-    input: Text | dict[str, Any]
+    input: str | dict[str, Any]
     task_id: Id | None = None
     session_id: Id | None = None
     agent_id: Annotated[str, Meta(max_length=256)] | None = None
     metadata: dict[str, Any] = attrs.Factory(dict)
     context: dict[str, Any] | None = None
     start_at: Annotated[datetime, Meta(tz=True)] | None = None
+    attachments: Sequence[Attachment] = ()
+    history: SessionHistory | Sequence[EarlierMessage] | None = None
 
 
 @attrs.frozen
