@@ -16,7 +16,7 @@ import anyio
 import anyio.to_thread
 import attrs
 
-from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
+from treadle import Engine, ExecutionSummary, Store, TaskExecution
 from treadle.stores import SQLiteStore
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import threading
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -47,6 +47,7 @@ def serve(
     token: Annotated[list[str] | None, Parameter(metavar="[NAME:]TOKEN")] = None,
     a2a: Annotated[bool, Parameter(negative="--no-a2a")] = True,
     drive: Annotated[bool | None, Parameter(negative="--no-drive")] = None,
+    history: Literal["session", "conversation"] = "session",
     max_running: Annotated[int, at_least(1)] = 1000,
     max_streams: Annotated[int, at_least(1)] = 500,
     max_body_bytes: Annotated[int, at_least(1)] = 1 << 20,
@@ -62,6 +63,8 @@ def serve(
             By default those in TREADLE_TOKEN, or else a new one.
         a2a: Speak the A2A protocol too. That is the default, with the a2a extra.
         drive: Run executions here. That is the default, unless the store has workers.
+        history: What a task sees of its session, unless it says otherwise: the earlier inputs and
+            answers or, as conversation, everything.
         max_running: Executions driven at once.
         max_streams: Open streams.
         max_body_bytes: The largest request.
@@ -83,6 +86,7 @@ def serve(
             drive=drive,
             a2a=a2a,
             limits=task_limits,
+            history=history,
             max_running=max_running,
             max_streams=max_streams,
             max_body_bytes=max_body_bytes,
