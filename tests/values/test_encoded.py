@@ -24,7 +24,7 @@ from treadle import (
     open_store,
     to_jsonl,
 )
-from treadle.execution import codec, merge
+from treadle.execution import codec, encoded, merge
 from treadle.execution.deferred import Deferred, held, resolved
 from treadle.execution.encoded import Encoded, encode_result, redacted, text_of
 from treadle.execution.events import CallCompleted
@@ -78,6 +78,7 @@ def test_odd_results_are_recorded_or_refused_as_their_normal_form_is():
         *(ROWS, [], {}, (1, (2,)), [{3, 1, 2}], [moved], [Size.LARGE], [b"bytes"], [object()]),
         *([float("nan")], [{"a": -float("inf")}], [2**64, -(2**64)], [2**4096], [10**5000]),
         *(["\ud800"], {"\ud800": 1}, dict.fromkeys("\ud800\ud801"), {1: "a", "1": "b"}, {None: 1}),
+        *([1.5, Decimal("2.50")], ["x" * 201, 1e308, 2**62], ["x" * 201, float("nan")]),
         *([{"a": 1}, {Name("a"): 2}], [Name("a")], loop),
         [noon, noon.date(), noon.timetz(), Decimal("1.50"), Decimal("NaN"), UUID(int=7)],
         *(nested(levels, inner) for levels in (99, 100, 101) for inner in (1, [], noon)),
@@ -104,6 +105,12 @@ def test_any_result_gives_the_value_and_line_of_its_normal_form(value):
 def test_a_small_value_that_is_terabytes_of_json_is_refused(item):
     with pytest.raises(UnstorableError, match="larger than 32 MiB"):
         encode_result([[item] * 1000] * 1000)
+
+
+@pytest.mark.parametrize("cell", ["x" * 1000, Decimal("1." + "1" * 1000)], ids=["text", "decimal"])
+def test_a_table_that_is_too_large_is_not_encoded_to_find_that_out(cell):
+    assert encoded._encodes_as_it_is([{"a": cell}] * 100)
+    assert not encoded._encodes_as_it_is([{"a": cell}] * 40_000)
 
 
 def test_a_result_that_grows_past_the_bound_by_its_escapes_is_refused():

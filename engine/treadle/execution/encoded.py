@@ -6,13 +6,13 @@ reads the value gets a copy of their own, so that it need not be copied for hook
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain
 from math import isfinite
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
@@ -23,6 +23,22 @@ from treadle.execution.values import MAX_NESTING, MAX_VALUE_BYTES, Json, normali
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _WRITTEN_AS_TEXT = frozenset({date, datetime, time, Decimal, UUID})
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_LONGEST_CELL = 200
+_MOST_CELLS = MAX_VALUE_BYTES // _LONGEST_CELL // 2  # so their estimate alone never nears the bound
+_Cell = (
+    Annotated[str, msgspec.Meta(max_length=_LONGEST_CELL)]
+    | Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
+    | Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]  # which NaN is not
+    | bool
+    | None
+)
+
+
+class _Table(msgspec.Struct):
+    """msgspec keeps what it works out about a Struct, but studies a bare type at each call."""
+
+    cells: list[_Cell]
 
 
 class Encoded(Deferred):
@@ -80,33 +96,13 @@ def _encodes_as_it_is(value: object) -> bool:
     This has to be known beforehand: a small list that holds one long string many times can be
     terabytes of JSON. It goes a level at a time, which spares a call for each row.
     """
-    level: Iterable[Any] = (value,)
-    size = 0
+    level, size = [value], 0
     for _ in range(MAX_NESTING):
-        dicts: list[dict[Any, Any]] = []
-        lists: list[Any] = []
-        for item in level:
-            kind = type(item)
-            if kind is str:
-                size += len(item)
-            elif kind is int:
-                if item.bit_length() > 64:
-                    return False
-            elif kind is float:
-                if not isfinite(item):
-                    return False
-            elif kind is bool or item is None:
-                continue
-            elif kind is dict:
-                dicts.append(item)
-            elif kind is list or kind is tuple:
-                lists.append(item)
-            elif kind in _WRITTEN_AS_TEXT:
-                size += len(str(item))
-            else:
-                return False
+        if (parts := _sort_out(level)) is None:
+            return False
+        dicts, lists, characters = parts
         entries = sum(map(len, dicts))
-        size += 2 * (entries + sum(map(len, lists)))
+        size += characters + 2 * (entries + sum(map(len, lists)))
         if size > MAX_VALUE_BYTES:
             return False
         if not (dicts or lists):
@@ -115,5 +111,39 @@ def _encodes_as_it_is(value: object) -> bool:
         if any(type(key) is not str for key in keys):
             return False
         size += entries * max(map(len, keys), default=0)
-        level = chain(chain.from_iterable(map(dict.values, dicts)), chain.from_iterable(lists))
+        level = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
     return False
+
+
+def _sort_out(level: list[Any]) -> tuple[list[dict[Any, Any]], list[Any], int] | None:
+    """Its dicts, its lists, and at most how long its texts are. `None` if an item must change."""
+    # The rows of a table, and then their cells, need no loop in Python.
+    kinds = set(map(type, level))
+    if kinds == {dict}:
+        return level, [], 0
+    if kinds <= _SCALARS and len(level) <= _MOST_CELLS:
+        with suppress(msgspec.ValidationError):
+            msgspec.convert({"cells": level}, _Table)
+            return [], [], len(level) * _LONGEST_CELL
+    dicts, lists, characters = [], [], 0
+    for item in level:
+        kind = type(item)
+        if kind is str:
+            characters += len(item)
+        elif kind is int:
+            if item.bit_length() > 64:
+                return None
+        elif kind is float:
+            if not isfinite(item):
+                return None
+        elif kind is bool or item is None:
+            continue
+        elif kind is dict:
+            dicts.append(item)
+        elif kind is list or kind is tuple:
+            lists.append(item)
+        elif kind in _WRITTEN_AS_TEXT:
+            characters += len(str(item))
+        else:
+            return None
+    return dicts, lists, characters
