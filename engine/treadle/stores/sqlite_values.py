@@ -28,9 +28,9 @@ _NEXT_TO_PACK = f"""
         OR line GLOB '*"type":"HistoryAdded"*')
     ORDER BY position LIMIT 1"""
 _UNUSED = """
-    SELECT previous FROM treadle_values WHERE hash = ?1
-    AND NOT EXISTS (SELECT 1 FROM treadle_uses WHERE hash = ?1)
-    AND NOT EXISTS (SELECT 1 FROM treadle_values WHERE previous = ?1)"""
+    SELECT previous FROM treadle_values WHERE hash = :hash
+    AND NOT EXISTS (SELECT 1 FROM treadle_uses WHERE hash = :hash)
+    AND NOT EXISTS (SELECT 1 FROM treadle_values WHERE previous = :hash)"""
 
 
 def migrate(db: sqlite3.Connection) -> None:
@@ -72,7 +72,7 @@ def free(db: sqlite3.Connection, execution: int) -> None:
     loose = _let_go(db, str(execution))
     while loose:
         hash = loose.pop()
-        for (previous,) in db.execute(_UNUSED, (hash,)).fetchall():
+        for (previous,) in db.execute(_UNUSED, {"hash": hash}).fetchall():
             db.execute("DELETE FROM treadle_values WHERE hash = ?", (hash,))
             loose += _let_go(db, hash) + ([previous] if previous else [])
 
