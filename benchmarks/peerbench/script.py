@@ -32,6 +32,7 @@ class Spec:
     model: str = "big"
     children: tuple[Spec, ...] = ()
     gated: bool = False
+    handed_over: bool = False  # whoever approves has nothing of the execution in memory
     latency: float = 0.0
     sync_tool: bool = False
     rows: bool = False  # the tool returns a dict of rows

@@ -20,6 +20,7 @@ LEADS = {
     "memory_20kb": 3,
     "sqlite_20kb": 6,
     "approval_20kb": 2,
+    "approval_20kb_cold": 2,
     "import": 5,
     "workflow_sqlite200": 2,
 }

@@ -127,6 +127,12 @@ WORKLOADS = {
         Spec(gated=True, rows=True),
         turns=100,
     ),
+    "approval_20kb_cold": Workload(
+        "Approve and resume after 100 results of 20 kB, in a cold engine",
+        ("langgraph_delta", *CORE),
+        Spec(gated=True, handed_over=True, rows=True),
+        turns=100,
+    ),
     "sync_tool": Workload("Sync tool, 100 turns", CORE, Spec(sync_tool=True), turns=100),
     "openai": Workload(
         "OpenAI adapter, 200 turns", CORE, Spec(over_http=True), turns=200, floor="sdk_loop"

@@ -68,11 +68,13 @@ class Treadle(Adapter):
     async def open(self) -> None:
         store = self.db if self.durable or self.spec.can_halt else None
         self.engine = Engine([build(self.spec)], store=store)
+        self.starter = self.engine.with_options() if self.spec.handed_over else self.engine
         generations = None if self.limit == NO_LIMIT else self.limit
         self.limits = Limits(max_iterations=None, max_generations=generations)
 
     async def close(self) -> None:
-        await self.engine.aclose()
+        for engine in {self.starter, self.engine}:
+            await engine.aclose()
 
     def _outcome(self, execution: TaskExecution) -> Outcome:
         if execution.status != "completed":
@@ -83,7 +85,7 @@ class Treadle(Adapter):
         return outcome
 
     async def start(self, run_id: str, prompt: str) -> Outcome:
-        return self._outcome(await self.engine.run(prompt, id=run_id, limits=self.limits))
+        return self._outcome(await self.starter.run(prompt, id=run_id, limits=self.limits))
 
     async def approve(self, run_id: str) -> Outcome:
         execution = await self.engine.load(run_id)
