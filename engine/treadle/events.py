@@ -61,6 +61,7 @@ from treadle.execution.events import (
     WorkflowReturned,
     WorkflowStarted,
 )
+from treadle.runtime.deltas import without_unchecked_text
 
 __all__ = [
     "FORMAT_VERSION",
@@ -124,4 +125,5 @@ __all__ = [
     "event_from_dict",
     "event_to_dict",
     "event_to_json",
+    "without_unchecked_text",
 ]

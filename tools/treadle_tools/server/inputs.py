@@ -32,6 +32,12 @@ class RecordForm(Struct):
     artifact_data: bool = True
 
 
+class DecisionForm(RecordForm):
+    """With `record` false the answer is 204, which costs the same however many calls wait."""
+
+    record: bool = True
+
+
 class BulkResume(Paging, kw_only=True):
     """`halted` is the reason to lift. Send `next_cursor` as `cursor` until it is null."""
 

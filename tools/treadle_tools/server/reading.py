@@ -17,7 +17,6 @@ import anyio.to_thread
 import attrs
 
 from treadle import Engine, ExecutionSummary, Store, TaskExecution
-from treadle.stores import SQLiteStore
 
 T = TypeVar("T")
 
@@ -77,15 +76,6 @@ class Reader:
                 shared.found = await self.read(lambda s: (s.summary(id), s.heads([id]).get(id, 0)))
                 shared.read_at = began
             return shared.found
-
-    @property
-    def reads_in_pages(self) -> bool:
-        """Whether the store, which must be open, can stop short of the end of a log.
-
-        Only the `read` that the built-in stores have in common can. Any other gives all the rest.
-        """
-        store = self._engine.store
-        return store is not None and getattr(store.read, "__func__", None) is SQLiteStore.read
 
     def follow(self, id: str, after: int, **options: Any) -> aclosing[AsyncGenerator[Any, None]]:
         """`Engine.follow`, through halts, for use with `async with`."""

@@ -10,7 +10,6 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import msgspec
 
 from treadle import (
@@ -25,6 +24,7 @@ from treadle import (
 )
 from treadle import events as ev
 from treadle_tools.server import wire
+from treadle_tools.server.sifting import events_where
 from treadle_tools.server.wire import TaskState
 
 # By halt reason and cause, where a cause of None stands for any.
@@ -77,8 +77,11 @@ def filter_for(state: TaskState | None) -> dict[str, Any]:
 def is_final(event: Event) -> bool:
     if isinstance(event, ev.ExecutionHalted):
         return _halt_state(event.reason, event.cause).is_final
-    completes = isinstance(event, ev.ThreadCompleted) and event.parent_thread_id is None
-    return completes or isinstance(event, ev.ExecutionCancelled)
+    return _completes(event) or isinstance(event, ev.ExecutionCancelled)
+
+
+def _completes(event: Event) -> bool:
+    return isinstance(event, ev.ThreadCompleted) and event.parent_thread_id is None
 
 
 def may_change_status(event: Event) -> bool:
@@ -89,7 +92,7 @@ def may_change_status(event: Event) -> bool:
 def final_seq(execution: TaskExecution) -> int | None:
     """The event that ended the task. A fork is a task of its own, whatever its parent did."""
     seq = None
-    for event in execution.events:
+    for event in events_where(execution, _ends_or_forks):
         if isinstance(event, ev.ExecutionForked) and not execution.at(event.seq).summary.finished:
             seq = None
         elif seq is None and is_final(event):
@@ -97,19 +100,14 @@ def final_seq(execution: TaskExecution) -> int | None:
     return seq
 
 
+def _ends_or_forks(event: Event) -> bool:
+    return is_final(event) or isinstance(event, ev.ExecutionForked)
+
+
 def as_task(execution: TaskExecution) -> TaskExecution:
     """The execution, up to the event that ended the task."""
     seq = final_seq(execution)
     return execution if seq in (None, len(execution.events)) else execution.at(seq or 1)
-
-
-def public_event(event: Event) -> dict[str, Any]:
-    """An event as JSON, without text that an answer check has yet to see."""
-    if isinstance(event, ev.GenerationCompleted) and event.held:
-        event = attrs.evolve(event, text="", blocks=())
-    elif isinstance(event, ev.WorkflowReturned) and event.held:
-        event = attrs.evolve(event, value=None)
-    return ev.event_to_dict(event)
 
 
 def ms(seconds: float) -> int:
@@ -213,12 +211,16 @@ def artifacts_by_id(task: TaskExecution) -> dict[str, Artifact]:
     """The files that tools attached and, last, the answer. No data is read."""
     found = {}
     if files := task.artifacts:
-        ids = (f"file-{e.seq}" for e in task.events if isinstance(e, ev.ArtifactAdded))
+        ids = (f"file-{e.seq}" for e in events_where(task, _adds_artifact))
         found = dict(zip(ids, files, strict=True))
     if task.result is not None:
         media_type = "text/plain" if task.output is None else "application/json"
         found["answer"] = Artifact("answer", media_type, task.result, "", MAIN_THREAD_ID)
     return found
+
+
+def _adds_artifact(event: Event) -> bool:
+    return isinstance(event, ev.ArtifactAdded)
 
 
 def _artifacts(task: TaskExecution, with_data: bool) -> Iterator[wire.TaskArtifact]:
@@ -234,14 +236,23 @@ def _artifacts(task: TaskExecution, with_data: bool) -> Iterator[wire.TaskArtifa
 
 def _history(task: TaskExecution) -> list[wire.TaskMessage]:
     """Each message comes from one event, and so no later event can change it."""
-    return [
-        wire.TaskMessage(e.seq, said[0], said[1], getattr(e, "call_id", None), ms(e.time))
-        for e in task.events
-        if (said := _said(e, task))
-    ]
+    messages = []
+    for event in events_where(task, _says_something):
+        role, text = _said(event) or ("agent", _answer_at(task, event.seq))
+        call_id = getattr(event, "call_id", None)
+        messages.append(wire.TaskMessage(event.seq, role, text, call_id, ms(event.time)))
+    return messages
 
 
-def _said(event: Event, task: TaskExecution) -> tuple[Any, str] | None:
+def _says_something(event: Event) -> bool:
+    return _completes(event) or _said(event) is not None
+
+
+def _answer_at(task: TaskExecution, seq: int) -> str:
+    return (task if seq == len(task.events) else task.at(seq)).result or ""
+
+
+def _said(event: Event) -> tuple[Any, str] | None:
     by = f" by {who}" if (who := getattr(event, "by", None)) else ""
     match event:
         case ev.ExecutionCreated():
@@ -259,9 +270,6 @@ def _said(event: Event, task: TaskExecution) -> tuple[Any, str] | None:
             return "agent", event.question
         case ev.QuestionAnswered() | ev.FollowUpAdded():
             return "user", event.text
-        case ev.ThreadCompleted(parent_thread_id=None):
-            then = task if event.seq == len(task.events) else task.at(event.seq)
-            return "agent", then.result or ""
     return None
 
 

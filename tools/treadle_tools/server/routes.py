@@ -1,7 +1,7 @@
 """The HTTP API. Each handler's docstring is its entry in the OpenAPI document."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -16,6 +16,7 @@ from treadle_tools.server.inputs import (
     Approval,
     BulkResume,
     CallFilter,
+    DecisionForm,
     LimitChanges,
     NoFields,
     Paging,
@@ -86,36 +87,39 @@ async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
     return await call.service.waiting_calls(**given(call.query))
 
 
-async def _decide(call: Call, decision: Callable[[TaskExecution], object]) -> AgentTaskRecord:
-    return await call.service.decide(call.path["task_id"], decision, **given(call.query))
+async def _decide(call: Call, decision: Callable[[TaskExecution], object]) -> Response:
+    execution = await call.service.decided(call.path["task_id"], decision)
+    if not call.query.record:
+        return Response(status_code=204)
+    return json_response(await call.service.record_of(execution, call.query.artifact_data))
 
 
-async def _decide_call(call: Call, verb: str) -> AgentTaskRecord:
+async def _decide_call(call: Call, verb: str) -> Response:
     fields = {"by": call.caller, **given(call.body)}
     return await _decide(call, lambda task: getattr(task, verb)(call.path["call_id"], **fields))
 
 
-async def approve_call(call: Call) -> AgentTaskRecord:
+async def approve_call(call: Call) -> Response:
     """Let a waiting call run."""
     return await _decide_call(call, "approve")
 
 
-async def reject_call(call: Call) -> AgentTaskRecord:
+async def reject_call(call: Call) -> Response:
     """Refuse a waiting call."""
     return await _decide_call(call, "reject")
 
 
-async def answer_call(call: Call) -> AgentTaskRecord:
+async def answer_call(call: Call) -> Response:
     """Answer a question that an agent asked."""
     return await _decide_call(call, "answer")
 
 
-async def resolve_call(call: Call) -> AgentTaskRecord:
+async def resolve_call(call: Call) -> Response:
     """Settle a call whose outcome is unknown."""
     return await _decide_call(call, "resolve")
 
 
-async def send_signal(call: Call) -> AgentTaskRecord:
+async def send_signal(call: Call) -> Response:
     """Send a signal. If nothing waits for it yet, it is kept for the next wait of that name.
 
     Its idempotency key is `key` or the header `Idempotency-Key`.
@@ -129,13 +133,13 @@ async def send_signal(call: Call) -> AgentTaskRecord:
     return await _decide(call, lambda task: task.signal(name, value, key=key, by=call.caller))
 
 
-async def set_limits(call: Call) -> AgentTaskRecord:
+async def set_limits(call: Call) -> Response:
     """Change the limits named; null is unlimited. Raising one that halted the task resumes it."""
     changes = given(call.body)
     return await _decide(call, lambda task: task.set_limits(**changes))
 
 
-async def resume_task(call: Call) -> AgentTaskRecord:
+async def resume_task(call: Call) -> Response:
     """Lift a halt, such as a provider's error or a pause. It decides no call."""
     return await _decide(call, lambda task: task.request_resume())
 
@@ -145,7 +149,7 @@ async def resume_tasks(call: Call) -> Listing[wire.TaskSummary]:
     return await call.service.resume_all(**given(call.body))
 
 
-async def cancel_task(call: Call) -> AgentTaskRecord:
+async def cancel_task(call: Call) -> Response:
     """End a task for good."""
     return await _decide(call, lambda task: task.cancel())
 
@@ -193,6 +197,11 @@ async def get_liveness(call: Call) -> Health:
     return Health("ok")
 
 
+def _decision(path: str, handler: Callable[[Call], Awaitable[Response]], body: type) -> Operation:
+    statuses = {200: "Saved", 204: "Saved, and no record was asked for"}
+    return Operation("POST", path, handler, AgentTaskRecord, DecisionForm, body, statuses)
+
+
 _TASK, _CALL = "/tasks/{task_id}", "/tasks/{task_id}/calls/{call_id}"
 _SESSION = "/sessions/{session_id}"
 
@@ -225,16 +234,14 @@ OPERATIONS = [
         streams=True,
     ),
     Operation("GET", "/approvals", list_approvals, Listing[wire.WaitingCall], query=CallFilter),
-    Operation("POST", f"{_CALL}/approve", approve_call, AgentTaskRecord, RecordForm, Approval),
-    Operation("POST", f"{_CALL}/reject", reject_call, AgentTaskRecord, RecordForm, Rejection),
-    Operation("POST", f"{_CALL}/answer", answer_call, AgentTaskRecord, RecordForm, Answer),
-    Operation("POST", f"{_CALL}/resolve", resolve_call, AgentTaskRecord, RecordForm, Resolution),
-    Operation(
-        "POST", f"{_TASK}/signals/{{name}}", send_signal, AgentTaskRecord, RecordForm, Signal
-    ),
-    Operation("POST", f"{_TASK}/limits", set_limits, AgentTaskRecord, RecordForm, LimitChanges),
-    Operation("POST", f"{_TASK}/resume", resume_task, AgentTaskRecord, RecordForm, NoFields),
-    Operation("POST", f"{_TASK}/cancel", cancel_task, AgentTaskRecord, RecordForm, NoFields),
+    _decision(f"{_CALL}/approve", approve_call, Approval),
+    _decision(f"{_CALL}/reject", reject_call, Rejection),
+    _decision(f"{_CALL}/answer", answer_call, Answer),
+    _decision(f"{_CALL}/resolve", resolve_call, Resolution),
+    _decision(f"{_TASK}/signals/{{name}}", send_signal, Signal),
+    _decision(f"{_TASK}/limits", set_limits, LimitChanges),
+    _decision(f"{_TASK}/resume", resume_task, NoFields),
+    _decision(f"{_TASK}/cancel", cancel_task, NoFields),
     Operation("POST", "/resume", resume_tasks, Listing[wire.TaskSummary], body=BulkResume),
     Operation(
         "POST", "/sessions", create_session, wire.Session, body=NoFields, statuses={201: "A new id"}

@@ -124,7 +124,7 @@ class Service:
         if is_new:
             self._wake(execution.id)
             return records.record_of(execution, artifact_data), True
-        return await self._record_of(execution, artifact_data), False
+        return await self.record_of(execution, artifact_data), False
 
     def _history_of(self, task: wire.TaskDefinition) -> wire.SessionHistory | list[Message]:
         if task.history is None:
@@ -173,9 +173,9 @@ class Service:
             self.dispatcher.wake(id)
 
     async def record(self, id: str, *, artifact_data: bool = False) -> wire.AgentTaskRecord:
-        return await self._record_of(await self.engine.load(id), artifact_data)
+        return await self.record_of(await self.engine.load(id), artifact_data)
 
-    async def _record_of(self, execution: TaskExecution, with_data: bool) -> wire.AgentTaskRecord:
+    async def record_of(self, execution: TaskExecution, with_data: bool) -> wire.AgentTaskRecord:
         return await self.reader.look_at(execution, lambda e: records.record_of(e, with_data))
 
     async def result(self, id: str) -> wire.TaskResult:
@@ -234,10 +234,12 @@ class Service:
     async def decide(
         self, id: str, decision: Callable[[TaskExecution], object], *, artifact_data: bool = False
     ) -> wire.AgentTaskRecord:
-        """Load, decide, save and wake. The same decision again changes nothing."""
-        return await self._record_of(await self._decided(id, decision), artifact_data)
+        """`decided`, and then the record."""
+        return await self.record_of(await self.decided(id, decision), artifact_data)
 
-    async def _decided(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
+    async def decided(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
+        """Load, decide, save and wake. The same decision again changes nothing."""
+
         def decide(execution: TaskExecution) -> None:
             has_ended = records.final_seq(execution) is not None
             decision(execution)
@@ -269,7 +271,7 @@ class Service:
         for row in page:
             if not records.state_of(row).is_final:
                 with suppress(TaskConflictError, TaskNotFoundError, UnreadableLogError):
-                    lifted.append(records.summary_of((await self._decided(row.id, lift)).summary))
+                    lifted.append(records.summary_of((await self.decided(row.id, lift)).summary))
         return wire.Listing(lifted, page.next_cursor)
 
     # Streams

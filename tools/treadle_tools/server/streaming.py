@@ -2,19 +2,17 @@
 
 - What is in the log when a stream opens is sent a page at a time, and a stream holds one page. The
   latest pages are kept, so that streams of one log which open at about the same time share them.
-  With a store that can only read a log to its end, all of that is one page, so it is read once.
-- What is large is sent by turns, one stream in each round of the event loop. What is small does not
-  queue behind it.
+- Streams that are far behind take turns to make a page, and what is large is sent by turns, one
+  stream in each round of the event loop. What is short or small queues behind neither.
 - The log is not folded, except for the answer in the last item.
 """
 
 from __future__ import annotations
 
-import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -29,6 +27,7 @@ from treadle_tools.server import records, wire
 from treadle_tools.server.reading import Reader
 
 _EVENTS_PER_PAGE = 64
+_FAR_BEHIND = 300  # events, past which the engine's reads take turns too
 _PAGE_BYTES = 1 << 20  # a page ends with the item that passes this
 _KEPT_BYTES = 32 << 20
 _KEPT_SECONDS = 10
@@ -58,6 +57,34 @@ class _Page:
         return sum(map(len, self.chunks))
 
 
+class _Backlog:
+    """Reads events up to `head` for one stream's pages, with one follower, and each at most once.
+
+    The follower starts where it is first needed, since other streams may have made the pages.
+    """
+
+    def __init__(self, reader: Reader, task: ExecutionSummary, head: int) -> None:
+        self._reader, self._task, self._head = reader, task, head
+        self._log: AsyncGenerator[Event, None] | None = None
+        self._unsent: list[Event] = []  # a page of large events takes only some of them
+
+    async def next_after(self, after: int) -> list[Event]:
+        until = min(self._head, after + _EVENTS_PER_PAGE)
+        self._log = self._log or _follow(self._reader, self._task, after)
+        events = self._unsent = [event for event in self._unsent if event.seq > after]
+        while len(events) < until - after:
+            if (event := await anext(self._log, None)) is None:
+                raise _deleted(self._task)
+            if event.seq > after:
+                events.append(event)
+        return events
+
+    async def aclose(self) -> None:
+        self._unsent = []
+        if self._log:
+            await self._log.aclose()
+
+
 class Streams:
     """Opens the streams of one server."""
 
@@ -66,50 +93,69 @@ class Streams:
         self._pages: WeakValueDictionary[object, _Page] = WeakValueDictionary()
         self._kept: deque[tuple[float, _Page]] = deque()  # with when each was made
         self._kept_bytes = 0
-        self._turn = anyio.Lock()
+        self._turn_to_read, self._turn_to_send = anyio.Lock(), anyio.Lock()
 
-    async def open(self, id: str, after: int) -> AsyncGenerator[bytes, None] | None:
+    async def open(
+        self, id: str, after: int, *, deltas: bool = False
+    ) -> AsyncGenerator[bytes, None] | None:
         """The items after `after`, or None if the last has been sent. Raises before any item."""
         self._let_go_of_pages()
         task, head = await self._reader.position(id)
         if after > head:
             raise TaskConflictError(f"Last-Event-ID is {after}, and task {id!r} has only {head}.")
-        if after and await self._has_ended_by(id, after):
+        if after and await self._has_ended_by(task, after):
             return None
-        first = await self._stored_page(task, after, head) if after < head else _Page(head)
-        return self._send(task, first, head)
+        items = self._send(task, after, head, deltas)
+        await anext(items)
+        return items
 
     async def _send(
-        self, task: ExecutionSummary, page: _Page, head: int
+        self, task: ExecutionSummary, after: int, head: int, deltas: bool
     ) -> AsyncGenerator[bytes, None]:
-        while True:
-            for chunk in page.chunks:
-                yield await self._in_turn(chunk)
-            if page.is_last:
-                return
-            if page.head >= head:
-                break
-            page = await self._stored_page(task, page.head, head)
-        head = page.head
+        """The first chunk is empty. It comes once the log has proved to be readable."""
+        turn = self._turn_to_read if head - after > _FAR_BEHIND else nullcontext()
+        async with aclosing(_Backlog(self._reader, task, head)) as backlog:
+            page = (
+                await self._stored_page(task, after, backlog, turn) if after < head else _Page(head)
+            )
+            yield b""
+            while True:
+                for chunk in page.chunks:
+                    yield await self._in_turn(chunk)
+                if page.is_last:
+                    return
+                if (after := page.head) >= head:
+                    break
+                page = await self._stored_page(task, after, backlog, turn)
         del page  # a stream can stay open for days
-        async with aclosing(self._follow(task, head)) as events:
-            async for event in events:
-                news = await self._new_page(task, event)
-                yield await self._in_turn(news.chunks[0])
-                if news.is_last:
+        async with aclosing(self._send_news(task, after, deltas)) as news:
+            async for chunk in news:
+                yield chunk
+
+    async def _send_news(
+        self, task: ExecutionSummary, after: int, deltas: bool
+    ) -> AsyncGenerator[bytes, None]:
+        async with aclosing(_follow(self._reader, task, after)) as items:
+            async for item in items:
+                page = await self._new_page(task, item)
+                yield await self._in_turn(page.chunks[0])
+                if page.is_last:
                     return
 
-    async def _stored_page(self, task: ExecutionSummary, after: int, head: int) -> _Page:
+    async def _stored_page(
+        self,
+        task: ExecutionSummary,
+        after: int,
+        backlog: _Backlog,
+        turn: AbstractAsyncContextManager[object],
+    ) -> _Page:
         page = self._pages.setdefault((task.id, task.created_at, after), _Page())
         async with page.lock:
             if not page.chunks:
-                most = _EVENTS_PER_PAGE if self._reader.reads_in_pages else head
-                events = await self._events(task, after, min(head, after + most))
-                await self._fill(page, task, events)
-                if head > _EVENTS_PER_PAGE:  # short logs would only push the long ones out
-                    self._kept.append((time.monotonic(), page))
-                    self._kept_bytes += page.size
-                    self._let_go_of_pages()
+                async with turn:
+                    await self._fill(page, task, await backlog.next_after(after))
+                if page.head >= _EVENTS_PER_PAGE or page.size > _CHUNK_BYTES:
+                    self._keep(page)  # short logs would only push the long ones out
         return page
 
     async def _new_page(self, task: ExecutionSummary, event: Event) -> _Page:
@@ -121,53 +167,34 @@ class Streams:
 
     async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
         end = await self._end(task.id) if any(map(records.is_final, events)) else None
-        most_bytes = _PAGE_BYTES if self._reader.reads_in_pages else math.inf
 
         def encode() -> tuple[int, list[bytes]]:
-            items = list(_items(task, events, end, most_bytes))
+            items = list(_items(task, events, end))
             return events[len(items) - 1].seq, list(_chunks(items))
 
         # Not on the event loop, since a file in an event may have to be fetched from the store.
         page.head, page.chunks = await self._reader.work(len(events), encode)
-        page.is_last = end is not None and end.seq == page.head
+        page.is_last = end is not None and end.seq <= page.head
 
-    async def _follow(self, task: ExecutionSummary, after: int) -> AsyncGenerator[Event, None]:
-        """A follower keeps to the task that it first finds under the id, which must be this one."""
-        await self._require_same(task)  # or it might wait for ever at the end of a shorter log
-        async with self._reader.follow(task.id, after) as log:
-            async for event in log:
-                if event.seq == after + 1:
-                    await self._require_same(task)
-                yield event
-
-    async def _require_same(self, task: ExecutionSummary) -> None:
-        now, _ = await self._reader.position(task.id)
-        if now.created_at != task.created_at:
-            raise TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
+    def _keep(self, page: _Page) -> None:
+        self._kept.append((time.monotonic(), page))
+        self._kept_bytes += page.size
+        self._let_go_of_pages()
 
     def _let_go_of_pages(self) -> None:
         too_old = time.monotonic() - _KEPT_SECONDS
         while self._kept and (self._kept_bytes > _KEPT_BYTES or self._kept[0][0] < too_old):
             self._kept_bytes -= self._kept.popleft()[1].size
 
-    async def _events(self, task: ExecutionSummary, after: int, until: int) -> list[Event]:
-        events = []
-        async with aclosing(self._follow(task, after)) as log:
-            async for event in log:
-                events.append(event)
-                if event.seq >= until:
-                    return events
-        raise TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
-
-    async def _has_ended_by(self, id: str, seq: int) -> bool:
-        async with self._reader.follow(id, 0) as log:
-            async for event in log:
-                if records.is_final(event):
-                    end = await self._end(id)
-                    return end is not None and end.seq <= seq
-                if event.seq >= seq:
-                    break
-        return False
+    async def _has_ended_by(self, task: ExecutionSummary, seq: int) -> bool:
+        """A reader stops at a task's last event, so of a log that goes on only `seq` is read."""
+        if not records.state_of(task).is_final:
+            async with aclosing(_Backlog(self._reader, task, seq)) as backlog:
+                (event,) = await backlog.next_after(seq - 1)
+            if not records.is_final(event):
+                return False
+        end = await self._end(task.id)
+        return end is not None and end.seq <= seq
 
     async def _end(self, id: str) -> _End | None:
         """An event that looks final is not enough: in a fork, it may be the parent's end."""
@@ -180,21 +207,42 @@ class Streams:
 
     async def _in_turn(self, chunk: bytes) -> bytes:
         if len(chunk) > _SMALL_BYTES:
-            async with self._turn:
+            async with self._turn_to_send:
                 await anyio.lowlevel.checkpoint()
         return chunk
 
 
-def _items(
-    task: ExecutionSummary, events: Iterable[Event], end: _End | None, most_bytes: float
-) -> Iterator[bytes]:
+async def _follow(
+    reader: Reader, task: ExecutionSummary, after: int, **options: Any
+) -> AsyncGenerator[Any, None]:
+    """A follower keeps to the task that it first finds under the id, which must be this one."""
+
+    async def require_same() -> None:
+        now, _ = await reader.position(task.id)
+        if now.created_at != task.created_at:
+            raise _deleted(task)
+
+    await require_same()  # or it might wait for ever at the end of a shorter log
+    async with reader.follow(task.id, after, **options) as items:
+        if (item := await anext(items, None)) is not None:
+            await require_same()
+            yield item
+        async for item in items:
+            yield item
+
+
+def _deleted(task: ExecutionSummary) -> TaskNotFoundError:
+    return TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
+
+
+def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) -> Iterator[bytes]:
     """As many as fill a page, and none after the task's end."""
     size = 0
     for event in events:
-        its_end = end if end and end.seq == event.seq else None
+        its_end = end if end and end.seq <= event.seq else None
         yield (item := _item(task, event, its_end))
         size += len(item)
-        if its_end or size >= most_bytes:
+        if its_end or size >= _PAGE_BYTES:
             return
 
 

@@ -113,7 +113,7 @@ def _event(event: Event) -> PageEvent:
         shown = attrs.evolve(event, result=None)
     elif isinstance(event, ev.CallFailed) and event.held:
         shown = attrs.evolve(event, error="")
-    text = _cut(cards.as_json(records.public_event(shown)), LONGEST_EVENT)
+    text = _cut(cards.as_json(ev.event_to_dict(ev.without_unchecked_text(shown))), LONGEST_EVENT)
     return PageEvent(event.type, records.ms(event.time), text)
 
 
