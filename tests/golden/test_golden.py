@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
@@ -10,11 +12,12 @@ import anyio
 import attrs
 import pytest
 
-from tests.golden import shared
+from tests.golden import halted, shared
 from tests.golden.pins import pinned
 from tests.golden.team import engine, finish
 from treadle import Event, TaskExecution, open_store, read_jsonl, to_jsonl
 from treadle.execution import events
+from treadle.stores import sqlite_schema
 from treadle.testing import assert_replays
 
 HERE = Path(__file__).parent
@@ -131,6 +134,26 @@ def test_the_database_resumes(store):
 def test_a_version_2_database_goes_on(tmp_path):
     with open_store(shutil.copy(HERE / "store-2.db", tmp_path)) as store:
         shared.check(store, pins_of(HERE / "store-2.db"))
+
+
+def test_the_halted_work_of_a_version_2_database_is_finished(tmp_path):
+    with open_store(shutil.copy(HERE / "halted-2.db", tmp_path)) as store:
+        halted.check(store, pins_of(HERE / "halted-2.db"))
+
+
+def tables_of(path):
+    with closing(sqlite3.connect(path)) as db:
+        made = dict(db.execute("SELECT name, sql FROM sqlite_master"))
+        return made, db.execute("PRAGMA user_version").fetchall()
+
+
+@pytest.mark.parametrize(("last", "name"), [(1, "store-1.db"), (2, "halted-2.db")])
+def test_the_released_steps_make_the_tables_that_they_made(last, name, tmp_path, monkeypatch):
+    """If this fails: undo the edit, and make the change in a new step."""
+    released = {number: sqlite_schema.STEPS[number] for number in range(1, last + 1)}
+    monkeypatch.setattr(sqlite_schema, "STEPS", released)
+    open_store(new := tmp_path / "new.db").close()
+    assert tables_of(new) == tables_of(shutil.copy(HERE / name, tmp_path))
 
 
 def test_the_format_page_lists_every_event_and_field():

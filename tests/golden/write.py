@@ -13,7 +13,7 @@ from pathlib import Path
 
 import anyio
 
-from tests.golden import shared
+from tests.golden import halted, shared
 from tests.golden.pins import pinned
 from tests.golden.team import engine, finish
 from treadle import (
@@ -200,8 +200,8 @@ def fill(location):
     with engine(location) as stored:
         stored.run_sync([shared.TEXT, shared.PDF], "writer", id="asked", **session)
         stored.run_sync("And then?", "writer", id="again", **session)
-        halted = stored.run_sync("Refund.", "teller", id="halted", **session)
-        stored.store.save(halted.fork(id="fork"))
+        asking = stored.run_sync("Refund.", "teller", id="halted", **session)
+        stored.store.save(asking.fork(id="fork"))
         stored.store.save(TaskExecution.from_task("Thanks.", "writer", id="queued", **session))
         stored.store.save(attaching("file", "a.pdf", "application/pdf", shared.DATA, binary=True))
         stored.store.save(TaskExecution.from_task("Hi.", "writer", id="long", context=shared.TEXT))
@@ -210,20 +210,35 @@ def fill(location):
 
 
 def database_2():
-    path = HERE / "store-2.db"
-    path.unlink(missing_ok=True)
-    write_pins(path, fill(path))
-    (HERE / "store-2.db-owners").rmdir()
+    write_sqlite("store-2.db", fill)
+
+
+def halted_database_2():
+    write_sqlite("halted-2.db", halted.fill)
 
 
 def postgres_3():
+    write_postgres("rows-3.sql", fill)
+
+
+def halted_postgres_3():
+    write_postgres("halted-3.sql", halted.fill, "-t procrastinate_jobs*")
+
+
+def write_sqlite(name, fill):
+    (path := HERE / name).unlink(missing_ok=True)
+    write_pins(path, fill(path))
+    (HERE / f"{name}-owners").rmdir()
+
+
+def write_postgres(name, fill, more_tables=""):
     from tests.postgres.server import Postgres, find_programs
 
-    path = HERE.parent / "postgres" / "golden" / "rows-3.sql"
+    path = HERE.parent / "postgres" / "golden" / name
     options = "--data-only --column-inserts -t treadle_* -T treadle_version -T treadle_steps"
     with Postgres() as server:
         write_pins(path, fill(url := server.new_database()))
-        command = [find_programs() / "pg_dump", *options.split(), url]
+        command = [find_programs() / "pg_dump", *options.split(), *more_tables.split(), url]
         dump = subprocess.run(command, capture_output=True, check=True).stdout
     rows = [row for row in dump.split(b"\n") if row.startswith(b"INSERT") or b".setval(" in row]
     path.write_bytes(b"\n".join([b"-- From pg_dump, by tests/golden/write.py.", *rows, b""]))
@@ -260,6 +275,6 @@ if __name__ == "__main__":
             execution, path = scenario(), HERE / "logs" / f"{scenario.__name__}.jsonl"
             path.write_bytes(to_jsonl(execution).encode())
             write_pins(path, pinned(execution))
-    for write in (database, database_2, postgres_3):
+    for write in (database, database_2, halted_database_2, postgres_3, halted_postgres_3):
         if wanted & {write.__name__, "--all"}:
             write()

@@ -3,36 +3,60 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from procrastinate.schema import SchemaManager
 
-from tests.golden import shared
+from tests.golden import halted, shared
 from tests.postgres import app
-from tests.postgres.conftest import reaches, working
+from tests.postgres.conftest import jobs, reaches, working
 from tests.postgres.server import query
 from treadle import StoreError, open_store
+from treadle.stores.migrations import Step
 from treadle.stores.postgres import schema
 from treadle.stores.postgres.schema import STEPS
 
 GOLDEN = Path(__file__).with_name("golden")
 
 
+def golden(name):
+    return (GOLDEN / name).read_text("utf-8")
+
+
+RELEASED = {
+    1: Step(golden("tables-1.sql")),
+    2: Step(golden("tables-2.sql")),
+    3: Step(golden("tables-3.sql"), breaking=True),
+}
+
+
 def statements(text):
     return re.sub(r"--.*", "", text).split()
 
 
-def test_the_first_step_is_as_it_was_released():
+def sql_of(step):
+    """What a step runs, be it text or a function."""
+    if isinstance(step.change, str):
+        return step.change
+    step.change(connection := MagicMock())
+    return "".join(call.args[0] for call in connection.execute.call_args_list)
+
+
+@pytest.mark.parametrize("number", RELEASED)
+def test_a_step_is_as_it_was_released(number, monkeypatch):
     """If this fails: undo the edit, and make the change in a new step."""
-    assert statements(STEPS[1].change) == statements((GOLDEN / "tables-1.sql").read_text())
+    monkeypatch.setattr(schema, "pack_logs", lambda connection: None)
+    assert statements(sql_of(STEPS[number])) == statements(RELEASED[number].change)
+    assert STEPS[number].breaking == RELEASED[number].breaking
 
 
 @pytest.mark.anyio
 async def test_a_version_1_database_goes_on(postgres):
     url = postgres.new_database()
     query(url, SchemaManager.get_schema())
-    query(url, (GOLDEN / "tables-1.sql").read_text())
-    query(url, (GOLDEN / "rows-1.sql").read_text())
+    query(url, golden("tables-1.sql"))
+    query(url, golden("rows-1.sql"))
     with open_store(url) as store:
         (call,) = store.pending_approvals(metadata={"team": "billing"})
         (halted := store.load(call.execution_id)).approve(call.id)
@@ -46,10 +70,23 @@ async def test_a_version_1_database_goes_on(postgres):
         open_store(url)
 
 
-def test_a_version_3_database_goes_on(postgres, monkeypatch):
+@pytest.fixture
+def version_3(postgres, monkeypatch):
+    """The URL of an empty database, with the tables of the released steps and no others."""
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "STEPS", {number: STEPS[number] for number in (1, 2, 3)})
+        patch.setattr(schema, "STEPS", RELEASED)
         open_store(url := postgres.new_database()).close()
-    query(url, (GOLDEN / "rows-3.sql").read_text("utf-8"))
-    with open_store(url) as store:
-        shared.check(store, json.loads((GOLDEN / "rows-3.json").read_bytes()))
+    return url
+
+
+def test_a_version_3_database_goes_on(version_3):
+    query(version_3, golden("rows-3.sql"))
+    with open_store(version_3) as store:
+        shared.check(store, json.loads(golden("rows-3.json")))
+
+
+def test_the_halted_work_of_a_version_3_database_is_finished(version_3):
+    query(version_3, golden("halted-3.sql"))
+    with open_store(version_3) as store:
+        assert {id for id, _ in jobs(version_3)} == {"queued", "approved", "signalled"}
+        halted.check(store, json.loads(golden("halted-3.json")))
