@@ -7,6 +7,7 @@ import attrs
 from tests.golden.errands import errand, stamp
 from treadle import (
     Agent,
+    Attachment,
     Engine,
     ModelError,
     OutcomeUnknown,
@@ -81,6 +82,12 @@ async def lookup(order: str) -> str:
     if order == "0":
         raise ValueError("There is no order 0.")
     return f"Order {order} was shipped. " * 20
+
+
+async def photograph(ctx: ToolContext, order: str) -> list[str | Attachment]:
+    """Take a picture of a parcel."""
+    ctx.state["seen"] = order
+    return [f"Parcel {order}. " * 60, Attachment("image/png", "iVBORw==", name="parcel.png")]
 
 
 @check("input")
@@ -162,6 +169,12 @@ SCRIPTS = {
         ),
         say("Done."),
     ],
+    "host": [
+        calls(*(call("ask_agent", agent=name, task="Order 7.") for name in ("teller", "writer"))),
+        calls(call("photograph", order="7")),
+        calls(call("ask_user", question="Is that it?")),
+        *[say("Good.")] * 3,
+    ],
     "writer": [say("A draft.")],
     "quitter": [calls(call("report_failure", reason="I cannot."))],
 }
@@ -186,6 +199,7 @@ def engine(store=None, *, failures=(), old=False):
         Agent("desk", delegates=[analyst, teller], transfers=[guard]),
         Agent("reader", tools=[lookup], summarize_at=250, window=6, max_result_chars=400),
         Agent("leader", mode="tasks", delegates=[Agent("writer"), Agent("quitter")]),
+        Agent("host", tools=[photograph, ask_user], delegates=[teller, "writer"], summarize_at=400),
         guard,
         errand,
         stamp,

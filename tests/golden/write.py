@@ -23,6 +23,7 @@ from treadle import (
     ProviderBlock,
     TaskExecution,
     ToolRequest,
+    ToolSpec,
     open_store,
     read_jsonl,
     to_jsonl,
@@ -162,6 +163,25 @@ def session():
         return stored.run_sync(text, "guard", id="session", session_id="s1", history="session")
 
 
+def conversation():
+    """The second task of one, which is interrupted while a delegate waits for approval."""
+    session = {"session_id": "s1", "history": "conversation"}
+    scroll = ToolSpec("scroll", "Scroll the page.", {"type": "object"})
+    with engine(":memory:") as stored:
+        anyio.run(finish, stored, stored.run_sync("Hello.", "host", **session))
+        execution = stored.run_sync("Order 7.", id="conversation", client_tools=[scroll], **session)
+        label = Attachment("image/png", "iVBORw==", name="label.png")
+        execution.send(["Stop. Look at it.", label], interrupt=True, key="m1", by="customer")
+        stored.resume_sync(execution)
+        execution.answer(execution.pending_questions[0].id, "Yes.", key="m2")
+        stored.resume_sync(execution).send("Thank you.")
+        return stored.resume_sync(execution)
+
+
+def workflow_by_text():
+    return engine().run_sync("books", "stamp", id="workflow-by-text")
+
+
 def summary():
     return engine().run_sync("Look at three orders.", "reader", id="summary")
 
@@ -266,6 +286,8 @@ LOGS = [
     outage,
     not_stored,
     checked_workflow,
+    conversation,
+    workflow_by_text,
 ]
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from treadle import (
     open_store,
     to_jsonl,
 )
-from treadle.runtime.drive import sessions
+from treadle.runtime.drive import histories
 from treadle.stores import Batch, RepairReport
 from treadle.stores.large.writing import Write
 from treadle.stores.sharing import SharingStore
@@ -89,7 +89,7 @@ class LargeValues:
         assert to_jsonl(chat(store, "q")[0]) == to_jsonl(first)
 
     def test_the_oldest_exchanges_give_way_to_the_bound(self, store, monkeypatch):
-        monkeypatch.setattr(sessions, "MAX_VALUE_BYTES", 9000)
+        monkeypatch.setattr(histories, "MAX_VALUE_BYTES", 9000)
         last = chat(store, "012345")[-1]
         assert [m.text for m in last.threads["__main__"].messages[::2]] == list("2345")
 

@@ -59,6 +59,7 @@ class _Fields:
     summarize_at: int | None = None
     context_window: int | None = None
     documents: Sequence[Document] = ()
+    keep_attachments: int | None = None
 
 
 class _Keywords(TypedDict, total=False):
@@ -81,6 +82,7 @@ class _Keywords(TypedDict, total=False):
     summarize_at: int | None
     context_window: int | None
     documents: Sequence[Document]
+    keep_attachments: int | None
 
 
 class Agent(_Fields, Generic[Output]):
@@ -110,6 +112,8 @@ class Agent(_Fields, Generic[Output]):
         summarize_at: Past this many estimated tokens, older turns are summarised.
         context_window: A request estimated to be larger is not sent. By default the model's.
         documents: Texts that are always in its system prompt, such as a policy.
+        keep_attachments: Of the files that tools returned, the model sees only this many of the
+            latest, besides those that it has yet to see.
     """
 
     __slots__ = ()

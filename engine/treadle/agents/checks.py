@@ -9,6 +9,7 @@ import attrs
 
 from treadle.errors import DefinitionError
 from treadle.execution.events import CheckAction, CheckStage
+from treadle.execution.messages import Attachment
 from treadle.execution.values import Json
 
 _MAX_SEND_BACKS = 5
@@ -46,6 +47,7 @@ class ToolResult:
     arguments: Json
     value: Json
     is_error: bool
+    attachments: tuple[Attachment, ...] = ()
 
 
 @attrs.frozen
@@ -88,10 +90,10 @@ def check(
 
     | Stage | Is given | Replaces |
     |---|---|---|
-    | `input` | a thread's input or a follow-up, as text | the text |
+    | `input` | a thread's input or a later message, as text | the text |
     | `before_model` | the `Request` | the request, for this call |
     | `before_tool` | a `ToolRequest`, before approval is asked | the arguments |
-    | `after_tool` | a `ToolResult` | the value |
+    | `after_tool` | a `ToolResult` | the value, and drops any attachments |
     | `answer` | the final answer, as text | the text |
 
     A check that raises halts the execution.

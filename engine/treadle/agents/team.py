@@ -195,6 +195,8 @@ def _check_fields(agent: Agent) -> None:
     require("delegates", agent.mode != "tasks" or bool(agent.delegates), "the team that it leads")
     retries = agent.output_retries
     require("output_retries", type(retries) is int and retries >= 0, "0 or more")
+    kept = agent.keep_attachments
+    require("keep_attachments", kept is None or (type(kept) is int and kept >= 0), "0 or more")
     for field in ("max_result_chars", "window", "summarize_at", "context_window"):
         value = getattr(agent, field)
         require(field, value is None or (type(value) is int and value > 0), "1 or more, or None")

@@ -48,6 +48,12 @@ class Toolbox:
             for spec in specs
         }
 
+    def with_more(self, tools: Iterable[AnyTool]) -> Toolbox:
+        """With these as well, but for any whose name is taken."""
+        own = [self.workflows.get(n, t) for n, t in self.tools.items() if n not in self.built_in]
+        more = [each for each in tools if each.name not in self.tools]
+        return Toolbox(self._agent_id, [*own, *more], self._offered)
+
     def in_edition(self, edition: int) -> Toolbox:
         """The same tools, as that edition shows them and reads their arguments."""
         if edition == editions.CURRENT:

@@ -17,11 +17,12 @@ from treadle.execution import codec
 from treadle.execution import events as ev
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message
+from treadle.execution.requests import ToolSpec
 from treadle.execution.values import MAX_ID_LENGTH, Json, UnstorableError, normalise, to_text
 
 Input: TypeAlias = str | Attachment | Sequence[str | Attachment]
 Arguments: TypeAlias = Mapping[str, object]
-History: TypeAlias = Sequence[Message | Mapping[str, Json]] | Literal["session"]
+History: TypeAlias = Sequence[Message | Mapping[str, Json]] | Literal["session", "conversation"]
 
 _default_limits = functools.cache(Limits)
 
@@ -60,7 +61,8 @@ def _messages(messages: Sequence[Message | Mapping[str, Json]], what: str) -> tu
         raise TaskCreationError(f"The {what} must be made of messages. {error}") from None
 
 
-def _input(value: object) -> Message:
+def user_message(value: object) -> Message:
+    """Text, or texts and attachments, as one message. Raises `TaskCreationError`."""
     if type(value) is str and value.strip():
         return Message("user", _plain(value, "input"))
     parts = list(value) if isinstance(value, list | tuple) else [value]
@@ -93,7 +95,9 @@ def _start(value: object) -> float | None:
 
 def _history(history: object) -> tuple[Message, ...]:
     if isinstance(history, str) or not isinstance(history, Sequence):
-        raise TaskCreationError('The history must be a list of messages, or "session".')
+        raise TaskCreationError(
+            'The history must be a list of messages, "session" or "conversation".'
+        )
     messages = _messages(history, "history")
     due: list[str | None] = []
     for message in (*messages, Message("user")):
@@ -105,9 +109,20 @@ def _history(history: object) -> tuple[Message, ...]:
     return messages
 
 
+def _client_tools(given: object) -> tuple[ToolSpec, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(t, ToolSpec) for t in given):
+        raise TaskCreationError("client_tools must be a list of ToolSpec.")
+    try:
+        data = _plain([attrs.asdict(each) for each in given], "list of client tools")
+        return tuple(codec.from_json(each, ToolSpec) for each in data)
+    except UnreadableLogError as error:
+        raise TaskCreationError(f"A client tool is wrong. {error}") from None
+
+
 def first_event(
     input: Input | Arguments,
-    agent_id: object,
+    agent: object,
+    *,
     id: object,
     limits: Limits | None,
     context: object,
@@ -116,15 +131,17 @@ def first_event(
     history: History | None,
     route: bool,
     start_at: datetime | None,
-    takes_arguments: bool,
+    client_tools: Sequence[ToolSpec],
 ) -> ev.ExecutionCreated:
+    agent_id, is_workflow = getattr(agent, "name", agent), getattr(agent, "_takes_arguments", False)
+    takes_arguments = is_workflow and isinstance(input, Mapping)
     if not isinstance(limits, Limits | None):
         raise TaskCreationError(f"limits must be a Limits object, not {type(limits).__name__}.")
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TaskCreationError(f"metadata must be a dict, not {type(metadata).__name__}.")
-    follows_session = isinstance(history, str) and history == "session"
+    follows_session = isinstance(history, str) and history in ("session", "conversation")
     if follows_session and session_id is None:
-        raise TaskCreationError('history="session" needs a session_id.')
+        raise TaskCreationError(f'history="{history}" needs a session_id.')
     return ev.ExecutionCreated(
         1,
         time.time(),
@@ -133,7 +150,7 @@ def first_event(
         version=ev.FORMAT_VERSION,
         id=new_id(id),
         key=new_key(),
-        input=_arguments(input) if takes_arguments else _input(input),
+        input=_arguments(input) if takes_arguments else user_message(input),
         limits=limits or _default_limits(),
         agent_id=None if agent_id is None else checked_id(agent_id, "An agent's name"),
         context=None if context is None else _plain(context, "context"),
@@ -144,6 +161,9 @@ def first_event(
         route=bool(route) and agent_id is None,
         takes_arguments=takes_arguments,
         start_at=None if start_at is None else _start(start_at),
+        continues=follows_session and history == "conversation",
+        is_workflow=is_workflow,
+        client_tools=_client_tools(client_tools) if client_tools else (),
     )
 
 

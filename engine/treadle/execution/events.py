@@ -16,8 +16,8 @@ import attrs
 from treadle.errors import FailureKind, StepFailure
 from treadle.execution.deferred import deferrable, have_equal_fields
 from treadle.execution.limits import Limits
-from treadle.execution.messages import Message, ProviderBlock, StopReason, ToolRequest
-from treadle.execution.requests import Purpose
+from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason, ToolRequest
+from treadle.execution.requests import Purpose, ToolSpec
 from treadle.execution.status import HaltReason
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -105,7 +105,8 @@ def stage_settled_by(event: Event) -> str | None:
 class ExecutionCreated(Event):
     """The first event. `key` tells this execution from any other that had its id.
 
-    With `takes_arguments`, the input is the JSON text of a workflow's arguments.
+    With `takes_arguments`, the input is the JSON text of a workflow's arguments. With
+    `follows_session` it is given what was said before it, and with `continues` all the rest too.
     """
 
     type: ClassVar[Literal["ExecutionCreated"]]
@@ -125,6 +126,9 @@ class ExecutionCreated(Event):
     route: bool = False
     takes_arguments: bool = False
     start_at: float | None = None
+    continues: bool = False
+    is_workflow: bool = False
+    client_tools: tuple[ToolSpec, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -189,11 +193,19 @@ class ExecutionForked(Event):
 @deferrable("messages")
 @attrs.frozen(eq=False, repr=False)
 class HistoryAdded(Plan):
-    """The earlier inputs and answers of the session were put before the input."""
+    """What came earlier in the session was put before the input.
+
+    A conversation also passes on its last agent, its state, and a `summary` of its first `covers`
+    messages.
+    """
 
     type: ClassVar[Literal["HistoryAdded"]]
 
     messages: tuple[Message, ...]
+    agent_id: str | None = None
+    state: dict[str, Json] = attrs.Factory(dict)
+    summary: str | None = None
+    covers: int = 0
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -242,6 +254,29 @@ class FollowUpAdded(Decision):
     type: ClassVar[Literal["FollowUpAdded"]]
 
     text: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class MessageSent(Decision):
+    """The user sent a message, which is kept until the main thread reads it.
+
+    From an `interrupt` until it is read, nothing new starts and nothing waits.
+    """
+
+    type: ClassVar[Literal["MessageSent"]]
+    _moves_thread = False
+
+    message: Message
+    interrupt: bool = False
+    key: str | None = None
+    by: str | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class MessageRead(Plan):
+    """The main thread took the oldest unread message, in place of any that a check has halted."""
+
+    type: ClassVar[Literal["MessageRead"]]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -301,6 +336,15 @@ class ThreadCancelled(Decision):
     """Somebody ended this sub-thread and those below it."""
 
     type: ClassVar[Literal["ThreadCancelled"]]
+
+
+@attrs.frozen(eq=False, repr=False)
+class ThreadInterrupted(Plan):
+    """An interrupt cancelled this sub-thread. Its parent is given `report`, of what it had run."""
+
+    type: ClassVar[Literal["ThreadInterrupted"]]
+
+    report: str
 
 
 # Generations
@@ -458,6 +502,7 @@ class CallCompleted(Fact):
     call_id: str
     result: Json = None
     held: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -475,6 +520,16 @@ class CallFailed(Fact):
     held: bool = False
     failure: StepFailure = "failed"
     error_type: str | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class CallInterrupted(Plan):
+    """An interrupt ended a call that had not started, or that waited."""
+
+    type: ClassVar[Literal["CallInterrupted"]]
+    _changes_status = True
+
+    call_id: str
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -576,7 +631,7 @@ class QuestionAsked(Fact):
 
 @attrs.frozen(eq=False, repr=False)
 class QuestionAnswered(Decision):
-    """The user answered. The answer is the call's result."""
+    """The user answered. The answer is the call's result, and `key` names what carried it."""
 
     type: ClassVar[Literal["QuestionAnswered"]]
     _settles = "question"
@@ -584,6 +639,7 @@ class QuestionAnswered(Decision):
     call_id: str
     text: str
     by: str | None = None
+    key: str | None = None
 
 
 @deferrable("data")
@@ -793,12 +849,15 @@ AnyEvent: TypeAlias = (
     | ExecutionCancelled
     | LimitsChanged
     | FollowUpAdded
+    | MessageSent
+    | MessageRead
     | AgentAssigned
     | ThreadOpened
     | AnswerReturned
     | ThreadCompleted
     | ThreadFailed
     | ThreadCancelled
+    | ThreadInterrupted
     | GenerationStarted
     | AttemptFailed
     | GenerationCompleted
@@ -812,6 +871,7 @@ AnyEvent: TypeAlias = (
     | CallNotRun
     | CallCompleted
     | CallFailed
+    | CallInterrupted
     | CallRetrying
     | StateChanged
     | WaitBegan

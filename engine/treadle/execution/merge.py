@@ -45,6 +45,8 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
         return thread is not None and thread.ending == "cancelled"
     if isinstance(event, ev.SignalSent):
         return event.key in state.mailbox.keys
+    if isinstance(event, ev.MessageSent):
+        return event.key in state.mailbox.message_keys
     if isinstance(event, ev.ResumeRequested):
         return state.halt is None and state.requested is None
     stage = ev.stage_settled_by(event)

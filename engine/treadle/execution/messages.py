@@ -21,7 +21,7 @@ CITATION = "treadle:citation"
 @deferrable("data")
 @attrs.frozen(eq=False)
 class Attachment:
-    """An image or document in a task's input: base64 `data`, or a `url` that is never fetched.
+    """An image or document in a message: base64 `data`, or a `url` that is never fetched.
 
     Make one with `treadle.attach`.
     """

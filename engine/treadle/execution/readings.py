@@ -113,4 +113,10 @@ def summary_of(state: State) -> ExecutionSummary:
         session_id=created.session_id,
         metadata=copied(created.metadata) if created.metadata else {},
         deadline=state.next_deadline(),
+        refused_later=bool(halt and halt.cause == "input") and not _halted_first_input(state),
     )
+
+
+def _halted_first_input(state: State) -> bool:
+    main = state.main
+    return main.input_halted and main.inputs[-1] == main.history_length

@@ -106,6 +106,7 @@ class ExecutionSummary:
 
     `input` is the start of the input. `updated_at` is when the row last changed, and `deadline`
     the earliest of its deadlines: of approvals and waits, to start, and to try again.
+    `refused_later` means that the input which a check has halted is not the first.
     """
 
     id: str
@@ -120,6 +121,7 @@ class ExecutionSummary:
     session_id: str | None = None
     metadata: dict[str, Json] = attrs.Factory(dict)
     deadline: float | None = None
+    refused_later: bool = False
 
     @property
     def finished(self) -> bool:
@@ -138,3 +140,8 @@ class ExecutionSummary:
         Its session goes on without it. A resume with other checks or another model may still work.
         """
         return (self.halt_reason, self.halt_cause) in _REFUSALS
+
+    @property
+    def rejected(self) -> bool:
+        """Whether a check refused its first input, and not a later message or a delegate's task."""
+        return (self.halt_reason, self.halt_cause) == _REFUSALS[0] and not self.refused_later

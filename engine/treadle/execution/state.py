@@ -28,13 +28,14 @@ from treadle.execution.events import (
     ExecutionForked,
     GenerationCompleted,
     GenerationStarted,
+    MessageSent,
     SignalSent,
     StateChanged,
     StepsBegan,
     WorkflowReturned,
     WorkflowStarted,
 )
-from treadle.execution.messages import Message, StopReason, ToolRequest
+from treadle.execution.messages import Attachment, Message, StopReason, ToolRequest
 from treadle.execution.snapshots import OpenCall
 from treadle.execution.status import WAITS_ON_A_PERSON, Halt, HaltReason, Status
 from treadle.execution.usage import Tally, Usage, total_of
@@ -42,8 +43,9 @@ from treadle.execution.values import Json
 
 # The fold's module has the table of the ways from one stage to another.
 Stage = Literal[
-    "new", "approval", "running", "delegated", "doubt", "question", "wait", "woken", "held", "done"
-]
+    "new", "approval", "running", "delegated", "doubt", "question", "wait", "woken", "interrupted",
+    "held", "done",
+]  # fmt: skip
 Ending = Literal["completed", "failed", "cancelled"]
 
 _LAST_MOMENT = 253_402_300_799  # of the year 9999
@@ -81,6 +83,8 @@ class Call:
     retrying: bool = False  # it is about to run again, and no person said so
     applied: str | None = None  # a board tool's reply, once its event is in the log
     result: Json = None  # or a `Deferred`
+    attachments: tuple[Attachment, ...] = ()  # of that result
+    waited_for: Stage | None = None  # until an interrupt ended that
     failure: StepFailure | None = None
     error_type: str | None = None
     failed_attempts: int = 0  # those that its tool's `retry` has followed with another
@@ -93,6 +97,11 @@ class Call:
     @property
     def is_error(self) -> bool:
         return self.failure is not None
+
+    @property
+    def has_lost_attempt(self) -> bool:
+        """Of a call that is not running: whether it once started, and nobody knows what it did."""
+        return self.attempts > self.failed_attempts
 
     @property
     def waits_until(self) -> float | None:
@@ -133,6 +142,7 @@ class Mailbox:
         self.unread: dict[str, deque[SignalSent]] = {}
         self.listening: dict[str, dict[str, Call]] = {}
         self.keys: set[str] = set()
+        self.message_keys: set[str] = set()
 
 
 class Waiting:
@@ -148,7 +158,7 @@ class Waiting:
         # Their rows for a store, each made when a store first needs it.
         self.listed: dict[str, OpenCall] = {}
         self.unlisted: dict[str, Call] = {}
-        # A signal names no call, so this says whose row each event took away: `seq` and call id.
+        # A signal or an interrupt names no call, so this says whose rows it took: `seq` and id.
         self.woken: list[tuple[int, str]] = []
 
     def at(self, stage: Stage) -> Collection[Call]:
@@ -207,9 +217,12 @@ class ThreadState:
     result: str | None = None
     output: Json = None
 
-    input_index: int = 0  # where the user's latest input is in `messages`
-    input_checked: bool = False
-    has_called: bool = False  # since that input
+    history_length: int = 0  # the messages that came before the first input
+    input_index: int = 0  # where the input that it is to answer is in `messages`
+    steered_at: tuple[int, ...] = ()  # and where the messages sent since are
+    input_checked: bool = False  # the latest of all those
+    input_halted: bool = False
+    has_called: bool = False  # since the input
     summary: str | None = None
     summary_covers: int = 0
     summarised_at: int = 0
@@ -240,6 +253,11 @@ class ThreadState:
     values_at_reply: Mapping[str, Json] = _NO_VALUES
 
     @property
+    def inputs(self) -> tuple[int, ...]:
+        """Where in `messages` the user has spoken since the last answer."""
+        return self.input_index, *self.steered_at
+
+    @property
     def races(self) -> bool:
         """Whether its open calls are the waits of a workflow's `first`."""
         return self._until() == "first"
@@ -264,6 +282,9 @@ class State:
     fork: ExecutionForked | None = None
     inherited: Mapping[str, Usage] = MappingProxyType({})
     has_history = False
+    last_agent: str | None = None  # of the conversation that it continues
+    unread: tuple[MessageSent, ...] = ()
+    is_interrupted = False  # by one of those
     halts_requested = 0
     workflow_steps = 0  # each stays in the state, for replaying
     values = _NO_VALUES  # the tools' `ctx.state`. A change makes a new dict, and shares the rest
@@ -274,7 +295,7 @@ class State:
         self.created = created
         self.limits = created.limits
         self.main = ThreadState(MAIN_THREAD_ID, created.agent_id, [*created.history, created.input])
-        self.main.input_index = len(created.history)
+        self.main.input_index = self.main.history_length = len(created.history)
         self.main.takes_arguments = created.takes_arguments
         self.main.events.append(created)
         self.events: list[Event] = [created]
@@ -288,7 +309,7 @@ class State:
         self.decided: dict[tuple[str, str], Event] = {}  # by stage and call id
         self.artifacts: list[ArtifactAdded] = []
         self.tool_digests: dict[str, dict[str, str]] = {}
-        self.exchanges: list[tuple[int, int]] = []  # main's inputs and answers, by index
+        self.exchanges: list[tuple[int, ...]] = []  # main's inputs, and last their answer
 
         self.driving = False
         self.drives = 0
@@ -337,6 +358,11 @@ class State:
         if halt is None:
             return Status.RUNNING if self.driving else Status.PENDING
         return Status.COMPLETED if halt.reason is HaltReason.COMPLETED else Status.HALTED
+
+    @property
+    def has_mail(self) -> bool:
+        """Whether the main thread has a message to read. A workflow reads none."""
+        return bool(self.unread) and not self.main.workflow
 
     @property
     def awaits_history(self) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Generic, Literal, ParamSpec, Protocol, cast
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, cast
 
 from treadle.errors import (
     TaskConflictError,
@@ -18,8 +18,10 @@ from treadle.execution import events as ev
 from treadle.execution.board import Board
 from treadle.execution.creation import Arguments, History, Input
 from treadle.execution.limits import Limits, changed
+from treadle.execution.messages import Message
 from treadle.execution.output_type import Output
 from treadle.execution.replica import Replica
+from treadle.execution.requests import ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
     EventsWithStatistics,
@@ -36,6 +38,7 @@ from treadle.execution.values import Json, UnstorableError, copied, normalise
 from treadle.execution.views import DetachedView, detached
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 NO_RESULT: Any = object()
 
@@ -80,18 +83,30 @@ class TaskExecution(Generic[Output]):
         history: History | None = None,
         route: bool = False,
         start_at: datetime | None = None,
+        client_tools: Sequence[ToolSpec] = (),
     ) -> TaskExecution:
         """A pending execution. `input` is text, or a list of texts and attachments.
 
         With no `agent` the engine's first one takes it or, with `route`, the one that a model
         picks. `history` is earlier messages; as `"session"`, the task waits for the earlier
-        ones of its session and then sees their inputs and answers. Until `start_at` it is halted
-        as `waiting`. If `agent` is a workflow, `input` may be a dict of its arguments.
+        ones of its session and then sees their inputs and answers, and as `"conversation"` their
+        tool calls, summary, state and last agent too. Until `start_at` it is halted as `waiting`.
+        If `agent` is a workflow, `input` may be a dict of its arguments. `client_tools` run in the
+        caller: a call of one waits for a signal, whose value is its result.
         """
-        name = getattr(agent, "name", agent)
-        takes_arguments = isinstance(input, Mapping) and getattr(agent, "_takes_arguments", False)
-        options = id, limits, context, session_id, metadata, history, route, start_at
-        created = creation.first_event(input, name, *options, takes_arguments)
+        created = creation.first_event(
+            input,
+            agent,
+            id=id,
+            limits=limits,
+            context=context,
+            session_id=session_id,
+            metadata=metadata,
+            history=history,
+            route=route,
+            start_at=start_at,
+            client_tools=client_tools,
+        )
         return cls(Replica(State(created), announced=0))
 
     @classmethod
@@ -305,6 +320,11 @@ class TaskExecution(Generic[Output]):
         return readings.open_calls(self._replica.state, "wait")
 
     @property
+    def unread(self) -> list[Message]:
+        """The messages that were sent, and that the main thread has yet to read."""
+        return [sent.message for sent in self._replica.state.unread]
+
+    @property
     def wake_at(self) -> float | None:
         """When a drive next has something to do with nobody asking, in seconds since 1970."""
         return self.summary.wake_at
@@ -381,10 +401,12 @@ class TaskExecution(Generic[Output]):
         thread = self._call(call_id).thread
         self._decide(thread, ev.CallResolved, call_id, outcome, value, self._text(by, "by"))
 
-    def answer(self, call_id: str, text: str, by: str | None = None) -> None:
-        """Answer a question that was put to the user."""
+    def answer(
+        self, call_id: str, text: str, by: str | None = None, *, key: str | None = None
+    ) -> None:
+        """Answer a question that was put to the user. `key` is logged with the answer."""
         fields = call_id, self._text(text, "answer", required=True), self._text(by, "by")
-        self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields)
+        self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields, self._key(key))
 
     def signal(
         self, name: str, value: object = None, *, key: str | None = None, by: str | None = None
@@ -393,20 +415,31 @@ class TaskExecution(Generic[Output]):
 
         The same `key` again changes nothing, even once the execution has ended.
         """
-        try:
-            name = creation.checked_id(name, "A signal's name")
-            key = None if key is None else creation.checked_id(key, "A signal's key")
-        except TaskCreationError as error:
-            raise TaskExecutionError(str(error), self.id) from None
-        fields = name, self._plain(value, "signal's value"), key, self._text(by, "by")
+        name = self._checked(lambda: creation.checked_id(name, "A signal's name"))
+        fields = name, self._plain(value, "signal's value"), self._key(key), self._text(by, "by")
         self._decide(self._replica.state.main, ev.SignalSent, *fields)
+
+    def send(
+        self,
+        input: Input,
+        *,
+        interrupt: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Give the main thread a user's message, which it reads before its next model call.
+
+        It follows up a completed execution, and never decides a call. With `interrupt`, model calls
+        are cut off, and calls that wait or have not started are ended; running tools finish. The
+        same `key` again changes nothing.
+        """
+        message = self._checked(lambda: creation.user_message(input))
+        fields = message, bool(interrupt), self._key(key), self._text(by, "by")
+        self._decide(self._replica.state.main, ev.MessageSent, *fields)
 
     def set_limits(self, **changes: float | None) -> None:
         """Change the limits named. Raising one that holds work back lifts the halt."""
-        try:
-            changed(self.limits, changes)
-        except TaskCreationError as error:
-            raise TaskExecutionError(str(error), self.id) from None
+        self._checked(lambda: changed(self.limits, changes))
         if changes:
             self._decide(self._replica.state.main, ev.LimitsChanged, changes)
 
@@ -466,6 +499,16 @@ class TaskExecution(Generic[Output]):
             message = f"Execution {self.id!r} is unchanged: call {call_id!r} has ended."
             raise TaskConflictError(message, self.id)
         return call
+
+    def _checked(self, check: Callable[[], T]) -> T:
+        """One of the checks of a new task's fields, for a decision's."""
+        try:
+            return check()
+        except TaskCreationError as error:
+            raise TaskExecutionError(str(error), self.id) from None
+
+    def _key(self, key: object) -> str | None:
+        return None if key is None else self._checked(lambda: creation.checked_id(key, "A key"))
 
     def _plain(self, value: object, what: str) -> Json:
         try:

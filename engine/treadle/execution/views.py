@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
-from treadle.execution.deferred import evolve, held
+from treadle.execution.deferred import Deferred, evolve, held
 from treadle.execution.values import copied
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def detached(value: T) -> T:
 
 @cache
 def _fields_to_copy(kind: type) -> tuple[str, ...]:
-    fields = attrs.fields(kind) if attrs.has(kind) else ()
+    fields = attrs.fields(kind) if attrs.has(kind) and not issubclass(kind, Deferred) else ()
     # The codec resolves the declarations into types when it first meets a class.
     declared = {
         name: text for base in kind.__mro__ for name, text in inspect.get_annotations(base).items()

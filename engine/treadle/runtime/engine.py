@@ -294,6 +294,20 @@ class Engine:
             id, lambda execution: execution.signal(name, value, key=key, by=by)
         )
 
+    async def send(
+        self,
+        id: str,
+        input: Input,
+        *,
+        interrupt: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> TaskExecution:
+        """Load, record a user's message and save. See `TaskExecution.send`."""
+        return await self._decide(
+            id, lambda execution: execution.send(input, interrupt=interrupt, key=key, by=by)
+        )
+
     async def cancel(self, id: str) -> TaskExecution:
         """Load, end everything for good, and save."""
         return await self._decide(id, TaskExecution.cancel)

@@ -26,6 +26,9 @@ A call is `new` once a reply asks for it, or a workflow awaits it. These are all
 | held                   | ChecksDecided (after_tool)                 | done, held (it halts) |
 | delegated              | the end of its sub-thread, CallCompleted   | done                  |
 | question               | QuestionAnswered                           | done                  |
+| approval, question,    | MessageSent, if it interrupts              | interrupted           |
+| wait                   |                                            |                       |
+| those, new, interrupted| CallInterrupted                            | done                  |
 | doubt                  | CallResolved                               | done, new (to retry)  |
 | any                    | its thread is cancelled, or fails          | done                  |
 | approved, not started  | ExecutionForked                            | approval              |
@@ -40,7 +43,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 from treadle.errors import UnreadableLogError
 from treadle.execution import events as ev
-from treadle.execution.fold import board, calls, lifecycle, threads, waits, workflows
+from treadle.execution.fold import board, calls, lifecycle, messages, threads, waits, workflows
 from treadle.execution.state import Call, InvalidEvent, State, ThreadState
 
 P = ParamSpec("P")
@@ -133,6 +136,10 @@ _HANDLERS: dict[object, Callable[[State, ThreadState, Any], None]] = {
     ev.LimitsChanged: lifecycle.limits_changed,
     ev.HistoryAdded: threads.history_added,
     ev.FollowUpAdded: threads.follow_up_added,
+    ev.MessageSent: messages.message_sent,
+    ev.MessageRead: messages.message_read,
+    ev.CallInterrupted: messages.call_interrupted,
+    ev.ThreadInterrupted: messages.thread_interrupted,
     ev.AgentAssigned: threads.agent_assigned,
     ev.ThreadOpened: _misplaced,
     ev.AnswerReturned: threads.answer_returned,

@@ -18,7 +18,7 @@ from treadle.execution import deferred
 from treadle.execution import events as ev
 from treadle.execution.deferred import held
 from treadle.execution.encoded import text_of
-from treadle.execution.messages import Message, ToolRequest
+from treadle.execution.messages import Attachment, Message, ToolRequest
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
 from treadle.execution.status import NEEDS_A_RESUME
 from treadle.execution.values import Json, to_text
@@ -32,6 +32,7 @@ _STAGES = {
     "question": "waits for an answer",
     "wait": "waits for a signal or a time",
     "woken": "has ended its wait",
+    "interrupted": "was interrupted by a message",
     "held": "waits for a check",
     "done": "has ended",
 }
@@ -134,14 +135,22 @@ def begin(state: State, call: Call, stage: Stage) -> None:
     thread = call.thread
     if thread.undecided:
         raise InvalidEvent(f"call {call.id!r} cannot start while its reply waits for approval")
+    if state.is_interrupted and not call.attempts:
+        raise InvalidEvent(f"call {call.id!r} cannot start before the interrupt is read")
     if thread.stepped != state.drives:
         thread.stepped = state.drives
         state.iterations += 1
     move(state, call, stage)
 
 
-def settle(state: State, call: Call, result: Json, failure: StepFailure | None = None) -> None:
-    call.result, call.failure = result, failure
+def settle(
+    state: State,
+    call: Call,
+    result: Json,
+    failure: StepFailure | None = None,
+    attachments: tuple[Attachment, ...] = (),
+) -> None:
+    call.result, call.failure, call.attachments = result, failure, attachments
     move(state, call, "done")
     thread = call.thread
     thread.unsettled -= 1
@@ -153,7 +162,9 @@ def settle(state: State, call: Call, result: Json, failure: StepFailure | None =
                 text = f"[{note}]\n{text}"
             if each.edited:
                 text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
-            thread.messages.append(Message("tool", text, (), each.request.id, each.is_error))
+            thread.messages.append(
+                Message("tool", text, (), each.request.id, each.is_error, None, each.attachments)
+            )
             if not each.since:
                 state.calls[each.id] = None
         thread.calls, thread.values_at_results = [], state.values
@@ -198,7 +209,7 @@ def lift_halt(state: State, thread: ThreadState) -> None:
         can_start = thread.cursor < len(thread.calls) and not (thread.undecided or thread.alone)
     has_news = thread.board is not None and bool(thread.board.returned)
     if (
-        (can_start or has_news or not thread.calls)
+        (can_start or has_news or state.is_interrupted or not thread.calls)
         and state.stop
         and state.stop.reason not in NEEDS_A_RESUME
     ):
@@ -299,13 +310,18 @@ def call_retrying(state: State, thread: ThreadState, event: ev.CallRetrying) -> 
 
 
 def _call_ended(
-    state: State, call: Call, result: Json, failure: StepFailure | None, held: bool
+    state: State,
+    call: Call,
+    result: Json,
+    failure: StepFailure | None,
+    held: bool,
+    attachments: tuple[Attachment, ...] = (),
 ) -> None:
     if held:
-        call.result, call.failure = result, failure
+        call.result, call.failure, call.attachments = result, failure, attachments
         move(state, call, "held")
     else:
-        settle(state, call, result, failure)
+        settle(state, call, result, failure, attachments)
 
 
 def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -> None:
@@ -318,7 +334,7 @@ def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -
         raise InvalidEvent(f"call {call.id!r} still has a sub-thread open")
     elif call.change:
         commit_change(state, call)
-    _call_ended(state, call, deferred.held(event, "result"), None, event.held)
+    _call_ended(state, call, deferred.held(event, "result"), None, event.held, event.attachments)
 
 
 def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None:
@@ -392,5 +408,7 @@ def call_checked(state: State, thread: ThreadState, event: ev.ChecksDecided, rea
         thread.revision += 1
         if event.action == "replace" and event.value != call.arguments:
             call.arguments, call.approved, call.edited = event.value, False, False
+    elif event.action == "replace":
+        settle(state, call, event.value, call.failure)
     else:
-        settle(state, call, event.value if event.action == "replace" else call.result, call.failure)
+        settle(state, call, call.result, call.failure, call.attachments)

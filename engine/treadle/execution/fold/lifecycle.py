@@ -68,7 +68,7 @@ def resume_requested(state: State, thread: ThreadState, event: ev.Event) -> None
 def cancelled(state: State, thread: ThreadState, event: ev.Event) -> None:
     _require_unfinished(state)
     threads.cancel(state, state.main)
-    state.final = Halt(HaltReason.CANCELLED, "Cancelled.")
+    state.final, state.is_interrupted = Halt(HaltReason.CANCELLED, "Cancelled."), False
 
 
 def limits_changed(state: State, thread: ThreadState, event: ev.LimitsChanged) -> None:

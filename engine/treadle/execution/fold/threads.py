@@ -45,20 +45,45 @@ def follow_up_added(state: State, thread: ThreadState, event: ev.FollowUpAdded) 
             "a follow-up needs a completed execution, and text never decides a call"
             + (f". {waiting.detail}".rstrip(".") if waiting else "")
         )
-    thread.ending = thread.result = thread.output = state.final = None
-    thread.input_index, thread.repairs, thread.sent_back_by = len(thread.messages), 0, ()
-    thread.input_checked = thread.has_called = False
-    _tell(thread, event.text)
-    if thread.board:
-        thread.board.reopen()
+    reopen(state)
+    take_input(thread, Message("user", event.text), is_new_request=True)
+
+
+def reopen(state: State) -> None:
+    main = state.main
+    main.ending = main.result = main.output = state.final = None
+    if main.board:
+        main.board.reopen()
+
+
+def take_input(thread: ThreadState, message: Message, *, is_new_request: bool) -> None:
+    """Add what the user says: after an answer, or else to steer the work on the last request."""
+    if is_new_request:
+        thread.input_index, thread.steered_at, thread.has_called = len(thread.messages), (), False
+    else:
+        thread.steered_at += (len(thread.messages),)
+    thread.messages.append(message)
+    thread.answer, thread.input_checked, thread.repairs, thread.sent_back_by = None, False, 0, ()
+
+
+def close_exchange(state: State) -> None:
+    """The main thread's last message stands as its answer."""
+    state.exchanges.append((*state.main.inputs, len(state.main.messages) - 1))
 
 
 def history_added(state: State, thread: ThreadState, event: ev.HistoryAdded) -> None:
     if thread is not state.main or state.has_history or state.generations or state.generating:
         raise InvalidEvent("history comes once, before the first model call")
-    state.has_history = True
-    thread.messages = [*event.messages, *thread.messages]
-    thread.input_index += len(event.messages)
+    earlier = event.messages
+    if event.covers > len(earlier) or thread.steered_at:
+        raise InvalidEvent("its summary covers messages that it lacks, or a message came first")
+    state.has_history, state.last_agent = True, event.agent_id
+    thread.messages = [*earlier, *thread.messages]
+    thread.input_index += len(earlier)
+    thread.history_length += len(earlier)
+    thread.summary, thread.summary_covers = event.summary, event.covers
+    if event.state:
+        state.values = thread.values_at_results = event.state
 
 
 def agent_assigned(state: State, thread: ThreadState, event: ev.AgentAssigned) -> None:
@@ -87,9 +112,11 @@ def thread_opened(state: State, event: ev.ThreadOpened) -> ThreadState:
         board.task_taken(parent, event.task_id, event.thread_id)
     message = Message("user", event.input)
     if event.sees_request:
-        request = state.main.messages[state.main.input_index]
-        text = f"{event.input}\n\nThe user's request:\n{request.text}"
-        message = Message("user", text, attachments=request.attachments)
+        said = [state.main.messages[index] for index in state.main.inputs]
+        request = "\n\n".join(each.text for each in said)
+        files = tuple(file for each in said for file in each.attachments)
+        text = f"{event.input}\n\nThe user's request:\n{request}"
+        message = Message("user", text, attachments=files)
     thread = ThreadState(
         event.thread_id,
         event.agent_id,
@@ -105,7 +132,7 @@ def thread_opened(state: State, event: ev.ThreadOpened) -> ThreadState:
     return thread
 
 
-def _end(state: State, thread: ThreadState, ending: Ending, text: str) -> None:
+def end(state: State, thread: ThreadState, ending: Ending, text: str) -> None:
     """End a sub-thread, and give `text` to its parent."""
     parent, call = thread.parent, thread.parent_call
     assert parent and call
@@ -124,14 +151,16 @@ def thread_completed(state: State, thread: ThreadState, event: ev.ThreadComplete
     require_idle(thread)
     if thread.answer is None:
         raise InvalidEvent(f"thread {thread.id!r} has no answer")
+    if thread.parent is None and state.has_mail:
+        raise InvalidEvent("a message is unread")
     thread.result, thread.output, thread.answer = thread.answer, event.output, None
     warning = _INCOMPLETE.get(thread.stop_reason)
     if thread.parent:
         text = f"{thread.result}\n[{warning}]" if warning else thread.result
-        _end(state, thread, "completed", text)
+        end(state, thread, "completed", text)
     else:
         thread.ending = "completed"
-        state.exchanges.append((thread.input_index, len(thread.messages) - 1))
+        close_exchange(state)
         state.final = Halt(HaltReason.COMPLETED, warning, warning and thread.stop_reason)
         state.driving, state.requested = False, None
 
@@ -140,7 +169,7 @@ def thread_failed(state: State, thread: ThreadState, event: ev.ThreadFailed) -> 
     if thread.ending or thread.parent is None or thread.generation or thread.under_way:
         raise InvalidEvent(f"thread {thread.id!r} cannot fail now")
     calls.abandon(state, thread)
-    _end(state, thread, "failed", event.error)
+    end(state, thread, "failed", event.error)
 
 
 def cancel(state: State, root: ThreadState) -> None:
@@ -155,7 +184,7 @@ def thread_cancelled(state: State, thread: ThreadState, event: ev.ThreadCancelle
     if thread.ending or thread.parent is None:
         raise InvalidEvent(f"thread {thread.id!r} has ended, or is the main one")
     cancel(state, thread)
-    _end(state, thread, "cancelled", f"The work of {thread.agent_id} was cancelled.")
+    end(state, thread, "cancelled", f"The work of {thread.agent_id} was cancelled.")
     calls.lift_halt(state, thread.parent)
 
 
@@ -172,7 +201,7 @@ def generation_started(state: State, thread: ThreadState, event: ev.GenerationSt
     if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
         raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
     thread.generation, thread.edition = event, state.edition
-    thread.input_checked = True
+    thread.input_checked, thread.input_halted = True, False
     state.generating[thread.id] = thread
     state.iterations += 1
     if event.tools is not None:
@@ -254,10 +283,12 @@ def checks_decided(state: State, thread: ThreadState, event: ev.ChecksDecided) -
         raise InvalidEvent(f"thread {thread.id!r} is not at its {event.stage} checks")
     if replaces and not isinstance(event.value, str):
         raise InvalidEvent("an input or an answer is replaced by text")
+    if event.stage == "input":
+        thread.input_halted = event.action == "halt"
     if event.action == "halt":
         return
     if replaces:
-        index = thread.input_index if event.stage == "input" else -1
+        index = thread.inputs[-1] if event.stage == "input" else -1
         thread.messages = list(thread.messages)
         thread.messages[index] = attrs.evolve(thread.messages[index], text=event.value, blocks=())
     if event.stage == "input":

@@ -14,7 +14,9 @@ def workflow_started(state: State, thread: ThreadState, event: ev.WorkflowStarte
     if thread.workflow or thread.turns:
         raise InvalidEvent(f"thread {thread.id!r} has already begun")
     thread.workflow, thread.edition = WorkflowState(event), state.edition
-    thread.input_checked = True
+    thread.input_checked, thread.input_halted = True, False
+    if thread is state.main:  # routing chose it after a message was sent, which stays unread
+        state.is_interrupted = False
 
 
 def _running(thread: ThreadState) -> WorkflowState:

@@ -33,7 +33,16 @@ from treadle.runtime.jobs.running import Running
 from treadle.runtime.loops import in_task, thread_safe_caller
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.planner import Planner
-from treadle.runtime.plan.step import History, Job, Outcome, Retrying, SessionBusy, Step, Timer
+from treadle.runtime.plan.step import (
+    Generate,
+    History,
+    Job,
+    Outcome,
+    Retrying,
+    SessionBusy,
+    Step,
+    Timer,
+)
 from treadle.runtime.throttle import STOP_CHECK_SECONDS
 from treadle.stores.batches import busy
 
@@ -224,7 +233,7 @@ class Driver:
     def _committed(self, step: Step) -> None:
         if step.ends:
             self._finish()
-        elif self._replica.state.requested or self._replica.state.final:
+        elif (state := self._replica.state).requested or state.final or state.is_interrupted:
             self._cut_useless_jobs()
         if self._stop is not None and not (self._in_flight or self._done or self._polls_stop):
             self._polls_stop = True  # it stays for a wait, and no job's end will look at the flag
@@ -310,14 +319,14 @@ class Driver:
         self._step_soon()
 
     def _cut_useless_jobs(self) -> None:
-        """Cut off the jobs that a halt or a cancel leaves no use for, some after a grace."""
+        """Cut off the jobs that a halt, a cancel or an interrupt makes useless, some in a while."""
         state, doomed = self._replica.state, []
         for each in self._in_flight:
             thread = state.threads.get(each.job.thread_id)
             cancelled = thread is not None and thread.ending == "cancelled"
             if each.is_doomed or each.is_cut:
                 continue
-            if cancelled and not each.has_effects:
+            if (cancelled and not each.has_effects) or (state.is_interrupted and _talks(each.job)):
                 each.cut()
             elif cancelled or ((state.requested or self._failure) and not each.has_effects):
                 each.is_doomed = True
@@ -343,6 +352,11 @@ class Driver:
                 self._context.copy().run(self._group.start_soon, work)
 
         in_task(start)
+
+
+def _talks(job: Job) -> bool:
+    """Whether an interrupt cuts it off. Routing must end before any message can be read."""
+    return isinstance(job, Generate) and job.request.purpose != "routing"
 
 
 def _cut_all(jobs: Sequence[Running[Job]]) -> None:

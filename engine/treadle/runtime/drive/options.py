@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 from treadle.agents.checks import Check
 from treadle.execution.creation import History
 from treadle.execution.limits import Limits
+from treadle.execution.requests import ToolSpec
 from treadle.execution.task_execution import TaskExecution
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class TaskOptions(TypedDict, total=False):
     history: History | None
     route: bool
     start_at: datetime | None
+    client_tools: Sequence[ToolSpec]
 
 
 class VerifyOptions(TypedDict, total=False):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.agents import placement
 from treadle.agents.agent import Agent
+from treadle.agents.client_tools import client_tools
 from treadle.agents.schemas import ArgumentError
 from treadle.agents.team import Team, accepts, by_stage, is_function
 from treadle.agents.workflow import checked_input
@@ -76,7 +77,10 @@ class Resources:
         self, input: Input | Arguments, agent: str | Agent | None, options: Mapping[str, Any]
     ) -> TaskExecution:
         team, name = self.team, getattr(agent, "name", agent)
-        if name is None and not options.get("route"):
+        # A conversation's last agent, or a model, chooses it later.
+        continues = options.get("history") == "conversation"
+        is_code = team.members[team.default].workflow is not None
+        if name is None and not (options.get("route") or (continues and not is_code)):
             name = team.default
         elif name is not None and (not isinstance(name, str) or name not in team.members):
             known = ", ".join(team.members)
@@ -95,6 +99,11 @@ class Resources:
         replica = replica_of(execution)
         if replica.state.awaits_history:
             self.require_storage()
+        if specs := replica.state.created.client_tools:
+            try:
+                client_tools(specs)
+            except DefinitionError as error:
+                raise TaskCreationError(f"A client tool is wrong. {error}") from None
         replica.read_output = self.read_output
         return execution
 
@@ -109,6 +118,7 @@ class Resources:
         if callable(own):
             own = await awaited(own(execution))
         secure = {**_checked_secrets(own), **_checked_secrets(secure)}
+        specs = replica_of(execution).state.created.client_tools
         return Environment(
             self.team,
             self.pool,
@@ -118,6 +128,7 @@ class Resources:
             (Redactor(secure) or None) if secure else None,
             by_stage(given.get("checks", ())),
             self._setups if model is None and not self.team.sources else {},
+            client_tools(specs) if specs else (),
         )
 
     def tracer(self, execution: TaskExecution) -> Tracer | None:

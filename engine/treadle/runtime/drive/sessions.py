@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 
-from treadle.execution.deferred import held
-from treadle.execution.events import ExecutionCreated, HistoryAdded
-from treadle.execution.messages import Message
+from treadle.execution.events import ExecutionCreated
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.state import State
 from treadle.execution.status import Status
 from treadle.execution.task_execution import replica_of
-from treadle.execution.values import MAX_VALUE_BYTES
+from treadle.runtime.drive import histories
 from treadle.runtime.plan.step import History, SessionBusy
-from treadle.stores.large.packing import continued
-from treadle.stores.large.values import Conversation
 from treadle.stores.queries import MAX_PAGE, Query
 
 if TYPE_CHECKING:
@@ -34,7 +30,7 @@ async def waits_for(store: AsyncStore, created: ExecutionCreated) -> str | None:
 
 
 async def read(store: AsyncStore, created: ExecutionCreated) -> History | SessionBusy:
-    """The session's earlier inputs and answers.
+    """What came earlier in the session.
 
     The task must be stored by now: that gives it its place, so of two that begin together the
     later one finds the other.
@@ -73,36 +69,13 @@ def _holds_session(task: ExecutionSummary) -> bool:
 def _history(store: Store, created: ExecutionCreated) -> History | SessionBusy:
     if isinstance(place := _place(store, created), SessionBusy):
         return place
-    chain, messages = None, list[Message]()
+    earlier: list[State] = []
     for _, task in _rows(store, Query(session_id=created.session_id, after=place, limit=2)):
         if _holds_session(task):  # it has been reopened this moment
             return SessionBusy(task.id)
-        if task.status is Status.COMPLETED:
-            state = replica_of(store.load(task.id)).state
-            messages[:0] = _said_in(state)
-            if state.has_history:  # it already holds all that came before it
-                chain = _history_of(state)
+        state = replica_of(store.load(task.id)).state
+        if histories.is_shown(state):
+            earlier.insert(0, state)
+            if histories.holds_all_before(state, created):
                 break
-    fitted: Any = _fitted(continued(chain, messages))
-    return History(fitted or ())
-
-
-def _said_in(state: State) -> Iterator[Message]:
-    """What the user said and was told, without the work in between."""
-    messages = state.main.messages
-    for asked, answered in state.exchanges:
-        yield messages[asked]
-        yield Message("assistant", messages[answered].text)
-
-
-def _history_of(state: State) -> Conversation | None:
-    history = next(held(e, "messages") for e in state.events if isinstance(e, HistoryAdded))
-    return history if isinstance(history, Conversation) else continued(None, history)
-
-
-def _fitted(chain: Conversation | None) -> Conversation | None:
-    """Without as many of the oldest exchanges as it takes to fit in one event."""
-    while chain and chain.length > MAX_VALUE_BYTES:
-        messages = chain.get()
-        chain = continued(None, messages[max(len(messages) // 4 * 2, 2) :])
-    return chain
+    return histories.history_of(earlier, created)

@@ -7,14 +7,14 @@ from typing import Any, get_args
 import attrs
 
 from treadle.agents.answers import read_answer, write_answer
-from treadle.agents.checks import Check, Verdict, name_of
+from treadle.agents.checks import Check, ToolResult, Verdict, name_of
 from treadle.agents.context import RunContext
 from treadle.agents.schemas import Shape
 from treadle.agents.team import accepts
 from treadle.execution import events as ev
 from treadle.execution.requests import Request
 from treadle.execution.values import Json, copied
-from treadle.runtime.jobs.attachments import fetch_attachments
+from treadle.runtime.jobs.attachments import fetch, fetch_attachments
 from treadle.runtime.loops import awaited, call_user, raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.rules import ask_rule
@@ -50,9 +50,10 @@ async def run_checks(env: Environment, job: RunChecks) -> Checked:
 
 
 def _with(subject: Any, stage: ev.CheckStage, value: Json) -> Any:
-    if stage in ("before_tool", "after_tool"):
-        field = "arguments" if stage == "before_tool" else "value"
-        return attrs.evolve(subject, **{field: copied(value)})
+    if stage == "before_tool":
+        return attrs.evolve(subject, arguments=copied(value))
+    if stage == "after_tool":
+        return attrs.evolve(subject, value=copied(value), attachments=())
     return value
 
 
@@ -64,6 +65,8 @@ async def _ask(
     try:
         if isinstance(subject, Request):
             await fetch_attachments(subject)
+        elif isinstance(subject, ToolResult):
+            await fetch(subject.attachments)
         if shape:
             subject = shape.parse(read_answer(shape, subject, "end"))
         if accepts(check.function, 1):

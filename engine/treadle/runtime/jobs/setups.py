@@ -32,7 +32,7 @@ async def set_up(env: Environment, job: SetUp) -> Setup | SetUpFailed:
 async def ask_setup(env: Environment, member: Member, ctx: RunContext[Any], on_task: bool) -> Setup:
     """Ask the agent's functions, if it has any. What they raise comes through."""
     if not member.is_dynamic:
-        return env.fixed_setup(member, on_task)
+        return env.for_thread(env.fixed_setup(member, on_task), ctx.thread_id)
     agent: Any = member.agent
     model, fallback = env.models_of(member)
     if model is None and is_function(agent.model):
@@ -43,7 +43,8 @@ async def ask_setup(env: Environment, member: Member, ctx: RunContext[Any], on_t
     else:
         toolbox = env.toolbox(member, on_task)
     text = env.redact(text) if env.redact else text
-    return Setup(model, fallback, member.full_instructions(text), toolbox)
+    setup = Setup(model, fallback, member.full_instructions(text), toolbox)
+    return env.for_thread(setup, ctx.thread_id)
 
 
 async def connected(env: Environment, state: State, work: Callable[[], Awaitable[T]]) -> T:

@@ -18,8 +18,10 @@ from treadle.agents.toolbox import AnyTool
 from treadle.agents.waits import Wait
 from treadle.errors import OutcomeUnknown
 from treadle.execution.encoded import Encoded, encode_result, redacted
+from treadle.execution.messages import Attachment
 from treadle.execution.values import Json, UnstorableError, drain_async, normalise, to_text
 from treadle.os_threads import in_thread
+from treadle.runtime.jobs.attachments import as_message
 from treadle.runtime.jobs.running import Drive, Running
 from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
@@ -31,6 +33,7 @@ class _Result(msgspec.Struct):
 
     value: Json | Encoded
     problem: str | None
+    attachments: tuple[Attachment, ...] = ()
 
 
 class ToolCall(Running[RunTool]):
@@ -96,6 +99,8 @@ class ToolCall(Running[RunTool]):
             with suppress(Exception):  # it is not of that type, which its workflow will be told
                 result = shape.dump(result)
         try:
+            if self.job.is_for_a_model and (said := as_message(result, self.drive.env.redact)):
+                return _Result(said.text, None, said.attachments)
             return _Result(encode_result(result), None)
         except Exception as error:  # noqa: BLE001 - a result's own methods can raise anything
             return self._unusable(error)
@@ -122,7 +127,7 @@ class ToolCall(Running[RunTool]):
             text = env.loggable(f"The tool ran, result unusable: {problem}.")
             return ToolEnded("unusable", text, artifacts, change)
         value = redacted(result.value, env.redact) if env.redact else result.value
-        return ToolEnded("result", value, artifacts, change)
+        return ToolEnded("result", value, artifacts, change, None, result.attachments)
 
     def _artifacts(self) -> list[NewArtifact]:
         """What the tool attached. A note takes the place of one that cannot be stored."""

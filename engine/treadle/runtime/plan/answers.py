@@ -8,7 +8,7 @@ from treadle.execution import events as ev
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.values import Json, to_text
 from treadle.runtime.deltas import TextDelta
-from treadle.runtime.plan import boards
+from treadle.runtime.plan import boards, messages
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import ThreadNotes
 
@@ -34,6 +34,9 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
         boards.finish(draft, thread)
     if "answer" in notes.checks and answer:
         draft.deltas.append(TextDelta(thread.id, member.name, answer))
+    if thread.parent is None and draft.state.has_mail:
+        messages.read_next(draft)
+        return
     draft.record(thread, ev.ThreadCompleted, output)
     del draft.notes[thread.id]
 

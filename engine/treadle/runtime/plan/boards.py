@@ -58,11 +58,12 @@ def go_on(draft: Draft, notes: ThreadNotes) -> None:
     if call and call.applied:
         draft.record(thread, ev.CallCompleted, call.id, call.applied)
     elif call and call.id == board.run_call_id:
-        while board.startable and limits.may_delegate(draft, thread):
+        may_start = not draft.state.is_interrupted
+        while may_start and board.startable and limits.may_delegate(draft, thread):
             task = board.tasks[next(iter(board.startable))]
             draft.open_thread(call, task.assignee or "", _brief(board, task), task.id)
             _sync(draft, thread, board)
-        if not (board.working or board.startable):
+        if not (board.working or (may_start and board.startable)):
             _snapshot_if_due(draft, thread, board)
             outcome = report([board.tasks[task_id] for task_id in board.run_ids])
             draft.record(thread, ev.CallCompleted, call.id, outcome)

@@ -12,7 +12,7 @@ from treadle.execution.deferred import resolved
 from treadle.execution.state import Call
 from treadle.execution.values import copied, to_text
 from treadle.execution.views import detached
-from treadle.runtime.plan import board_tools, boards, limits, waits
+from treadle.runtime.plan import board_tools, boards, limits, messages, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import review
@@ -24,13 +24,17 @@ MAX_ATTEMPTS = 3  # of an idempotent tool, before a person must look
 
 def advance(draft: Draft, notes: ThreadNotes) -> None:
     thread = notes.thread
+    if draft.state.is_interrupted:
+        messages.end_calls(draft, thread)
     if thread.waits:
         waits.expire(draft, thread)
         waits.finish(draft, notes)
     if thread.held:
         call = next(call for call in thread.calls if call.stage == "held")
         result = resolved(detached(call.result))
-        seen = ToolResult(call.name, copied(call.arguments), result, call.is_error)
+        seen = ToolResult(
+            call.name, copied(call.arguments), result, call.is_error, call.attachments
+        )
         draft.wait_for_checks(notes, "after_tool", seen, call.id)
         return
     if thread.board:
@@ -43,7 +47,9 @@ def advance(draft: Draft, notes: ThreadNotes) -> None:
     toolbox = setup.toolbox.in_edition(thread.edition)
     if notes.reviewed != thread.revision and not review(draft, notes, toolbox):
         return
-    if not thread.undecided:
+    if thread.undecided and draft.state.is_interrupted:  # a repeat has just been asked again
+        advance(draft, notes)
+    elif not thread.undecided:
         _start_all(draft, notes, toolbox)
     # No wait expires in the step that began it, so a loop of them cannot spin.
     while begun := thread.waits:
@@ -117,8 +123,8 @@ def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
     ctx = draft.env.tool_context(draft.state, call, tool, draft.state.values)
     held = "after_tool" in notes.checks
     shape = tool._result_shape if thread.workflow else None
-    typed = shape if shape and shape.has_fields else None
-    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, typed))
+    typed, for_model = shape if shape and shape.has_fields else None, not thread.workflow
+    draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, typed, for_model))
 
 
 def _delegate(draft: Draft, call: Call, cleared: Cleared) -> bool:

@@ -94,7 +94,8 @@ class Draft:
             checks = env.checks(member if thread.agent_id else None)
             notes = self.notes[thread.id] = ThreadNotes(thread, member, checks)
             if not member.is_dynamic:
-                notes.setup = env.fixed_setup(member, thread.task_id is not None)
+                setup = env.fixed_setup(member, thread.task_id is not None)
+                notes.setup = env.for_thread(setup, thread.id)
         return notes
 
     def drop_notes(self) -> None:

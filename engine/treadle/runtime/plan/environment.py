@@ -13,6 +13,7 @@ from treadle.agents.context import RunContext, ToolContext
 from treadle.agents.team import Checks, Member, Team, is_function
 from treadle.agents.toolbox import AnyTool, Toolbox, digest
 from treadle.errors import describe
+from treadle.execution.events import MAIN_THREAD_ID
 from treadle.execution.readings import idempotency_key
 from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.values import Json, clean_text, excerpt, normalise
@@ -49,6 +50,7 @@ class Environment(msgspec.Struct, eq=False):
     redact: Redactor | None
     extra_checks: Checks
     setups: dict[tuple[str, bool], Setup]  # the engine's own, if nothing here changes them
+    client_tools: Sequence[AnyTool] = ()
     sourced: dict[int, Sequence[AnyTool]] = msgspec.field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -75,6 +77,13 @@ class Environment(msgspec.Struct, eq=False):
                 *self.models_of(member), instructions, self.toolbox(member, on_task)
             )
         return self.setups[key]
+
+    def for_thread(self, setup: Setup, thread_id: str) -> Setup:
+        """The main thread has the caller's tools too."""
+        if not (self.client_tools and thread_id == MAIN_THREAD_ID):
+            return setup
+        toolbox = setup.toolbox.with_more(self.client_tools)
+        return Setup(setup.model, setup.fallback, setup.instructions, toolbox)
 
     def toolbox(self, member: Member, on_task: bool) -> Toolbox:
         if not member.sources:

@@ -133,7 +133,8 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
         case "unusable" if thread.workflow:
             draft.record(thread, ev.CallFailed, call_id, outcome.value, job.held, "unreadable")
         case "result" | "unusable":  # no failure: a model must not try the side effect again
-            draft.record(thread, ev.CallCompleted, call_id, outcome.value, job.held)
+            files = outcome.attachments
+            draft.record(thread, ev.CallCompleted, call_id, outcome.value, job.held, files)
         case "error":
             _tool_raised(draft, thread, job, outcome)
         case "wait":
@@ -175,8 +176,8 @@ def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) ->
         case _, step.SetUpFailed(error):
             detail = f"Agent {thread.agent_id!r} cannot be set up. {error}"
             draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
-        case _, step.History(messages) if draft.state.awaits_history:
-            draft.record(thread, ev.HistoryAdded, messages)
+        case _, step.History(messages, agent, state, summary, covers) if draft.state.awaits_history:
+            draft.record(thread, ev.HistoryAdded, messages, agent, state, summary, covers)
 
 
 def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:

@@ -18,7 +18,7 @@ from treadle.agents.team import Member
 from treadle.agents.toolbox import AnyTool
 from treadle.errors import FailureKind
 from treadle.execution import events as ev
-from treadle.execution.messages import Message, ProviderBlock, StopReason
+from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason
 from treadle.execution.requests import Request
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -53,6 +53,7 @@ class RunTool(Job):
     ctx: ToolContext[Any] | None
     held: bool
     read_back_as: Shape | None  # its result's type, if a workflow will read a record from the log
+    is_for_a_model: bool = True  # which is shown an attachment, where code is given it as a value
 
 
 class RunChecks(Job):
@@ -161,6 +162,7 @@ class ToolEnded(Struct):
     artifacts: Sequence[NewArtifact] = ()
     change: StateChange | None = None
     error_type: str | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Checked(Struct):
@@ -178,7 +180,13 @@ class SetUpFailed(Struct):
 
 
 class History(Struct):
+    """The fields of `HistoryAdded`."""
+
     messages: tuple[Message, ...]
+    agent_id: str | None = None
+    state: dict[str, Json] = {}
+    summary: str | None = None
+    covers: int = 0
 
 
 class SessionBusy(Struct):

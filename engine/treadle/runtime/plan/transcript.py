@@ -1,16 +1,21 @@
 """What a model is shown of a thread: excerpts, a window and a summary, at constant cost a turn.
 
-No cut ever falls between a call and its results, and the task itself is always shown.
+No cut ever falls between a call and its results, and whatever the user has said since the last
+answer is always shown.
 """
 
 from __future__ import annotations
 
 import zlib
 from bisect import bisect_left
+from collections import deque
 
 import attrs
 
 from treadle.agents.agent import Agent
+from treadle.execution.deferred import held
+from treadle.execution.events import ExecutionCreated
+from treadle.execution.files import StoredFile, hash_of
 from treadle.execution.messages import Message
 from treadle.execution.state import ThreadState
 from treadle.execution.values import excerpt, to_text
@@ -19,29 +24,77 @@ from treadle.models.estimates import count_message
 
 
 class Transcript:
+    """A conversation's history can be long, so only the part that is shown is ever looked at."""
+
     def __init__(self, thread: ThreadState, agent: Agent) -> None:
         self._thread, self._agent = thread, agent
         self._source: list[Message] | None = None
+        self._crc = self._left_out = 0
 
     def view(self) -> tuple[View[Message], str]:
         """The messages for the next request, and a digest of them."""
-        thread = self._thread
+        thread, agent = self._thread, self._agent
         if thread.messages is not self._source:  # a check or a session's history rewrote them
-            self._source, self._crc = thread.messages, 0
-            self._shown: list[Message] = []
-            self._tokens = [0]  # of the first n messages; each is counted once, if it is shown
-        shown, longest = self._shown, self._agent.max_result_chars
+            self._begin()
+        shown, longest = self._shown, agent.max_result_chars
         for message in thread.messages[len(shown) :]:
             if text := message.text:
                 if longest and len(text) > longest and message.role == "tool":
                     message = attrs.evolve(message, text=(text := excerpt(text, longest)))
                 self._crc = zlib.crc32(text.encode(), self._crc)
+            if message.attachments and message.role == "tool":
+                self._note_files(len(shown), message)
             shown.append(message)
         digest = self._crc.to_bytes(4).hex()
-        if not (self._agent.window or thread.summary):
-            return View(shown), digest
+        if self._files and agent.keep_attachments is not None:
+            self._leave_out_files(agent.keep_attachments)
+        if self._left_out:
+            digest += f"-{self._left_out}"
+        if not (agent.window or thread.summary):
+            return View(self._shown), digest
         start = self._start()
-        return View(shown, start, self._head(start)), f"{digest}+{start}"
+        return View(self._shown, start, self._head(start)), f"{digest}+{start}"
+
+    def _begin(self) -> None:
+        thread, longest = self._thread, self._agent.max_result_chars
+        self._source, self._crc, self._left_out = thread.messages, 0, 0
+        self._tokens = [0]  # of the first n messages; each is counted once, if it is shown
+        self._files: deque[int] = deque()  # the results that are still shown with attachments
+        self._shown: list[Message] = []
+        created = thread.events[0] if thread.parent is None else None
+        if not (isinstance(created, ExecutionCreated) and created.continues):
+            return
+        # Its messages are in the digests of the tasks that they come from.
+        shown = self._shown = thread.messages[: thread.history_length]
+        first = max(thread.summary_covers, len(shown) - (self._agent.window or len(shown)))
+        for index in range(first, len(shown)):
+            if (message := shown[index]).role == "tool":
+                if longest and len(message.text) > longest:
+                    shown[index] = attrs.evolve(message, text=excerpt(message.text, longest))
+                if message.attachments:
+                    self._files.append(index)
+
+    def _note_files(self, index: int, result: Message) -> None:
+        self._files.append(index)
+        for each in result.attachments if index >= self._thread.history_length else ():
+            data = held(each, "data") or ""
+            content = data.hash if isinstance(data, StoredFile) else hash_of(data.encode())
+            self._crc = zlib.crc32(f"{each.media_type} {each.url} {content}".encode(), self._crc)
+
+    def _leave_out_files(self, most: int) -> None:
+        """The oldest go first, and never those of results that the model has yet to see."""
+        shown, files = self._shown, self._files
+        seen = next((i for i in reversed(range(len(shown))) if shown[i].role == "assistant"), 0)
+        count = sum(len(shown[index].attachments) for index in files)
+        while count > most and files and files[0] < seen:
+            result = shown[index := files.popleft()]
+            names = ", ".join(each.name or each.media_type for each in result.attachments)
+            text = f"{result.text}\n[No longer shown: {names}]".lstrip()
+            shown = self._shown = list(shown)  # earlier requests look at the old list
+            shown[index] = attrs.evolve(result, text=text, attachments=())
+            del self._tokens[index + 1 :]
+            count -= len(result.attachments)
+            self._left_out += index >= self._thread.history_length
 
     def _boundary(self, index: int) -> int:
         """The nearest place to cut, at or before `index` unless that lies in the history."""
@@ -60,7 +113,7 @@ class Transcript:
 
     def _head(self, start: int) -> tuple[Message, ...]:
         thread = self._thread
-        head = [self._shown[thread.input_index]] if start > thread.input_index else []
+        head = [self._shown[index] for index in thread.inputs if index < start]
         if thread.summary:
             head.append(Message("user", f"[A summary of the earlier turns]\n{thread.summary}"))
         return tuple(head)
@@ -73,10 +126,8 @@ class Transcript:
         tokens += [tokens[-1]] * (min(start, task) + 1 - len(tokens))
         for message in self._shown[len(tokens) - 1 :]:
             tokens.append(tokens[-1] + count_message(message))
-        total = (
-            tokens[-1] - tokens[start] + (tokens[task + 1] - tokens[task] if start > task else 0)
-        )
-        return total + (len(summary) // 4 if summary else 0)
+        head = sum(tokens[i + 1] - tokens[i] for i in self._thread.inputs if i < start)
+        return head + tokens[-1] - tokens[start] + (len(summary) // 4 if summary else 0)
 
     def to_summarise(self) -> int:
         """How many messages a new summary should cover; 0 if there is nothing to gain."""
@@ -86,7 +137,7 @@ class Transcript:
         keep = min(limit, self.tokens()) // 3
         recent = bisect_left(self._tokens, self._tokens[-1] - keep)
         covers, start = self._boundary(min(recent, len(self._shown) - 1)), self._start()
-        return covers if covers - start > (start <= thread.input_index < covers) else 0
+        return covers if covers - start > sum(start <= i < covers for i in thread.inputs) else 0
 
     def as_text(self, covers: int) -> str:
         """What a summary is to stand for, as plain text, which any model takes."""

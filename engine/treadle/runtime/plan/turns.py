@@ -6,14 +6,15 @@ import re
 
 import attrs
 
+from treadle.agents.team import Team
 from treadle.agents.toolbox import digest
 from treadle.execution import events as ev
 from treadle.execution.requests import Request
-from treadle.execution.state import ThreadState
+from treadle.execution.state import State, ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.views import View, detached
 from treadle.models.base import Model
-from treadle.runtime.plan import answers, boards, limits, workflows
+from treadle.runtime.plan import answers, boards, limits, messages, workflows
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.notes import ThreadNotes
@@ -26,21 +27,48 @@ def advance(draft: Draft, thread: ThreadState) -> None:
     if draft.state.awaits_history:
         draft.wait_for(ReadSession(thread.id))
         return
+    while _advance(draft, thread):
+        pass
+
+
+def _advance(draft: Draft, thread: ThreadState) -> bool:
+    """True if a message makes the thread begin again."""
+    state = draft.state
+    if state.is_interrupted and messages.must_stop(draft, thread):
+        messages.stop_thread(draft, thread)
+        return False
     if thread.agent_id is None:
         _assign(draft, thread)
     notes = draft.notes_on(thread)
-    if not thread.input_checked and "input" in notes.checks:
-        draft.wait_for_checks(notes, "input", thread.messages[thread.input_index].text)
-        return
-    if notes.member.workflow:
+    has_mail = thread.parent is None and state.has_mail and not notes.member.workflow
+    is_unchecked = not thread.input_checked and "input" in notes.checks
+    # Messages wait for routing, so that the checks of the agent that it chooses see every one.
+    is_free = thread.agent_id is not None and thread.answer is None and not is_unchecked
+    if has_mail and (thread.input_halted or is_free):
+        messages.read_next(draft)
+        return True
+    if is_unchecked:
+        draft.wait_for_checks(notes, "input", thread.messages[thread.inputs[-1]].text)
+    elif notes.member.workflow:
         _run_code(draft, notes)
-        return
-    if notes.member.leads and thread.agent_id and not boards.begin_turn(draft, notes):
-        return
+    elif not (notes.member.leads and thread.agent_id) or boards.begin_turn(draft, notes):
+        return _take_turn(draft, notes)
+    return False
+
+
+def _take_turn(draft: Draft, notes: ThreadNotes) -> bool:
+    """As `_advance`."""
+    state, thread = draft.state, notes.thread
+    had_mail = thread.parent is None and state.has_mail and thread.agent_id is not None
     if thread.answer is not None:
         answers.conclude(draft, notes, thread.answer)
-    if thread.answer is None and not thread.ending and limits.may_generate(draft, thread):
+    if thread.answer is not None or thread.ending:
+        return False
+    if had_mail or (state.is_interrupted and thread.parent):
+        return True
+    if limits.may_generate(draft, thread):
         _generate(draft, notes)
+    return False
 
 
 def _run_code(draft: Draft, notes: ThreadNotes) -> None:
@@ -57,9 +85,18 @@ def _run_code(draft: Draft, notes: ThreadNotes) -> None:
         answers.conclude(draft, notes, thread.answer)
 
 
+def last_agent(team: Team, state: State) -> str | None:
+    """The agent that had the conversation last, if it can go on with it."""
+    member = team.members.get(state.last_agent or "")
+    return member.name if member and not member.workflow else None
+
+
 def _assign(draft: Draft, thread: ThreadState) -> None:
     """Give the main thread its agent, unless a routing generation is still to choose one."""
     team, reply = draft.env.team, thread.routed
+    if last := last_agent(team, draft.state):
+        draft.record(thread, ev.AgentAssigned, last)
+        return
     named: list[object] = []
     if reply:
         named = [c.arguments.get("agent") for c in reply.tool_calls if type(c.arguments) is dict]
@@ -79,7 +116,7 @@ def _generate(draft: Draft, notes: ThreadNotes) -> None:
         draft.wait_for_setup(notes)  # the limit was set after the drive made its models ready
         return
     assert setup.model
-    request, messages = notes.turn_request(setup)
+    request, shown = notes.turn_request(setup)
     covers = 0
     if thread.agent_id is None:
         request = notes.routing_request(request, draft.env.team.entries)
@@ -90,11 +127,11 @@ def _generate(draft: Draft, notes: ThreadNotes) -> None:
     if "before_model" in notes.checks and not notes.request_checked:
         draft.wait_for_checks(notes, "before_model", _for_checks(request))
     else:
-        _start(draft, notes, setup, request, messages, covers)
+        _start(draft, notes, setup, request, shown, covers)
 
 
 def _start(
-    draft: Draft, notes: ThreadNotes, setup: Setup, request: Request, messages: str, covers: int
+    draft: Draft, notes: ThreadNotes, setup: Setup, request: Request, shown: str, covers: int
 ) -> None:
     assert setup.model
     state, thread = draft.state, notes.thread
@@ -108,7 +145,7 @@ def _start(
         agent_id,
         name,
         setup.digest if is_turn else digest(request.instructions),
-        messages,
+        shown,
         tools if is_turn and known is not tools and known != tools else None,
         request.purpose,
         covers,
@@ -131,11 +168,11 @@ def _is_priced(draft: Draft, setup: Setup) -> bool:
 
 def _for_checks(request: Request) -> Request:
     """A check may change this in place, and change neither the thread nor the agent's tools."""
-    messages = request.messages
+    shown = request.messages
     return attrs.evolve(
         request,
         tools=detached(tuple(request.tools)),
-        messages=messages.detached() if isinstance(messages, View) else messages,
+        messages=shown.detached() if isinstance(shown, View) else shown,
         output_schema=detached(request.output_schema),
     )
 

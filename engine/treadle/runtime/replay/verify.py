@@ -35,6 +35,7 @@ from treadle.runtime.plan.function_run import Mismatch
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import bind, gate_of, schema_change
 from treadle.runtime.plan.step import AskRule
+from treadle.runtime.plan.turns import last_agent
 from treadle.runtime.secrets import MARK
 
 DivergenceKind = Literal[
@@ -162,7 +163,7 @@ class _Replay:
             fold.apply(state, event)
             if type(event) is ev.ExecutionForked:
                 state.created = next(origins)
-            elif type(event) is ev.GenerationStarted:
+            elif type(event) in (ev.GenerationStarted, ev.MessageRead):
                 self.requests_checked.discard(event.thread_id)
             elif type(event) is ev.ChecksDecided and event.stage == "before_model":
                 self.requests_checked.add(event.thread_id)
@@ -241,9 +242,14 @@ class _Replay:
         if messages.removesuffix("+0") != event.messages.removesuffix("+0"):  # a window cut nothing
             raise _Differs(
                 "messages",
-                f"Agent {name!r} would be shown other messages. Its window or max_result_chars "
-                "has changed, or the log has been edited.",
+                f"Agent {name!r} would be shown other messages. Its window, max_result_chars or "
+                "keep_attachments has changed, or the log has been edited.",
             )
+
+    async def message_read(self, notes: ThreadNotes, event: ev.MessageRead) -> None:
+        thread = notes.thread
+        _require_ran(notes, "input", thread.input_checked or thread.input_halted)
+        _require_ran(notes, "answer", thread.answer is None or thread.answer_checked)
 
     async def agent_assigned(self, notes: ThreadNotes, event: ev.AgentAssigned) -> None:
         team, name = self.env.team, event.agent_id
@@ -253,7 +259,7 @@ class _Replay:
             await self._cleared(notes, self._call(event.call_id))
         elif notes.thread.routed and name not in team.entries:
             raise _Differs("agent", f"Agent {name!r} is no longer an entry agent to route to.")
-        elif not notes.thread.routed and name != team.default:
+        elif not notes.thread.routed and name != (last_agent(team, self.state) or team.default):
             raise _Differs("agent", f"The default agent is now {team.default!r}, not {name!r}.")
 
     async def thread_opened(self, notes: ThreadNotes, event: ev.ThreadOpened) -> None:
@@ -370,6 +376,7 @@ class _Replay:
 
 _STEPS: dict[type, Callable[[_Replay, ThreadNotes, Any], Awaitable[None]]] = {
     ev.GenerationStarted: _Replay.generation_started,
+    ev.MessageRead: _Replay.message_read,
     ev.AgentAssigned: _Replay.agent_assigned,
     ev.ThreadOpened: _Replay.thread_opened,
     ev.ThreadCompleted: _Replay.answer_accepted,

@@ -18,8 +18,9 @@ from treadle.errors import UnreadableLogError
 from treadle.execution import codec
 from treadle.execution import events as ev
 from treadle.execution.deferred import Deferred, evolve, held
+from treadle.execution.encoded import text_of
 from treadle.execution.files import StoredFile, hash_of, size_of
-from treadle.execution.messages import Message
+from treadle.execution.messages import Attachment, Message
 from treadle.stores.large.values import Conversation, Value, hash_of_link
 
 Path = tuple[str | int, ...]
@@ -27,6 +28,8 @@ Path = tuple[str | int, ...]
 # In characters. A file is worth leaving unread much sooner than a text is worth sharing.
 LARGE_FILE = 4 << 10
 LARGE_TEXT = 32 << 10
+
+_WITH_FILES = frozenset({ev.ExecutionCreated, ev.ArtifactAdded, ev.MessageSent})
 
 
 class Hole(NamedTuple):
@@ -71,6 +74,10 @@ def length_of(item: str | ev.Event) -> int:
         return size_of(held(item, "data"), item.binary) * 4 // 3
     if isinstance(item, ev.ExecutionCreated):
         return sum(map(_length, (item.input, *item.history)))
+    if isinstance(item, ev.MessageSent):
+        return _length(item.message)
+    if isinstance(item, ev.CallCompleted):
+        return _length(Message("tool", text_of(held(item, "result")), attachments=item.attachments))
     messages = held(item, "messages")
     return messages.length if isinstance(messages, Conversation) else sum(map(_length, messages))
 
@@ -84,9 +91,8 @@ def _has_large_values(event: ev.Event) -> bool:
     kind = type(event)
     if kind is ev.HistoryAdded:
         return bool(held(event, "messages"))
-    return (kind is ev.ExecutionCreated or kind is ev.ArtifactAdded) and length_of(
-        event
-    ) >= LARGE_FILE
+    may_have_files = kind in _WITH_FILES or (type(event) is ev.CallCompleted and event.attachments)
+    return bool(may_have_files) and length_of(event) >= LARGE_FILE
 
 
 def is_stored_as_it_is(item: str | ev.Event) -> bool:
@@ -162,6 +168,10 @@ class _Taken:
         if isinstance(event, ev.ExecutionCreated):
             input = self.from_message(event.input, ("input",))
             return evolve(event, input=input, history=self._history(event.history, ("history",)))
+        if isinstance(event, ev.MessageSent):
+            return evolve(event, message=self.from_message(event.message, ("message",)))
+        if isinstance(event, ev.CallCompleted):
+            return evolve(event, attachments=self._files(event.attachments, ()))
         return evolve(event, messages=self._history(held(event, "messages"), ("messages",)))
 
     def from_message(self, message: Message, path: Path) -> Message:
@@ -170,11 +180,13 @@ class _Taken:
             message = evolve(message, text="")
         if not message.attachments:
             return message
-        attachments = (
+        return evolve(message, attachments=self._files(message.attachments, path))
+
+    def _files(self, attachments: Sequence[Attachment], path: Path) -> tuple[Attachment, ...]:
+        return tuple(
             evolve(a, data=self._file(held(a, "data"), True, (*path, "attachments", n, "data")))
-            for n, a in enumerate(message.attachments)
+            for n, a in enumerate(attachments)
         )
-        return evolve(message, attachments=tuple(attachments))
 
     def _file(self, data: str | StoredFile | None, binary: bool, path: Path) -> str | None:
         if data is None or (isinstance(data, str) and len(data) < LARGE_FILE):

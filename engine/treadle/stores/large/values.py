@@ -32,6 +32,14 @@ class Value:
         return [*self.parts, self.previous] if self.previous else [*self.parts]
 
 
+@attrs.define(eq=False)
+class _Memo:
+    """All of a conversation's messages, and the memo that they were made from."""
+
+    messages: tuple[Message, ...] | None = None
+    source: _Memo | None = None
+
+
 @attrs.frozen(eq=False)
 class Conversation(Deferred):
     """Messages, as a chain with one link for each message of the user's and what followed it.
@@ -44,6 +52,7 @@ class Conversation(Deferred):
     last: tuple[Message, ...] = attrs.field(repr=False)
     earlier: Conversation | None = attrs.field(repr=False)
     length: int
+    _memo: _Memo = attrs.field(init=False, factory=_Memo, repr=False)
 
     def links(self) -> Iterator[Conversation]:
         """Itself, and then each shorter conversation that it goes on from."""
@@ -53,8 +62,21 @@ class Conversation(Deferred):
             link = link.earlier
 
     def get(self) -> tuple[Message, ...]:
-        exchanges = [link.last for link in self.links()]
-        return tuple([message for exchange in reversed(exchanges) for message in exchange])
+        """It costs only the links since the last conversation that was asked."""
+        memo, known, exchanges = self._memo, None, []
+        for link in self.links():
+            if (known := link._memo.messages) is not None:
+                break
+            exchanges.append(link.last)
+        if not exchanges:
+            return known or ()
+        added = tuple([message for exchange in reversed(exchanges) for message in exchange])
+        memo.messages = whole = (known or ()) + added
+        if known is not None:
+            memo.source, older = link._memo, link._memo.source
+            if older:  # two are kept, since a stored conversation and its continuation both ask
+                older.messages = older.source = None
+        return whole
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Conversation) and other.value.hash == self.value.hash
