@@ -20,6 +20,7 @@ def bench(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_the_treadle_adapter_is_timed_and_leaves_no_files(bench):
     rows = list(measure(bench, {"approval_20kb": ["treadle"], "load": ["json_loads"]}))
     assert [row.get("stderr") for row in rows] == [None, None]
@@ -28,12 +29,14 @@ def test_the_treadle_adapter_is_timed_and_leaves_no_files(bench):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_workflow_and_its_resume_are_timed(bench):
     rows = measure(bench, {"workflow_memory200": ["treadle"], "workflow_resume": ["treadle"]})
     assert [row.get("stderr") or row["cpu"] > 0 for row in rows] == [True, True]
 
 
 @posix_only
+@pytest.mark.slow
 def test_the_kill_check_finds_treadle_in_doubt(bench):
     result = run_check(bench, "treadle", "kill")
     assert verdict(result) == "halts (`outcome_unknown`); repeats nothing"

@@ -123,6 +123,7 @@ def test_a_scorers_file_is_loaded_as_an_app_is(capsys):
 
 
 @pytest.mark.parametrize(("how", "status"), [("kill", 9), ("interrupt", 130)])
+@pytest.mark.slow
 def test_a_stopped_batch_goes_on_and_repeats_nothing(capsys, how, status):
     if how == "interrupt" and os.name == "nt":
         pytest.skip("Windows cannot send itself Ctrl-C this way.")

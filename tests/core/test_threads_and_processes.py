@@ -23,7 +23,7 @@ async def test_a_burst_of_first_runs_prepares_the_model_once(fails_first):
 
         def prepare(self):
             prepared.append(None)
-            time.sleep(0.2)
+            time.sleep(0.05)
             if fails_first and len(prepared) == 1:
                 raise OSError("No network.")
 
@@ -159,6 +159,7 @@ print(run(work))
     ],
     ids=["a blocked loop", "a run that is waited for", "a task that will not end"],
 )
+@pytest.mark.slow
 def test_the_exit_neither_waits_for_work_nor_breaks_into_it(program, printed):
     assert run(WITH_A_TOOL + program) == (printed, "")
 

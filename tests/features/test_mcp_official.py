@@ -48,6 +48,7 @@ def official(name):
     pytest.skip(reason)
 
 
+@pytest.mark.slow
 def test_the_time_server_converts_a_time_and_reports_a_wrong_zone():
     model = Script(
         [

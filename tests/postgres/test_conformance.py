@@ -29,6 +29,7 @@ def test_seeds_run_as_they_do_on_sqlite(store):
             assert outcome.story == simulate(seed, sqlite).story, seed
 
 
+@pytest.mark.slow
 def test_every_fault_at_every_append(store):
     for outcome in sweep(1, store):
         assert outcome.violations == [], outcome.fault_at

@@ -59,6 +59,7 @@ async def test_statements_that_repeat_are_not_prepared(url):
     assert left_in_sessions(url) == []
 
 
+@pytest.mark.slow
 async def test_workers_followers_and_drives_poll_for_what_they_cannot_hear(engine, store, url):
     async with working(url, takeover_seconds=100_000):  # so that no sweep helps
         await until(lambda: query(url, "SELECT 1 FROM treadle_owners"))

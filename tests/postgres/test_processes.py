@@ -12,6 +12,7 @@ from tests.postgres.server import query
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(os.name != "posix", reason="It sends signals.")]
 
 
+@pytest.mark.slow
 async def test_a_frozen_worker_is_replaced_and_fenced(engine, store, url, spawn):
     await engine.submit("slow", id="in a tool")
     await engine.submit("think", id="in a model")
@@ -57,6 +58,7 @@ async def test_sigterm_lets_tools_finish_and_hands_the_rest_on(postgres, engine,
     assert app.notes() == ["began a"]
 
 
+@pytest.mark.slow
 async def test_what_keeps_killing_workers_is_parked_and_its_neighbour_is_not(
     engine, store, url, spawn
 ):

@@ -37,6 +37,7 @@ async def test_replicas_only_enqueue_and_any_streams_any_task(store, url):
     assert item.result == "Done: paid"
 
 
+@pytest.mark.slow
 async def test_health_follows_the_database(postgres, engine):
     async with replica(engine) as site:
         postgres.stop()

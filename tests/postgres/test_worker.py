@@ -117,6 +117,7 @@ async def test_a_worker_leaves_a_job_that_has_passed_to_another(engine, store, u
     assert jobs(url) == [("a", "doing")]
 
 
+@pytest.mark.slow
 async def test_a_worker_whose_loop_is_blocked_counts_as_frozen(engine, store, url):
     blocked, freed = threading.Event(), threading.Event()
 
@@ -157,6 +158,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(worker_module, "PATIENCE_SECONDS", 0)
 
 
+@pytest.mark.slow
 async def test_a_failure_that_passes_halts_nothing(engine, store, url):
     failures = [DefinitionError("The tool server cannot be reached."), OSError("No route.")]
 
@@ -259,6 +261,7 @@ async def test_a_suspect_that_lasts_makes_way(engine, store, url, monkeypatch):
     assert "ExecutionSuspended" in [event.type for event in done.events]
 
 
+@pytest.mark.slow
 async def test_a_worker_rides_out_a_restart(postgres, engine, store, url, caplog):
     await engine.submit("slow", id="a")
     with PostgresStore(url, patience=600) as own:

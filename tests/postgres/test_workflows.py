@@ -8,6 +8,7 @@ from treadle import Engine
 from treadle_tools.server import create_app
 
 
+@pytest.mark.slow
 class TestPostgres(Workflows):
     @pytest.fixture
     async def orchard(self, url):

@@ -102,6 +102,7 @@ def test_a_source_that_is_no_file_is_refused(tmp_path):
         read_jsonl(TEXT)
 
 
+@pytest.mark.slow
 def test_a_line_past_the_bound_is_refused_before_it_is_all_read(monkeypatch):
     class Endless(io.RawIOBase):
         given = 0

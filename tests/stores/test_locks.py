@@ -142,6 +142,7 @@ def test_a_store_that_is_never_closed_tidies_up_at_exit(path):
     assert [file.name for file in path.parent.iterdir()] == ["runs.db"]
 
 
+@pytest.mark.slow
 def test_two_writers_that_keep_unlocking_lose_nothing(store, path):
     code = (
         "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=30, isolation_level=None)\n"

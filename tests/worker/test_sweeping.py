@@ -105,6 +105,7 @@ def test_finding_what_is_due_reads_no_other_row(engine, store):
     assert steps == []
 
 
+@pytest.mark.slow
 async def test_what_keeps_killing_workers_is_halted_and_its_neighbour_is_not(engine, store):
     await engine.submit("poison", id="poison")
     await engine.submit("think", id="neighbour")
