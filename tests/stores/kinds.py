@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.stores.by_update import walk
 from tests.stores.conftest import claim, save
 from treadle import StoreError, TaskNotFoundError, UnreadableLogError, open_store
 from treadle.stores import RepairReport
@@ -69,6 +70,7 @@ class Damage:
         second = store.list(limit=1, oldest_first=True, cursor=first.next_cursor)
         assert (ids(first), ids(second), bool(second.next_cursor)) == (["a"], ["c"], True)
         assert [call.execution_id for call in store.open_calls()] == list("acd")
+        assert walk(store, limit=1) == list("dca")
         assert "event 4 of execution 'b'" in caplog.text
         with pytest.raises(UnreadableLogError):
             store.summary("b")

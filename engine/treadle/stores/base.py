@@ -30,7 +30,7 @@ from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.stores import saving
+from treadle.stores import saving, updates
 from treadle.stores.batches import (
     CALL_KINDS,
     INBOX_KINDS,
@@ -227,6 +227,28 @@ class Store(ABC):
 
         return rows(self.list(**filters, limit=MAX_PAGE, cursor=None))
 
+    def list_by_update(
+        self,
+        *,
+        since: float | None = None,
+        status: str | Iterable[str] | None = None,
+        halt_reason: str | Iterable[str] | None = None,
+        session_id: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> Page[ExecutionSummary]:
+        """Status rows, the last updated first. `since` keeps those updated then or later.
+
+        A row that changes between two pages moves to the front, and shifts none of the others.
+        """
+        query = attrs.evolve(
+            checked_query(status, session_id, metadata, None, limit),
+            halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
+        )
+        since, before = checked_time(since, "since"), updates.checked_place(cursor)
+        return page_of(self._select_by_update(query, since, before), limit)
+
     def wake_ups(self, *, abandoned: bool = True) -> builtins.list[WakeUp]:
         """What `Engine.wake` has work on, found without loading a log.
 
@@ -305,7 +327,12 @@ class Store(ABC):
                 return True
         return False  # its driver is busy, and writes the status row anew when it ends
 
-    # The next six do what the abstract methods allow. A store that knows its tables does more.
+    # The next seven do what the abstract methods allow. A store that knows its tables does more.
+
+    def _select_by_update(
+        self, query: Query, since: float | None, before: updates.Place | None
+    ) -> Sequence[updates.Placed]:
+        return updates.by_sorting(self.select, query, since, before)
 
     def _due_wake_ups(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)

@@ -116,10 +116,10 @@ def _is_several(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
-def checked_time(value: object) -> float | None:
+def checked_time(value: object, what: str = "due_by") -> float | None:
     if value is None or (isinstance(value, int | float) and abs(value) < 1e18):
         return value
-    raise TaskExecutionError(f"due_by must be seconds since 1970, not {repr(value)[:80]}.")
+    raise TaskExecutionError(f"{what} must be seconds since 1970, not {repr(value)[:80]}.")
 
 
 def choices(value: Any, of: Iterable[str], what: str) -> tuple[str, ...]:
@@ -160,6 +160,6 @@ def checked_query(
     )
 
 
-def page_of(rows: Sequence[tuple[int, T]], limit: int) -> Page[T]:
+def page_of(rows: Sequence[tuple[object, T]], limit: int) -> Page[T]:
     cursor = str(rows[limit - 1][0]) if len(rows) > limit else None
     return Page([item for _, item in rows[:limit]], cursor)

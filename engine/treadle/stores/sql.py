@@ -11,23 +11,24 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
-import attrs
-
 from treadle.errors import TaskNotFoundError, UnreadableLogError
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.status import Status
+from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, row_from_text, row_to_text
 from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
+from treadle.stores.updates import Place, Placed
 
 T = TypeVar("T")
+Key = TypeVar("Key")
 
 # The rule of `ExecutionSummary.wake_at`, which PostgreSQL's treadle_wake_due has too. The summary
 # is matched as text because it may be damaged, or hold a NUL that jsonb refuses.
 _IS_DUE = """deadline <= {0} AND halt_reason NOT IN ('paused', 'auth_required', 'check_failed')
     AND (halt_reason <> 'error' OR summary LIKE {0})"""
 _TRANSIENT = '%"halt_cause":"transient"%'
+_MICROSECOND = 1e-6  # SQLite may read a time from text with its last bit wrong
 
 log = logging.getLogger("treadle.store")
 
@@ -38,6 +39,8 @@ class SQLStore(Store):
     _MARK: ClassVar[str]
     _BYTES: ClassVar[str]  # reads a text column so that the driver cannot fail to decode it
     _JOIN: ClassVar[str]
+    _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
+    _BY_UPDATE: ClassVar[str]  # holds a planner that has no statistics to that index
 
     def __init__(self) -> None:
         self._warned_of: set[str] = set()
@@ -54,7 +57,7 @@ class SQLStore(Store):
 
     def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
         sql = f"SELECT n, id, {self._BYTES.format('summary')} FROM treadle_executions e"
-        return self._readable(sql, (), query, "e.n", self._summary)
+        return self._by_number(sql, (), query, "e.n", self._summary)
 
     def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
         sql = (
@@ -62,9 +65,9 @@ class SQLStore(Store):
             f" {self._JOIN} e.n = c.execution"
             f" AND c.kind IN ({', '.join([self._MARK] * len(kinds))})"
         )
-        return self._readable(sql, kinds, query, "c.n", self._call)
+        return self._by_number(sql, kinds, query, "c.n", self._call)
 
-    def _readable(
+    def _by_number(
         self,
         sql: str,
         values: Sequence[object],
@@ -72,24 +75,36 @@ class SQLStore(Store):
         number: str,
         decode: Callable[..., T | None],
     ) -> list[tuple[int, T]]:
-        """Reads on past rows that are left out, because a short page would end the list."""
-        found: list[tuple[int, T]] = []
-        while True:
-            where, filters = conditions(query, number, self._MARK)
-            rows = self._select(f"{sql} {where}", [*values, *filters])
-            left_out = 0
-            for n, *columns in rows:
-                try:
-                    row = decode(*columns)
-                except UnreadableLogError:
-                    row = None
-                if row is None:
-                    left_out += 1
-                else:
-                    found.append((n, row))
-            if not left_out or len(rows) < query.limit:
-                return found
-            query = attrs.evolve(query, after=rows[-1][0], limit=left_out)
+        """A page in the order of the column `number`, which `sql` selects first."""
+        beyond, order = (">", "ASC") if query.oldest_first else ("<", "DESC")
+
+        def read(after: int | None, limit: int) -> list[Any]:
+            where = _conditions(query, self._MARK)
+            if after is not None:
+                where.add(f"{number} {beyond} {{}}", after)
+            statement = f"{sql} {where} ORDER BY {number} {order} LIMIT {self._MARK}"
+            return self._select(statement, [*values, *where.values, limit])
+
+        return _readable(read, query.after, query.limit, decode)
+
+    def _select_by_update(
+        self, query: Query, since: float | None, before: Place | None
+    ) -> list[Placed]:
+        time, summary = self._UPDATED_AT, self._BYTES.format("summary")
+        index = self._BY_UPDATE if _matches_most(query) else ""
+        sql = f"SELECT {time}, n, id, {summary} FROM treadle_executions e {index}"
+
+        def read(before: Place | None, limit: int) -> list[Any]:
+            where = _conditions(query, self._MARK)
+            if since is not None:
+                where.add(f"{time} >= {{}}", since - _MICROSECOND)
+            if before is not None:
+                where.add(f"({time}, e.n) < ({{}})", *before)
+            statement = f"{sql} {where} ORDER BY {time} DESC, e.n DESC LIMIT {self._MARK}"
+            rows = self._select(statement, [*where.values, limit])
+            return [(Place(float(at), n), *columns) for at, n, *columns in rows]
+
+        return _readable(read, before, query.limit, self._summary)
 
     def _summary(self, id: str, text: bytes) -> ExecutionSummary | None:
         try:
@@ -174,36 +189,70 @@ def status_columns(summary: ExecutionSummary) -> dict[str, object]:
     }
 
 
-def conditions(query: Query, number: str, mark: str) -> tuple[str, list[object]]:
-    """`WHERE ... ORDER BY ... LIMIT` over executions `e`, and its parameters.
+def _readable(
+    read: Callable[[Key | None, int], list[Any]],
+    after: Key | None,
+    limit: int,
+    decode: Callable[..., T | None],
+) -> list[tuple[Key, T]]:
+    """Reads on past rows that are left out, because a short page would end the list."""
+    found: list[tuple[Key, T]] = []
+    while True:
+        rows, left_out = read(after, limit), 0
+        for key, *columns in rows:
+            try:
+                row = decode(*columns)
+            except UnreadableLogError:
+                row = None
+            if row is None:
+                left_out += 1
+            else:
+                found.append((key, row))
+        if not left_out or len(rows) < limit:
+            return found
+        after, limit = rows[-1][0], left_out
 
-    `number` is the column that pages are cut by, and `mark` the driver's placeholder.
-    """
-    clauses: list[str] = ["TRUE"]
-    values: list[object] = []
 
-    def where(clause: str, *parameters: object) -> None:
-        clauses.append(clause.format(", ".join([mark] * len(parameters))))
-        values.extend(parameters)
+def _matches_most(query: Query) -> bool:
+    """Most of a store has completed. Any other filter finds few enough rows to sort them."""
+    if query.session_id is not None or query.labels:
+        return False
+    may_be_halted = not query.statuses or Status.HALTED in query.statuses
+    return may_be_halted and (not query.halt_reasons or HaltReason.COMPLETED in query.halt_reasons)
 
+
+class _Where:
+    """A WHERE clause and its parameters. `mark` is the driver's placeholder."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark, self._clauses = mark, ["TRUE"]
+        self.values: list[object] = []
+
+    def add(self, clause: str, *parameters: object) -> None:
+        self._clauses.append(clause.format(", ".join([self._mark] * len(parameters))))
+        self.values.extend(parameters)
+
+    def __str__(self) -> str:
+        return f"WHERE {' AND '.join(self._clauses)}"
+
+
+def _conditions(query: Query, mark: str) -> _Where:
+    """The query's filters, over executions `e`."""
+    where = _Where(mark)
     if query.statuses:
-        where("e.status IN ({})", *query.statuses)
+        where.add("e.status IN ({})", *query.statuses)
     if query.halt_reasons:
-        where("e.halt_reason IN ({})", *query.halt_reasons)
+        where.add("e.halt_reason IN ({})", *query.halt_reasons)
     if query.session_id is not None:
-        where("e.session_id = {}", query.session_id)
+        where.add("e.session_id = {}", query.session_id)
     if query.first_of_session:
-        where(
+        where.add(
             "e.session_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM treadle_executions o"
             " WHERE o.session_id = e.session_id AND o.n < e.n)"
         )
     if query.due_by is not None:
         # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
-        where("e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by)
+        where.add("e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by)
     for label in query.labels:
-        where("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
-    if query.after is not None:
-        where(f"{number} {'>' if query.oldest_first else '<'} {{}}", query.after)
-    order = "ASC" if query.oldest_first else "DESC"
-    text = f"WHERE {' AND '.join(clauses)} ORDER BY {number} {order} LIMIT {mark}"
-    return text, [*values, query.limit]
+        where.add("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
+    return where

@@ -50,6 +50,7 @@ class SQLiteStore(SharingStore, Store):
     """
 
     _MARK, _BYTES = "?", "CAST({} AS BLOB)"
+    _UPDATED_AT, _BY_UPDATE = "e.updated_at", "INDEXED BY treadle_by_update"
     _AMONG = sqlite_values.AMONG
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
 

@@ -34,9 +34,19 @@ CREATE INDEX treadle_labels_of ON treadle_labels (execution);
 PRAGMA application_id = {APPLICATION_ID};
 """
 
+# The time is read out of the summary, so older processes keep the index right without knowing of
+# it, and a commit that leaves the status alone never touches it. The summary is matched as text
+# because it may be damaged, and a damaged one is listed last.
+_BY_UPDATE = """
+ALTER TABLE treadle_executions ADD COLUMN updated_at REAL AS (coalesce(
+    CAST(substr(summary, nullif(instr(summary, '"updated_at":'), 0) + 13, 24) AS REAL), 0));
+CREATE INDEX treadle_by_update ON treadle_executions (updated_at);
+"""
+
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
     2: Step(sqlite_values.migrate, breaking=True),
+    3: Step(_BY_UPDATE),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

@@ -49,6 +49,7 @@ class PostgresStore(SharingStore, Store):
     """
 
     has_queue = True
+    _UPDATED_AT, _BY_UPDATE = "treadle_updated_at(e.summary)", ""
     _AMONG = large_values.AMONG
     _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
 
