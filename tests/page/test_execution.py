@@ -161,3 +161,14 @@ async def test_ten_thousand_events_stay_a_small_page(visit, expect, store_path):
     tokens = f"{execution.at(5000).usage.total:,}"
     await expect(page.locator(".figures dd").nth(1)).to_have_text(tokens)
     assert asked == ["9000", "5000"]
+
+
+async def test_a_message_is_marked_until_the_agent_has_read_it(visit, expect, engine):
+    await engine.run("refund", id="t")
+    await engine.send("t", "<b>Thanks</b>")
+    page = await visit("/execution?id=t")
+    unread = page.locator(".message[data-unread]")
+    await expect(unread).to_contain_text("<b>Thanks</b>The agent has not read this yet.")
+    await press(page, "Approve")
+    await expect(unread).to_have_count(0)
+    await expect(page.locator(".message[data-role=user]").last).to_have_text("Input<b>Thanks</b>")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.page import support_team
 from tests.server.conftest import TOKEN, client_for, listening
-from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, check
+from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, attach, check
 from treadle import events as ev
 from treadle.testing import ScriptedModel
 from treadle_tools.server import create_app, records, views
@@ -108,3 +108,46 @@ async def test_a_wait_that_a_fork_inherits_has_an_outcome(engine, input):
     assert cards.outcome(fork, card.call_id, card.since_ms) is None
     fork.cancel()
     assert cards.outcome(fork, card.call_id, card.since_ms).words.startswith("Cancelled before")
+
+
+async def test_messages_are_shown_unread_and_then_in_their_place(engine):
+    execution = await engine.run("refund", id="t")
+    (call,) = cards.waiting(execution)
+    execution.send("x" * 3000, by="maria")
+    execution.send("Never mind.", interrupt=True)
+    shown = moment.of(execution, None, "__main__", 0, None).transcript
+    assert [(m.index, m.is_cut) for m in shown.unread] == [(2, True), (3, False)]
+    assert len(moment.of(execution, None, "__main__", 0, 2).transcript.unread[0].text) == 3000
+
+    await engine.resume(execution)
+    shown = moment.of(execution, None, "__main__", 0, None).transcript
+    assert (shown.unread, shown.messages[-2].text) == ([], "Never mind.")
+    marks = timeline.since(execution, 0).marks
+    said = {mark.words: mark for mark in marks}
+    assert said["maria sent a message"].tone == "person"
+    assert said["The user interrupted with a message"].closes is None
+    assert said["The agent read the next message"].tone == "person"
+    dropped = said["refund was dropped for a new message"]
+    assert marks[dropped.closes - 1].words == "refund waits for approval"
+    assert cards.outcome(execution, call.call_id, call.since_ms).words.startswith("Dropped")
+
+
+async def test_a_tools_files_are_named_unless_a_check_holds_them():
+    def look() -> list:
+        """Take a screenshot."""
+        return ["Here.", attach(b"a,b", name="table.csv")]
+
+    @check("after_tool")
+    def hide(result):
+        return Verdict.replace("Hidden.")
+
+    model = ScriptedModel([Reply(tool_calls=[ToolRequest("look", {})]), Reply("Seen.")])
+    engine = Engine(Agent("a", model, tools=[look]))
+    execution = await engine.run("Look.")
+    result = moment.of(execution, None, "__main__", 0, None).transcript.messages[2]
+    assert (result.tool, result.text, result.attachments) == ("look", "Here.", ["table.csv"])
+    assert "look returned, with 1 file" in [m.words for m in timeline.since(execution, 0).marks]
+
+    checked = await engine.run("Look.", checks=[hide])
+    for event in checked.events:
+        assert "table.csv" not in repr(moment.of(checked, event.seq, "__main__", 0, None))

@@ -108,7 +108,14 @@ def _outcome_in(event: Event, call_id: str) -> PageOutcome | None:
     return None
 
 
+def _interrupts(event: Event) -> bool:
+    return isinstance(event, ev.MessageSent) and event.interrupt
+
+
 def _overtaken(execution: TaskExecution, asked: Event) -> str:
+    later = execution.events[asked.seq :]
+    if not isinstance(asked, ev.CallDoubted) and any(map(_interrupts, later)):
+        return "Dropped for a new message before anyone decided"
     if execution.threads[asked.thread_id].status == "cancelled":
         return "Cancelled before anyone decided"
     return "No longer waiting"

@@ -80,6 +80,7 @@ def of(
     threads, usage = dict(then.threads), then.usage
     chosen = threads.get(thread_id) or threads[MAIN_THREAD_ID]
     board = _board(threads, chosen)
+    unread = then.unread if chosen.id == MAIN_THREAD_ID else ()
     return PageMoment(
         seq=len(then.events),
         head=head,
@@ -97,7 +98,7 @@ def of(
             for name, value in then.state.items()
         ],
         threads=[PageThread(t.id, t.agent_id, t.status, t.task_id) for t in threads.values()],
-        transcript=transcript.of(chosen, skip, whole),
+        transcript=transcript.of(chosen, skip, whole, unread),
         board=board,
         artifacts=list(_artifacts(then)),
     )
@@ -110,7 +111,7 @@ def _cut(text: str, most: int) -> str:
 def _event(event: Event) -> PageEvent:
     shown = event
     if isinstance(event, ev.CallCompleted) and event.held:
-        shown = attrs.evolve(event, result=None)
+        shown = attrs.evolve(event, result=None, attachments=())
     elif isinstance(event, ev.CallFailed) and event.held:
         shown = attrs.evolve(event, error="")
     text = _cut(cards.as_json(ev.event_to_dict(ev.without_unchecked_text(shown))), LONGEST_EVENT)

@@ -21,7 +21,8 @@ _TONES: dict[type[Event], Tone] = {
         (ev.CallApproved, ev.CallRejected, ev.CallResolved, ev.QuestionAnswered), "person"
     ),
     **dict.fromkeys((ev.WaitBegan, ev.WaitExpired, ev.SignalSent), "wait"),
-    ev.CallNotRun: "other",
+    **dict.fromkeys((ev.MessageSent, ev.MessageRead), "person"),
+    **dict.fromkeys((ev.CallNotRun, ev.CallInterrupted), "other"),
     ev.CallRetrying: "fault",
     **dict.fromkeys((ev.CallFailed, ev.ApprovalExpired, ev.ThreadFailed), "fault"),
     **dict.fromkeys((ev.AttemptFailed, ev.GenerationFailed, ev.GenerationLost), "fault"),
@@ -33,7 +34,14 @@ _OPENERS = (
     ev.QuestionAsked,
     ev.WaitBegan,
 )
-_WITHIN_A_BAR = (ev.AttemptFailed, ev.ArtifactAdded, ev.SignalSent, ev.WaitExpired)
+_WITHIN_A_BAR = (
+    ev.AttemptFailed,
+    ev.ArtifactAdded,
+    ev.SignalSent,
+    ev.WaitExpired,
+    ev.MessageSent,
+    ev.MessageRead,
+)
 
 
 class PageLane(Struct):

@@ -1,6 +1,7 @@
 """A window of one thread's messages, cut to a size that a slider can fetch at every step."""
 
 import json
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -41,23 +42,29 @@ class PageMessage(Struct):
 
 
 class PageTranscript(Struct):
+    """`unread` are the first of the messages that wait for the thread, which come after `total`."""
+
     thread_id: str
     is_workflow: bool
     total: int
     window: int
     messages: list[PageMessage]
+    unread: list[PageMessage]
+    total_unread: int
 
 
-def of(thread: Thread, skip: int, whole: int | None) -> PageTranscript:
+def of(thread: Thread, skip: int, whole: int | None, unread: Sequence[Message]) -> PageTranscript:
     total = len(thread.messages)
     end = max(total - skip, min(total, WINDOW))
     tools, withheld = tool_names(thread.events), _withheld(thread)
-    messages = [
-        _shown(index, thread.messages[index], tools, withheld, None if index == whole else LONGEST)
-        for index in range(max(0, end - WINDOW), end)
-    ]
+
+    def shown(index: int, message: Message) -> PageMessage:
+        return _shown(index, message, tools, withheld, None if index == whole else LONGEST)
+
+    messages = [shown(index, thread.messages[index]) for index in range(max(0, end - WINDOW), end)]
+    waiting = [shown(index, message) for index, message in enumerate(unread[:WINDOW], total)]
     is_workflow = any(type(event) is ev.WorkflowStarted for event in thread.events)
-    return PageTranscript(thread.id, is_workflow, total, WINDOW, messages)
+    return PageTranscript(thread.id, is_workflow, total, WINDOW, messages, waiting, len(unread))
 
 
 def _withheld(thread: Thread) -> set[str]:

@@ -24,6 +24,7 @@ _PLAIN: dict[type[Event], str] = {
     ev.HaltRequested: "A halt was asked for",
     ev.HistoryAdded: "The session's history was added",
     ev.LimitsChanged: "Limits changed",
+    ev.MessageRead: "The agent read the next message",
     ev.QuestionAsked: "Asked the user",
     ev.ResumeRequested: "A resume was asked for",
     ev.TaskStateUpdated: "The board was recorded",
@@ -31,6 +32,7 @@ _PLAIN: dict[type[Event], str] = {
     ev.ThreadCancelled: "The thread was cancelled",
     ev.ThreadCompleted: "Answered",
     ev.ThreadFailed: "The thread failed",
+    ev.ThreadInterrupted: "The thread was stopped for a new message",
     ev.StepFilled: "A step's defaults were filled in",
     ev.WorkflowReturned: "The workflow returned",
     ev.WorkflowStarted: "The workflow began",
@@ -44,6 +46,7 @@ _TEMPLATES: dict[type[Event], str] = {
     ev.CallCompleted: "{tool} returned",
     ev.CallDoubted: "{tool} is in doubt",
     ev.CallFailed: "{tool} failed",
+    ev.CallInterrupted: "{tool} was dropped for a new message",
     ev.CallNotRun: "{tool} did not run, as its drive ended",
     ev.CallRetrying: "{tool} failed, and runs again in {e.delay:,.1f} s",
     ev.CallStarted: "{tool} started",
@@ -119,6 +122,11 @@ def _composed(event: Event, tool: str) -> str | None:
             signal = f" for the signal {event.signal}" if event.signal else ""
             until = "" if event.deadline is None else f" until {_moment(event.deadline)}"
             return f"{tool} waits{signal}{until}"
+        case ev.MessageSent():
+            verb = "interrupted with" if event.interrupt else "sent"
+            return f"{event.by or 'The user'} {verb} a message"
+        case ev.CallCompleted() if files := len(event.attachments):
+            return f"{tool} returned, with {files:,} {'file' if files == 1 else 'files'}"
         case ev.CallFailed(failure="cancelled"):
             return f"{tool} was cancelled"
         case ev.ExecutionHalted(retry_at=float(retry_at)):

@@ -22,9 +22,10 @@ function request({ call_id, name, arguments: given }, { waits, isLive }) {
 
 function item(message, thread, showWhole) {
   const { role, text, tool, requests, attachments } = message;
+  const isUnread = message.index >= thread.total;
   return h(
     "li.message",
-    { "data-role": role, "data-error": message.is_error },
+    { "data-role": role, "data-error": message.is_error, "data-unread": isUnread },
     h("span.speaker", speaker(message, thread.is_workflow)),
     h(
       "div.said",
@@ -35,6 +36,7 @@ function item(message, thread, showWhole) {
       citationList(message.citations),
       requests.map((each) => request(each, thread)),
       attachments.map((name) => h("p.hint", "Attached: ", exact(name))),
+      isUnread && h("p.hint", "The agent has not read this yet."),
       message.is_cut && button(".link", "Show all of it", showWhole),
     ),
   );
@@ -42,22 +44,26 @@ function item(message, thread, showWhole) {
 
 export function messagesPanel(go) {
   const [about, body] = [h("span.aside"), h("div")];
-  const showAbout = region(about, ({ agent, total }) => [
+  const showAbout = region(about, ({ agent, total, unread }) => [
     prose(agent ?? "unassigned"),
     ` · ${plural(total, "message")}`,
+    unread > 0 && ` · ${count(unread)} unread`,
   ]);
   const show = region(body, (thread) => {
-    const { total, window, messages } = thread;
+    const { total, window, messages, unread } = thread;
     const before = messages[0].index;
     const skip = total - before - messages.length;
+    const shown = skip > 0 ? messages : [...messages, ...unread];
+    const moreUnread = skip > 0 ? 0 : thread.total_unread - unread.length;
     const turn = (label, key, to) =>
       button(".quiet.turn", label, () => go({ skip: to }), { "data-key": key });
     return [
       before > 0 && turn(`${count(before)} earlier`, "earlier", skip + window),
       h(
         "ol.messages",
-        messages.map((each) => item(each, thread, () => go({ skip, whole: each.index }))),
+        shown.map((each) => item(each, thread, () => go({ skip, whole: each.index }))),
       ),
+      moreUnread > 0 && h("p.hint", `${count(moreUnread)} more unread`),
       skip > 0 && turn(`${count(skip)} later`, "later", Math.max(0, skip - window)),
     ];
   });
@@ -67,6 +73,7 @@ export function messagesPanel(go) {
       showAbout({
         agent: threads.find(({ id }) => id === transcript.thread_id).agent_id,
         total: transcript.total,
+        unread: transcript.total_unread,
       });
       show({ ...transcript, waits, isLive });
     },
