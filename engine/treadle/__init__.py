@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from treadle.models.prices import Price
     from treadle.models.rates import Rate, RateLimitError
     from treadle.models.retries import Retry
-    from treadle.runtime.deltas import TextDelta, TextReset
+    from treadle.runtime.deltas import Delta, ReasoningDelta, TextDelta, TextReset, ToolProgress
     from treadle.runtime.drive.readiness import Obstacle
     from treadle.runtime.engine import Engine
     from treadle.runtime.replay.verify import Divergence, VerifyReport
@@ -78,7 +78,7 @@ else:
             "models.prices": ["Price"],
             "models.rates": ["Rate", "RateLimitError"],
             "models.retries": ["Retry"],
-            "runtime.deltas": ["TextDelta", "TextReset"],
+            "runtime.deltas": ["Delta", "ReasoningDelta", "TextDelta", "TextReset", "ToolProgress"],
             "runtime.drive.readiness": ["Obstacle"],
             "runtime.engine": ["Engine"],
             "runtime.streams": ["Stream", "SyncStream"],
@@ -101,6 +101,7 @@ __all__ = [
     "Check",
     "Citation",
     "DefinitionError",
+    "Delta",
     "Divergence",
     "Document",
     "Engine",
@@ -124,6 +125,7 @@ __all__ = [
     "Question",
     "Rate",
     "RateLimitError",
+    "ReasoningDelta",
     "Reply",
     "Request",
     "Retry",
@@ -151,6 +153,7 @@ __all__ = [
     "Thread",
     "Tool",
     "ToolContext",
+    "ToolProgress",
     "ToolRequest",
     "ToolResult",
     "ToolSource",

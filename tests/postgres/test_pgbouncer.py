@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.core.kit import agent
+from tests.live.kit import followed, text_of
 from tests.postgres import app
 from tests.postgres.conftest import reaches, until, working
 from tests.postgres.server import find_pgbouncer, pgbouncer, query
@@ -76,3 +79,15 @@ async def test_workers_followers_and_drives_poll_for_what_they_cannot_hear(engin
         store.save(slow)
         await until(lambda: not query(url, "SELECT 1 FROM procrastinate_jobs"))
     assert left_in_sessions(url) == []
+
+
+async def test_a_follower_behind_it_gets_only_events(url):
+    async with Engine(agent("a", "Done."), url) as driver, Engine(agent("a"), url) as reader:
+        assert await followed(driver, reader) == (await driver.load("t")).events
+    assert left_in_sessions(url) == []
+
+
+async def test_a_driver_behind_it_sends_deltas_to_a_follower_that_is_not(url, postgres):
+    direct = re.sub(r":\d+/", f":{postgres.port}/", url)
+    async with Engine(agent("a", "Done."), url) as driver, Engine(agent("a"), direct) as reader:
+        assert text_of(await followed(driver, reader)) == "Done."

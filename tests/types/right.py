@@ -7,6 +7,7 @@ import attrs
 
 from treadle import (
     Agent,
+    Delta,
     Engine,
     Event,
     Flow,
@@ -15,7 +16,6 @@ from treadle import (
     Stream,
     TaskExecution,
     TextDelta,
-    TextReset,
     ToolContext,
     Wait,
     tool,
@@ -170,7 +170,7 @@ async def streams() -> None:
 
 async def without_type_arguments(agents: list[Agent], stream: Stream) -> TaskExecution:
     agents += [writer, talker, research]
-    seen: list[Event | TextDelta | TextReset] = []
+    seen: list[Event | Delta] = []
     async for item in stream:
         seen.append(item)
         if isinstance(item, Event):

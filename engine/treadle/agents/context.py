@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic
 
 import attrs
 
-from treadle.execution.values import Json, copied
+from treadle.execution.values import Json, UnstorableError, copied, normalise
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -62,6 +62,18 @@ class ToolContext(RunContext[Deps]):
     _artifacts: list[tuple[str, str | bytes, str | None]] = attrs.field(
         init=False, factory=list, repr=False
     )
+    _on_progress: Callable[[Json], None] | None = attrs.field(
+        init=False, default=None, repr=False, eq=False
+    )
+
+    def emit(self, data: object) -> None:
+        """Show streams and followers a `ToolProgress`. It never waits, and is not logged."""
+        try:
+            plain = normalise(data)
+        except UnstorableError as error:
+            raise TypeError(f"The data given to ctx.emit {error}.") from None
+        if self._on_progress:
+            self._on_progress(plain)
 
     def add_artifact(self, name: str, data: str | bytes, media_type: str | None = None) -> None:
         """Attach an output file to the execution. It is logged with the call's outcome."""

@@ -8,13 +8,13 @@ from __future__ import annotations
 import builtins
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
 from treadle.errors import TaskBusyError
 from treadle.execution.creation import Arguments, Input
-from treadle.execution.events import Event
+from treadle.execution.events import AnyEvent, Event
 from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from treadle.models.rates import Rate
     from treadle.runtime.drive.readiness import Obstacle
     from treadle.runtime.replay.verify import VerifyReport
-    from treadle.runtime.streams import Stream, SyncStream
+    from treadle.runtime.streams import Stream, StreamItem, SyncStream
     from treadle.stores.base import Store
     from treadle.stores.opening import StoreLike
     from treadle.stores.queries import CallFilters, ListFilters, Page
@@ -197,16 +197,33 @@ class Engine:
 
         return SyncStream(lambda: self._any_request(input, agent, options))
 
+    @overload
     def follow(
-        self, id: str, after: int = 0, *, through_halts: bool = False
-    ) -> AsyncIterator[Event]:
+        self,
+        id: str,
+        after: int = 0,
+        *,
+        through_halts: bool = False,
+        deltas: Literal[False] = False,
+    ) -> AsyncIterator[AnyEvent]: ...
+
+    @overload
+    def follow(
+        self, id: str, after: int = 0, *, through_halts: bool = False, deltas: bool
+    ) -> AsyncIterator[StreamItem]: ...
+
+    def follow(
+        self, id: str, after: int = 0, *, through_halts: bool = False, deltas: bool = False
+    ) -> AsyncIterator[Event | StreamItem]:
         """The stored events after `after`, as they come, whoever drives.
 
-        It ends at a halt or, with `through_halts`, only when the execution has finished.
+        It ends at a halt or, with `through_halts`, only when the execution has finished. With
+        `deltas` it also yields what `stream` does, and the call itself tells drivers so: make it
+        before `submit`, and the first reply is streamed too.
         """
-        from treadle.runtime.streams import follow
+        from treadle.runtime.following import follow
 
-        return follow(self._resources.require_storage().store, id, after, through_halts)
+        return follow(self._resources.require_storage().store, id, after, through_halts, deltas)
 
     # Storing and deciding
 

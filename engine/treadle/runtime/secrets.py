@@ -13,6 +13,7 @@ from treadle.execution.values import Json
 
 MARK = "[redacted]"
 _SHORTEST = 8
+_HARMLESS = 3  # characters at the start of a secret
 
 
 def _strings(value: object, depth: int = 16) -> Iterator[str]:
@@ -72,3 +73,73 @@ class Redactor:
         elif type(value) is int and str(value) in self._forms:
             return MARK
         return value
+
+    def unfinished_from(self, text: str) -> int:
+        """Where the part of `text` begins that more text could make part of a secret."""
+        start = len(text)
+        for form in self._forms:
+            at = text.find(form[0], max(len(text) - len(form) + 1, 0))
+            while at >= 0 and not form.startswith(text[at:]):
+                at = text.find(form[0], at + 1)
+            start = min(start, at) if at >= 0 else start
+        # One secret's end can be another's beginning, and must stay with the rest of it.
+        while across := self.across(text, start):
+            start = min(begin for begin, _ in across)
+        return start
+
+    def across(self, text: str, at: int) -> list[tuple[int, int]]:
+        """The spans of the secrets that begin before `at` and end after it."""
+        return [
+            (begin, begin + len(form))
+            for form in self._forms
+            if (begin := text.find(form, max(at - len(form) + 1, 0), at + len(form) - 1)) >= 0
+        ]
+
+
+class TextRedactor:
+    """Redacts a text that comes in pieces, by holding back what may be the start of a secret."""
+
+    def __init__(self, redact: Redactor) -> None:
+        self._redact, self._held = redact, ""
+
+    def add(self, piece: str) -> str:
+        text = self._held + piece
+        cut = self._redact.unfinished_from(text)
+        self._held = text[cut:]
+        return str(self._redact(text[:cut]))
+
+    def rest(self) -> str:
+        held, self._held = self._held, ""
+        return str(self._redact(held))
+
+
+class ProgressRedactor:
+    """Redacts a series of values, where a string may go on from the last one in its place.
+
+    The next value may be long in coming, so nothing is held back. An ending that begins a secret
+    is masked at once, unless it is so short that it says nothing.
+    """
+
+    def __init__(self, redact: Redactor) -> None:
+        self._redact = redact
+        self._endings: dict[tuple[str, ...], str] = {}  # that may go on, by the keys above them
+
+    def __call__(self, value: Json, place: tuple[str, ...] = ()) -> Json:
+        if isinstance(value, str):
+            return self._masked(value, place)
+        if isinstance(value, list):
+            return [self(item, place) for item in value]
+        if isinstance(value, dict):
+            return {self._redact(key): self(item, (*place, key)) for key, item in value.items()}
+        return self._redact(value)
+
+    def _masked(self, piece: str, place: tuple[str, ...]) -> str:
+        before = self._endings.pop(place, "")
+        text = before + piece
+        start = max((end for _, end in self._redact.across(text, len(before))), default=0)
+        cut = self._redact.unfinished_from(text)
+        if cut < len(text):
+            self._endings[place] = text[cut:]
+        stop = cut if len(text) - cut > _HARMLESS else len(text)
+        middle = self._redact(text[max(start, len(before)) : stop])
+        return f"{MARK if start else ''}{middle}{MARK if stop < len(text) else ''}"

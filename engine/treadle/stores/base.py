@@ -39,6 +39,7 @@ from treadle.stores.batches import (
     batch_of,
     new_epoch,
 )
+from treadle.stores.channel import Channel
 from treadle.stores.queries import (
     MAX_PAGE,
     CallFilters,
@@ -119,6 +120,10 @@ class Store(ABC):
         A store need not: engines poll `heads` as well.
         """
         return lambda: None
+
+    def _delta_channel(self) -> Channel | None:
+        """A way for deltas to reach other engines. Without one, their followers get only events."""
+        return None
 
     def health(self) -> dict[str, Any]:
         """Raises `StoreError` if the store cannot be used. With a queue, has `queue_depth`."""

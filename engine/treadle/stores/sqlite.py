@@ -20,11 +20,13 @@ from treadle.execution.status import Status
 from treadle.stores import forks, sqlite_file, sqlite_schema, sqlite_values
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
+from treadle.stores.channel import Channel
 from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp, labels_of
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns
+from treadle.stores.sqlite_channel import channel_beside
 from treadle.stores.sqlite_locks import Locks, locks_for
 
 T = TypeVar("T")
@@ -98,6 +100,9 @@ class SQLiteStore(SharingStore, Store):
 
     def _opener(self) -> Callable[[], SharingStore] | None:
         return partial(_reopen, self._path) if self._path else None
+
+    def _delta_channel(self) -> Channel | None:
+        return channel_beside(self._path)
 
     def close(self) -> None:
         with self._write_lock, self._read_lock if self._path else nullcontext():

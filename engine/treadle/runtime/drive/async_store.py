@@ -24,6 +24,7 @@ from typing import Any, TypeVar, cast
 from treadle.errors import StoreError, describe
 from treadle.execution import codec
 from treadle.runtime.drive.recent import Recent
+from treadle.runtime.live.relay import Relay
 from treadle.runtime.loops import CallSoon, Signal, finished, thread_safe_caller
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, head_after, size_of
@@ -167,6 +168,9 @@ class AsyncStore:
         self._next_poll = 0.0
         self._polling = False
         self._stop_listening: Callable[[], None] | None = None
+        self._relay = Relay()
+        if self._store:
+            self._relay.connect(self._store._delta_channel())
 
     def _notice_fork(self) -> None:
         """A forked child starts its own threads, and opens a store that is named by text anew."""
@@ -187,6 +191,11 @@ class AsyncStore:
         return target.location if isinstance(target, Store) else without_password(target)
 
     @property
+    def relay(self) -> Relay:
+        self._notice_fork()
+        return self._relay
+
+    @property
     def blocking(self) -> Store:
         """The store, which is opened on first use."""
         self._notice_fork()
@@ -196,6 +205,7 @@ class AsyncStore:
                     raise StoreError("The engine has been closed. Build a new one.")
                 if self._store is None and isinstance(self.target, str):
                     self._store = open_store(self.target)
+                    self._relay.connect(self._store._delta_channel())
         assert self._store
         return self._store
 
@@ -207,6 +217,7 @@ class AsyncStore:
         self._writer.stop()
         self._reader.stop()
         self._long_readers.shutdown()
+        self._relay.close()
         self.recent.clear()
         if self._stop_listening:
             self._stop_listening()

@@ -30,6 +30,7 @@ from treadle.runtime.drive.hooks import Audience
 from treadle.runtime.drive.options import Flag
 from treadle.runtime.jobs.kinds import running
 from treadle.runtime.jobs.running import Running
+from treadle.runtime.live.output import Output
 from treadle.runtime.loops import in_task, thread_safe_caller
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.planner import Planner
@@ -72,10 +73,14 @@ class Driver:
         stop: Flag | None,
         tracer: Tracer | None,
     ) -> None:
-        self.env, self.emit = env, audience.listener
+        self.env = env
         self._replica, self._planner, self._ownership = replica, planner, ownership
         self._audience, self._stop, self._tracer = audience, stop, tracer
         self._call_soon, self._thread = thread_safe_caller(), threading.get_ident()
+        self.output: Output | None = None
+        if ownership or audience.listener:
+            relay = ownership.store.relay if ownership else None
+            self.output = Output(audience.listener, relay, env.redact, self._call_soon)
         self._context = contextvars.copy_context()
         self._in_flight: dict[Running[Job], None] = {}  # from being planned to having an outcome
         self._timers: set[Timer] = set()
@@ -92,6 +97,8 @@ class Driver:
         try:
             if ownership:
                 ownership.begin(self, self._on_head, self._cut_useless_jobs)
+            if self.output:
+                self.output.open(replica.state.created, replica.saved)
             async with anyio.create_task_group() as self._group:
                 await self._work(None)
                 if not self._done:
@@ -103,6 +110,8 @@ class Driver:
             try:
                 await self._leave()
             finally:
+                if self.output:
+                    self.output.close(replica.saved)
                 replica.give_up()
         if self._failure:
             raise self._failure
@@ -150,6 +159,8 @@ class Driver:
             self._group.cancel_scope.cancel()
 
     async def _perform(self, current: Running[Job]) -> None:
+        if self.output and self.output.look:
+            await self.output.wait_for_look()
         if self._tracer:
             with self._tracer.span_of(current.job):
                 self._end(current, await current.run())
@@ -161,6 +172,7 @@ class Driver:
 
     def _end(self, current: Running[Job], outcome: Outcome) -> None:
         del self._in_flight[current]
+        current.close()
         current.scope = None  # a grace that runs out later must not cut the scope's next job
         self._planner.apply(self._replica.state, current.job, outcome)
 
@@ -238,7 +250,11 @@ class Driver:
         if self._stop is not None and not (self._in_flight or self._done or self._polls_stop):
             self._polls_stop = True  # it stays for a wait, and no job's end will look at the flag
             self._later(STOP_CHECK_SECONDS, self._poll_stop)
-        self._audience.catch_up(step.deltas)
+        if self.output:
+            for answer in step.deltas:
+                self.output.release(answer, self._replica.state.events)
+            self.output.committed(self._replica.saved)
+        self._audience.catch_up()
         if self._tracer:
             self._tracer.sweep()
 
@@ -252,6 +268,10 @@ class Driver:
     def report(self, job: Job, progress: Retrying) -> None:
         self._planner.apply(self._replica.state, job, progress)
         self._step_soon()
+
+    def generation_of(self, thread_id: str) -> int:
+        started = self._replica.state.threads[thread_id].generation
+        return started.seq if started else 0
 
     def is_stopping(self) -> bool:
         if self._stop is not None and self._stop.is_set():

@@ -11,7 +11,7 @@ from treadle.errors import DefinitionError
 from treadle.execution.events import Event
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.execution.views import detached
-from treadle.runtime.deltas import TextDelta, without_unchecked_text
+from treadle.runtime.deltas import without_unchecked_text
 from treadle.runtime.log import logger
 
 Listener = Callable[[Any], None]
@@ -62,15 +62,12 @@ class Audience:
         self.listener: Listener | None = None
         self._told: tuple[int, ...] = ()
 
-    def catch_up(self, deltas: Sequence[TextDelta] = ()) -> None:
+    def catch_up(self) -> None:
         """Tell of all that has been committed since the last time."""
         replica = self._replica
         events, start = replica.state.events, replica.announced
         end = replica.saved if self._is_stored else len(events)
         replica.announced = max(start, end)
-        if self.listener:
-            for delta in deltas:
-                self.listener(delta)
         if self.listener or self._hooks:
             self._hooks.tell(self.execution, events[start:end], self.listener, self._told)
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
-from collections.abc import Callable
 from typing import get_args
 
 import anyio
@@ -13,15 +11,14 @@ import attrs
 
 from treadle.errors import FailureKind, ModelError
 from treadle.execution.requests import Reply
-from treadle.execution.values import clean_text
 from treadle.models.base import Model
 from treadle.models.rates import RateLimitError
 from treadle.models.retries import Retry
-from treadle.runtime.deltas import TextDelta, TextReset
 from treadle.runtime.jobs.attachments import fetch_attachments
 from treadle.runtime.jobs.replies import accept
 from treadle.runtime.jobs.running import Running
-from treadle.runtime.loops import raise_if_cancelled, thread_safe_caller
+from treadle.runtime.live.output import ReplyOutput
+from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.plan.notes import estimate_whole
 from treadle.runtime.plan.step import CutOff, Generate, ModelFailed, Replied, Retrying
 from treadle.runtime.throttle import STOP_CHECK_SECONDS, Permit, Throttle
@@ -36,17 +33,22 @@ _tickets = itertools.count()
 class Generation(Running[Generate]):
     """The loop over attempts is ours and not a library's, because each attempt is an event."""
 
-    _has_streamed = False
+    _output: ReplyOutput | None = None
     _while_waiting: ModelFailed | None = None  # its outcome, while no request is under way
 
     async def run(self) -> Replied | ModelFailed:
         job, drive = self.job, self.drive
-        if drive.emit and job.request.purpose == "turn" and not job.held:
-            self._stream_to(drive.emit)
+        if drive.output and job.request.purpose == "turn" and not job.held:
+            seq = drive.generation_of(job.thread_id)
+            self._output = ReplyOutput(drive.output, job.request, seq)
         outcome = await self._ask(job.model)
         if isinstance(outcome, Replied) or outcome.stopped or not job.fallback:
             return outcome
         return await self._ask(job.fallback) if await self._back_off(outcome, 0.0) else outcome
+
+    def close(self) -> None:
+        if self._output:
+            self._output.close()
 
     async def _ask(self, model: Model) -> Replied | ModelFailed:
         """Make attempts with one model, until it replies or has none left."""
@@ -75,7 +77,7 @@ class Generation(Running[Generate]):
             finally:
                 if throttle and turn:
                     throttle.release(turn, used)
-            self._reset_stream()
+            self._reset_output()
             delay: float | None
             if error.mended and mends < _MAX_MENDS:
                 mends, delay = mends + 1, 0.0
@@ -111,6 +113,8 @@ class Generation(Running[Generate]):
 
     async def _attempt(self, model: Model, until: float) -> Replied:
         self._while_waiting = None
+        if self._output:
+            self.job.request.stream = self._output.is_wanted
         if until == math.inf:  # a cancel scope takes time, and most calls need none
             return self._accepted(model, await model.generate(self.job.request))
         with anyio.CancelScope(deadline=until):
@@ -121,11 +125,13 @@ class Generation(Running[Generate]):
         replied = accept(model.name, reply)
         if replied.usage.cost is not None and self.drive.env.pool.ignores_charge_of(model):
             replied.usage = attrs.evolve(replied.usage, cost=None)
+        if self._output:
+            self._output.finish(replied.text, self.job.request.stream)
         return replied
 
     def cut_off(self) -> CutOff | ModelFailed:
         """Only a request that is under way leaves its usage unknown."""
-        self._reset_stream()
+        self._reset_output()
         if failure := self._while_waiting:
             failure.stopped = True
             return failure
@@ -147,22 +153,9 @@ class Generation(Running[Generate]):
         failure.stopped = True
         return False
 
-    def _stream_to(self, emit: Callable[[object], None]) -> None:
-        request, call_soon, home = self.job.request, thread_safe_caller(), threading.get_ident()
-
-        def on_text(text: str) -> None:
-            if threading.get_ident() != home:
-                call_soon(on_text, text)
-            elif text and not self.is_cut:
-                self._has_streamed = True
-                emit(TextDelta(request.thread_id, request.agent_id, clean_text(text)))
-
-        request.stream, request.on_text = True, on_text
-
-    def _reset_stream(self) -> None:
-        if self._has_streamed and self.drive.emit:
-            self._has_streamed = False
-            self.drive.emit(TextReset(self.job.thread_id, self.job.request.agent_id))
+    def _reset_output(self) -> None:
+        if self._output:
+            self._output.reset()
 
 
 def _pause_after(error: ModelError, retry: Retry, attempt: int) -> float:

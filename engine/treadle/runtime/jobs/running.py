@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 import anyio
 
+from treadle.runtime.live.output import Output
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.step import CutOff, History, Job, Outcome, Retrying, SessionBusy
 
@@ -15,7 +15,10 @@ J = TypeVar("J", bound=Job, covariant=True)
 
 class Drive(Protocol):
     env: Environment
-    emit: Callable[[object], None] | None  # to the stream, if anybody listens
+    output: Output | None  # unless there is neither a stream nor a store to follow
+
+    def generation_of(self, thread_id: str) -> int:
+        """The `seq` at which the thread's model call began."""
 
     def report(self, job: Job, progress: Retrying) -> None:
         """Record and commit something while the job goes on."""
@@ -47,3 +50,6 @@ class Running(Generic[J]):
 
     def cut_off(self) -> Outcome:
         return CutOff()
+
+    def close(self) -> None:
+        """It has its outcome, and whatever it left running must show nothing more."""

@@ -23,6 +23,7 @@ from treadle.execution.values import Json, UnstorableError, drain_async, normali
 from treadle.os_threads import in_thread
 from treadle.runtime.jobs.attachments import as_message
 from treadle.runtime.jobs.running import Drive, Running
+from treadle.runtime.live.output import ProgressOutput
 from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, StateChange, ToolEnded
@@ -38,6 +39,7 @@ class _Result(msgspec.Struct):
 
 class ToolCall(Running[RunTool]):
     has_effects = True
+    _progress: ProgressOutput | None = None
 
     def __init__(self, job: RunTool, drive: Drive) -> None:
         super().__init__(job, drive)
@@ -46,7 +48,10 @@ class ToolCall(Running[RunTool]):
         self._first = threading.Lock()
 
     async def run(self) -> ToolEnded:
-        tool = self.job.tool
+        job, tool = self.job, self.job.tool
+        if job.ctx and self.drive.output and not job.held:
+            self._progress = ProgressOutput(self.drive.output, job.thread_id, job.call_id)
+            job.ctx._on_progress = self._progress.sink()
         try:
             if tool.timeout is None:
                 result = await self._call()
@@ -63,6 +68,10 @@ class ToolCall(Running[RunTool]):
 
     def cut_off(self) -> CutOff:
         return CutOff(begun=not self._first.acquire(blocking=False))
+
+    def close(self) -> None:
+        if self._progress:
+            self._progress.close()
 
     async def _call(self) -> Question | Wait | _Result:
         result = self._begin() if self.job.tool._is_async else await in_thread(self._run_sync)

@@ -21,6 +21,7 @@ class Listener:
 
     def __init__(self, database: Database, channel: str, hear: Callable[[str], object]) -> None:
         self._database, self._channel, self._hear = database, channel, hear
+        self.is_pooled = False
         self._stopped, self._tried = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="treadle-listener", daemon=True)
         self._thread.start()
@@ -34,6 +35,7 @@ class Listener:
         while True:
             with suppress(psycopg.Error), self._database.connect() as connection:
                 if _is_pooled(connection):
+                    self.is_pooled = True
                     self._tried.set()
                     return
                 connection.execute(SQL("LISTEN {}").format(Identifier(self._channel)))

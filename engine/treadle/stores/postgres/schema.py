@@ -29,6 +29,7 @@ STEPS: dict[int, Step[Connection]] = {
     2: Step(_sql("waking.sql")),
     3: Step(_store_values_once, breaking=True),
     4: Step(_sql("updates.sql")),
+    5: Step(_sql("followers.sql")),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

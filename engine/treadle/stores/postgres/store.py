@@ -14,6 +14,7 @@ from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
+from treadle.stores.channel import Channel
 from treadle.stores.large.writing import Write
 from treadle.stores.postgres import values as large_values
 from treadle.stores.queries import WakeUp, labels_of
@@ -107,6 +108,11 @@ class PostgresStore(SharingStore, Store):
         self._database.refuse_if_inherited()
         self._stops.append(stop := Listener(self._database, "treadle", hear).stop)
         return stop
+
+    def _delta_channel(self) -> Channel:
+        from treadle.stores.postgres.channel import NotifyChannel
+
+        return NotifyChannel(self._database)
 
     async def consume(
         self,

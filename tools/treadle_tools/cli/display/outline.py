@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from treadle import MAIN_THREAD_ID, Event, TextDelta, TextReset, ToolRequest
+from treadle import MAIN_THREAD_ID, Delta, Event, TextDelta, TextReset, ToolRequest
 from treadle import events as ev
 from treadle_tools.cli.output import awaited, brief
 
@@ -54,7 +54,9 @@ class Outline:
         self.threads = {MAIN_THREAD_ID: self.main}
         self._calls: dict[str, Step] = {}
 
-    def stream(self, item: TextDelta | TextReset) -> None:
+    def stream(self, item: Delta) -> None:
+        if not isinstance(item, TextDelta | TextReset):
+            return
         if (thread := self.threads.get(item.thread_id)) and thread.draft is not None:
             thread.draft = (thread.draft + item.text)[-300:] if isinstance(item, TextDelta) else ""
 

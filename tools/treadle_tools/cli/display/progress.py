@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from treadle import Event, TaskExecution, TextDelta, TextReset
+from treadle import Delta, Event, TaskExecution
 from treadle import events as ev
 from treadle_tools.cli.display import drawing
 from treadle_tools.cli.display.outline import Outline
@@ -36,7 +36,7 @@ def _cropped(lines: Iterable[Text]) -> Text:
 class Progress:
     """Shows nothing. It is what --json uses."""
 
-    def feed(self, item: Event | TextDelta | TextReset, execution: TaskExecution) -> None:
+    def feed(self, item: Event | Delta, execution: TaskExecution) -> None:
         pass
 
     def notice(self, text: str) -> None:
@@ -62,7 +62,7 @@ class _Outlined(Progress):
 class LineProgress(_Outlined):
     """One line on standard error for each thing that happens."""
 
-    def feed(self, item: Event | TextDelta | TextReset, execution: TaskExecution) -> None:
+    def feed(self, item: Event | Delta, execution: TaskExecution) -> None:
         if not isinstance(item, Event) or item.seq <= self.outline.seq:
             return
         self._catch_up(execution, item.seq - 1)
@@ -95,7 +95,7 @@ class LiveProgress(_Outlined):
         self._live: Live | None = None
         self._replies = self._tokens = 0
 
-    def feed(self, item: Event | TextDelta | TextReset, execution: TaskExecution) -> None:
+    def feed(self, item: Event | Delta, execution: TaskExecution) -> None:
         with self._lock:
             if isinstance(item, Event):
                 self._catch_up(execution, item.seq)
