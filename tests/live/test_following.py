@@ -15,10 +15,11 @@ import pytest
 from tests.core.kit import Hold, Running, agent, call, reply, until
 from tests.live.kit import Follower, Following, Speaker, followed, progress_of, text_of, told
 from treadle import Agent, Engine, Event, Store, ToolContext, tool
-from treadle.runtime.live import feeds
+from treadle.runtime.live import feeds, inbox
 from treadle.runtime.live.pieces import MOST_QUEUED
 from treadle.stores import SQLiteStore
 from treadle.stores.channel import LEASE_SECONDS
+from treadle.stores.sqlite_channel import SocketChannel
 
 pytestmark = pytest.mark.anyio
 needs_unix_sockets = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="events only")
@@ -87,7 +88,7 @@ async def test_deltas_come_from_another_process_and_leave_nothing_behind(tmp_pat
 
 
 @needs_unix_sockets
-async def test_a_follower_that_died_or_froze_holds_up_nothing_and_is_forgotten(opened, tmp_path):
+async def test_a_follower_that_died_holds_up_nothing_and_is_forgotten(opened, tmp_path):
     path = tmp_path / "runs.db"
     driver, reader = opened(agent("a", "Done."), path), opened(agent("a"), path)
     (folder := tmp_path / "runs.db-followers").mkdir()
@@ -98,6 +99,22 @@ async def test_a_follower_that_died_or_froze_holds_up_nothing_and_is_forgotten(o
 
     assert text_of(await followed(driver, reader)) == "Done."
     assert not lapsed.exists()
+
+
+@needs_unix_sockets
+async def test_a_channel_that_hangs_holds_up_no_commit_and_no_event(opened, tmp_path, monkeypatch):
+    path, hold = tmp_path / "runs.db", Hold()
+    driver, reader = opened(agent("a", "Done."), path), opened(agent("a"), path)
+    monkeypatch.setattr(inbox, "PATIENCE_SECONDS", 0.01)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SocketChannel, "send", lambda *arguments: hold.block())
+        items = await followed(driver, reader)
+        await hold.reached()
+        assert not hold.left
+        hold.release()
+
+    assert items == driver.store.load("t").events
 
 
 async def test_a_slow_reader_holds_a_bounded_amount_and_never_sees_a_gap(opened):
