@@ -66,8 +66,10 @@ async def test_an_approval_is_input_required_and_text_never_gives_it(connect, ti
     assert (receipt.raw, answer.text) == (b"\x00\xff", "Done: refunded 120.0")
     assert done.history[2].parts[0].text == "Approved by finance."
     assert await client.get_task(pb.GetTaskRequest(id=task.id)) == done
-    with pytest.raises(errors.UnsupportedOperationError):
-        await send(client, "More.", taskId=task.id)
+    assert await send(client, {"data": approval}, taskId=task.id) == done
+    for late in ("More.", {"data": {**approval, "call_id": "other"}}):
+        with pytest.raises(errors.UnsupportedOperationError):
+            await send(client, late, taskId=task.id)
     with pytest.raises(errors.TaskNotCancelableError):
         await client.cancel_task(pb.CancelTaskRequest(id=task.id))
 
@@ -94,11 +96,18 @@ async def test_tasks_are_listed_and_cancelled(connect):
 
     page = await client.list_tasks(pb.ListTasksRequest(page_size=2))
     rest = await client.list_tasks(pb.ListTasksRequest(page_token=page.next_page_token))
-    assert [t.id for t in (*page.tasks, *rest.tasks)] == [t.id for t in reversed(tasks)]
+    assert [t.id for t in (*page.tasks, *rest.tasks)] == [tasks[i].id for i in (1, 2, 0)]
     whole = await client.list_tasks(pb.ListTasksRequest(include_artifacts=True))
     assert (len(rest.tasks[0].artifacts), len(whole.tasks[-1].artifacts)) == (0, 1)
     rejected = await client.list_tasks(pb.ListTasksRequest(status=pb.TASK_STATE_REJECTED))
     assert (page.total_size, rejected.total_size, rejected.tasks[0].id) == (3, 1, tasks[2].id)
+    since = pb.ListTasksRequest(status_timestamp_after=tasks[2].status.timestamp)
+    lately = await client.list_tasks(since)
+    assert ([t.id for t in lately.tasks], lately.total_size) == ([tasks[1].id, tasks[2].id], 2)
+    since.status_timestamp_after.FromNanoseconds(cancelled.status.timestamp.ToNanoseconds() + 1000)
+    assert not (await client.list_tasks(since)).tasks
+    with pytest.raises(errors.InvalidParamsError, match="next_cursor"):
+        await client.list_tasks(pb.ListTasksRequest(page_token="7"))
     with pytest.raises(errors.TaskNotFoundError):
         await client.get_task(pb.GetTaskRequest(id="unknown"))
 

@@ -7,8 +7,7 @@ keeps nothing, so any replica can answer for any task, also after a restart.
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import AsyncExitStack, aclosing, contextmanager
-from itertools import islice
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
 import attrs
@@ -19,7 +18,6 @@ from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
 from treadle import (
-    Store,
     StoreError,
     TaskConflictError,
     TaskExecution,
@@ -28,16 +26,10 @@ from treadle import (
     UnreadableLogError,
 )
 from treadle.events import GenerationCompleted, StepsBegan
-from treadle_tools.server import records, wire
-from treadle_tools.server.a2a import decisions, shapes
+from treadle_tools.server.a2a import listing, messages, shapes, updates
+from treadle_tools.server.a2a.updates import Update
 from treadle_tools.server.operations import words_for
 from treadle_tools.server.service import OverloadedError, Service
-
-Update = pb.Task | pb.TaskStatusUpdateEvent | pb.TaskArtifactUpdateEvent
-
-MOST_COUNTED = 10_000  # a list's total_size stops here, so that a large store stays quick
-_STATES = {number: state for state, number in shapes.STATES.items()}
-_BUSY = (pb.TASK_STATE_SUBMITTED, pb.TASK_STATE_WORKING)
 
 
 @attrs.define
@@ -81,9 +73,6 @@ class Handler(RequestHandler):
     async def _task(self, id: str) -> pb.Task:
         return await self._service.reader.look(id, shapes.task_of)
 
-    async def _shaped(self, execution: TaskExecution) -> pb.Task:
-        return await self._service.reader.look_at(execution, shapes.task_of)
-
     @validate_request_params
     async def on_get_task(self, params: pb.GetTaskRequest, context: ServerCallContext) -> pb.Task:
         validate_history_length(params)
@@ -105,32 +94,20 @@ class Handler(RequestHandler):
         validate_history_length(params)
         size = params.page_size if params.HasField("page_size") else 50
         validate_page_size(size)
-        if params.status and params.status not in _STATES:
-            raise errors.InvalidParamsError("status is no task state.")
-        state, session_id = _STATES.get(params.status), params.context_id or None
-        since = params.status_timestamp_after.ToMilliseconds()
-
-        def count(store: Store) -> int:
-            rows = store.scan(session_id=session_id, **records.filter_for(state))
-            tasks = map(records.summary_of, islice(rows, MOST_COUNTED))
-            return sum(state in (None, t.state) and t.updated_at_ms >= since for t in tasks)
-
+        wanted, read = listing.Filter.of(params), self._service.reader.read
         with self._translated(context):
-            page = await self._service.tasks(
-                state=state,
-                session_id=session_id,
-                since_ms=since,
-                cursor=params.page_token or None,
-                limit=size,
-            )
+            page = await read(lambda store: wanted.page(store, params.page_token or None, size))
+            tasks = []
+            for id in page.items:
+                with suppress(TaskNotFoundError, UnreadableLogError):  # the list goes on without it
+                    tasks.append(apply_history_length(await self._task(id), params))
+            # One may have changed since its row was read.
+            tasks.sort(key=lambda task: task.status.timestamp.ToMilliseconds(), reverse=True)
             return pb.ListTasksResponse(
-                tasks=[
-                    apply_history_length(await self._task(row.task_id), params)
-                    for row in page.items
-                ],
+                tasks=tasks,
                 next_page_token=page.next_cursor or "",
                 page_size=size,
-                total_size=await self._service.reader.read(count),
+                total_size=await read(wanted.count),
             )
 
     @validate_request_params
@@ -143,7 +120,7 @@ class Handler(RequestHandler):
                 _visit(context).held.enter_context(self._service.stream_slot())
             id = await self._accept(params, context)
             if waits:
-                async for _ in self._updates(id, context, through_halts=False):
+                async for _ in self._updates(id, context, text=False):
                     pass
             task = await self._task(id)
             if waits and self._hybrid and await self._only_answered(task):
@@ -164,8 +141,8 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Update, None]:
         with self._translated(context):
             _visit(context).held.enter_context(self._service.stream_slot())
-            id = await self._accept(params, context)
-            async for update in self._updates(id, context, through_halts=False):
+            id = await self._accept(params, context, streams=True)
+            async for update in self._updates(id, context):
                 is_task = isinstance(update, pb.Task)
                 yield apply_history_length(update, params.configuration) if is_task else update  # type: ignore[arg-type]
 
@@ -175,41 +152,48 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Update, None]:
         with self._translated(context):
             _visit(context).held.enter_context(self._service.stream_slot())
-            _require_unfinished(await self._service.record(params.id))
+            await self._service.reader.look(params.id, messages.require_unfinished)
             async for update in self._updates(params.id, context, through_halts=True):
                 yield update
 
-    async def _accept(self, params: pb.SendMessageRequest, context: ServerCallContext) -> str:
-        """Store the new task or the decisions that the message holds, and give the task's id."""
+    async def _accept(
+        self, params: pb.SendMessageRequest, context: ServerCallContext, streams: bool = False
+    ) -> str:
+        """Store what the message says, unless it has come before, and give its task's id."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         message, by = params.message, _visit(context).caller
+        key = messages.key_of(params, by)
+        if streams:  # said beforehand, so that even the first model call is asked to stream
+            self._service.engine.follow(message.task_id or key, deltas=True)
         if not message.task_id:
-            task, attachments = shapes.definition_of(params, self._service.is_workflow)
-            record, _ = await self._service.submit(task, attachments)
-            return record.task_id
-        record = await self._service.record(message.task_id)
-        if message.context_id not in ("", record.context_id or record.task_id):
-            raise errors.InvalidParamsError("contextId is not that of the task.")
-        _require_unfinished(record)
-        await self._service.decide(record.task_id, lambda e: decisions.decide(e, message, by))
-        return record.task_id
+            await self._begin(params, key)
+            return key
 
-    async def _updates(
-        self, id: str, context: ServerCallContext, *, through_halts: bool
+        def deliver(execution: TaskExecution) -> None:
+            if message.context_id not in ("", execution.session_id or execution.id):
+                raise errors.InvalidParamsError("contextId is not that of the task.")
+            messages.deliver(execution, message, key, by)
+
+        await self._service.decide(message.task_id, deliver)
+        return message.task_id
+
+    async def _begin(self, params: pb.SendMessageRequest, id: str) -> None:
+        """The message's key is the task's id, so the store lets only one of its copies in."""
+        try:
+            await self._service.submit(*shapes.definition_of(params, id, self._service.is_workflow))
+        except TaskConflictError:  # a copy with other metadata may have come first
+            if not await self._service.reader.read(lambda store: store.find(id)):
+                raise
+
+    def _updates(
+        self, id: str, context: ServerCallContext, *, through_halts: bool = False, text: bool = True
     ) -> AsyncGenerator[Update, None]:
-        """The task, and then what changes in it."""
+        stream = updates.follow(self._service, id, through_halts=through_halts, text=text)
         # The SDK leaves a stream that its reader has left to the garbage collector.
-        versions = await _visit(context).held.enter_async_context(aclosing(self._service.watch(id)))
-        before = None
-        async for execution in versions:
-            task = await self._shaped(execution)
-            for update in _changes(before, task):
-                yield update
-            before, state = task, task.status.state
-            if _STATES[state].is_final or not (through_halts or state in _BUSY):
-                return
+        _visit(context).held.push_async_callback(stream.aclose)
+        return stream
 
     async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
@@ -219,23 +203,3 @@ class Handler(RequestHandler):
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("This agent has no extended card.")
-
-
-def _require_unfinished(record: wire.AgentTaskRecord) -> None:
-    if record.state.is_final:
-        raise errors.UnsupportedOperationError(
-            f"Task {record.task_id!r} has ended ({record.state}). Send a new one in its context."
-        )
-
-
-def _changes(before: pb.Task | None, task: pb.Task) -> Iterator[Update]:
-    ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
-    if before is None:
-        yield task
-        if task.status.state in _BUSY:
-            return
-    else:
-        for artifact in task.artifacts[len(before.artifacts) :]:
-            yield pb.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
-    if before is None or before.status != task.status:
-        yield pb.TaskStatusUpdateEvent(status=task.status, **ids)

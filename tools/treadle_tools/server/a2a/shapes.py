@@ -21,6 +21,7 @@ from treadle_tools.server import records, wire
 
 MESSAGE_KEY = "a2a_message"  # in a task's context: the message that began it, as it came
 STATES = {state: getattr(pb, f"TASK_STATE_{state.name}") for state in wire.TaskState}
+STATE_OF = {number: state for state, number in STATES.items()}
 
 _WEB = ("http://", "https://")
 
@@ -66,11 +67,8 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def definition_of(
-    request: pb.SendMessageRequest, is_workflow: Callable[[str | None], bool]
-) -> tuple[wire.TaskDefinition, list[Attachment]]:
-    """A message to a workflow that is one data part, holding an object, is its arguments."""
-    message, metadata = request.message, MessageToDict(request.metadata)
+def content_of(message: pb.Message) -> tuple[list[str], list[Attachment]]:
+    """What a model is shown of a message."""
     texts, attachments = [], []
     for part in message.parts:
         if part.HasField("text"):
@@ -80,13 +78,23 @@ def definition_of(
         else:
             try:
                 attachments.append(_attachment(part))
-            except TaskCreationError as error:  # a tool may still read it, from the context
+            except TaskCreationError as error:
                 texts.append(f"[The file {part.filename!r} was sent, and is not shown. {error}]")
+    return texts, attachments
+
+
+def definition_of(
+    request: pb.SendMessageRequest, id: str, is_workflow: Callable[[str | None], bool]
+) -> tuple[wire.TaskDefinition, list[Attachment]]:
+    """A message to a workflow that is one data part, holding an object, is its arguments."""
+    message, metadata = request.message, MessageToDict(request.metadata)
+    texts, attachments = content_of(message)
     only = message.parts[0] if len(message.parts) == 1 else None
     data = data_of(only) if only and only.HasField("data") else None
     are_arguments = isinstance(data, dict) and is_workflow(metadata.get("agent_id"))
     definition = wire.TaskDefinition(
         data if are_arguments and data is not None else "\n\n".join(texts),
+        task_id=id,
         session_id=message.context_id or None,
         agent_id=metadata.get("agent_id"),
         metadata=metadata,

@@ -1,0 +1,116 @@
+"""Knows a message that is sent again, and does what a message to an existing task says."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from typing import Any
+
+import msgspec
+from a2a.types import a2a_pb2 as pb
+from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
+from google.protobuf.json_format import MessageToDict
+
+from treadle import TaskExecution, TreadleError
+from treadle.events import MessageSent, QuestionAnswered
+from treadle_tools.server import inputs, records
+from treadle_tools.server.a2a.shapes import content_of, data_of
+
+_KEYS = uuid.UUID("6f1f4c0e-5a43-4d0b-9a52-0c8f7de2a2a1")  # stored keys depend on it
+_ON_A_CALL: dict[str, type[msgspec.Struct]] = {
+    "approve": inputs.Approval,
+    "reject": inputs.Rejection,
+    "answer": inputs.Answer,
+    "resolve": inputs.Resolution,
+}
+_HOW = (
+    'Send a data part such as {"decision": "approve", "call_id": "..."}. '
+    f"A decision is one of {', '.join(_ON_A_CALL)}, signal, limits and resume."
+)
+
+
+def key_of(request: pb.SendMessageRequest, by: str | None) -> str:
+    """The same whenever this caller sends this message again, to any replica.
+
+    It covers what the message says, since callers that share a token may number their messages
+    alike. It leaves out metadata, where a retry may have a new trace id.
+    """
+    message = request.message
+    place = message.task_id or [message.context_id, MessageToDict(request.metadata).get("agent_id")]
+    parts = [MessageToDict(part) for part in message.parts]
+    return str(
+        uuid.uuid5(_KEYS, json.dumps([by, message.message_id, place, parts], sort_keys=True))
+    )
+
+
+def deliver(execution: TaskExecution, message: pb.Message, key: str, by: str | None) -> None:
+    """Data parts are decisions. Text and files answer the one open question, or else steer."""
+    if decisions := [data_of(part) for part in message.parts if part.HasField("data")]:
+        try:
+            for index, decision in enumerate(decisions):
+                _decide(execution, decision, f"{key}-{index}", by)
+        except (TreadleError, InvalidParamsError):
+            require_unfinished(execution)  # which takes only a decision that it has had before
+            raise
+    elif not _has_been_taken(execution, key):
+        _say(execution, message, key, by)
+
+
+def require_unfinished(execution: TaskExecution) -> None:
+    state = records.state_of(records.as_task(execution).summary)
+    if state.is_final:
+        raise UnsupportedOperationError(
+            f"Task {execution.id!r} has ended ({state}). Send a new one in its context."
+        )
+
+
+def _has_been_taken(execution: TaskExecution, key: str) -> bool:
+    return any(
+        isinstance(event, MessageSent | QuestionAnswered) and event.key == key
+        for event in execution.events
+    )
+
+
+def _say(execution: TaskExecution, message: pb.Message, key: str, by: str | None) -> None:
+    require_unfinished(execution)
+    interrupt = MessageToDict(message.metadata).get("interrupt", False)
+    if not isinstance(interrupt, bool):
+        raise InvalidParamsError("interrupt, in a message's metadata, must be true or false.")
+    texts, files = content_of(message)
+    questions = execution.pending_questions
+    if interrupt or not records.waiting_in(execution):
+        execution.send([*texts, *files], interrupt=interrupt, key=key, by=by)
+    elif len(questions) == 1:
+        execution.answer(questions[0].id, "\n\n".join(texts) or "See the files.", by, key=key)
+        if files:  # an answer is only text
+            execution.send(files, key=f"{key}-files", by=by)
+    else:
+        # Were it queued, whoever wrote "Yes" would take the call for approved.
+        raise InvalidParamsError(
+            f"The task waits for a decision, which text never gives. {_HOW} To drop the calls that "
+            'wait and steer instead, put {"interrupt": true} in the message\'s metadata.'
+        )
+
+
+def _decide(execution: TaskExecution, data: Any, key: str, by: str | None) -> None:
+    verb = str(data.pop("decision", None)) if isinstance(data, dict) else ""
+    if verb in _ON_A_CALL:
+        call_id = data.pop("call_id", None)
+        getattr(execution, verb)(call_id, by=by, **_checked(data, _ON_A_CALL[verb]))
+    elif verb == "signal":
+        name = data.pop("name", None)
+        signal = _checked(data, inputs.Signal)
+        execution.signal(name, signal["value"], key=signal["key"] or key, by=by)
+    elif verb == "limits":
+        execution.set_limits(**_checked(data, inputs.LimitChanges))
+    elif verb == "resume":
+        execution.request_resume()
+    else:
+        raise InvalidParamsError(_HOW)
+
+
+def _checked(data: dict[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]:
+    try:
+        return inputs.given(msgspec.convert(data, kind))
+    except msgspec.ValidationError as error:
+        raise InvalidParamsError(f"The decision is wrong: {error}.") from None
