@@ -4,6 +4,7 @@ Imports run down this list:
 
     dispatch     the table of commands, and where a failure becomes a message and an exit status
     commands/    a function for each command
+    chat/        the conversation of `treadle chat`
     drive/       drives executions in the foreground, and asks the person at the terminal
     display/     puts executions into words and pictures
     arguments/   what commands are given: the app, the store and the options that they share

@@ -9,6 +9,7 @@ COMMANDS = {
     "Run": {
         "run": ("running:run", "Start an execution, and drive it until it completes or halts."),
         "resume": ("running:resume", "Go on with an execution, or with all that can run."),
+        "chat": ("chat:chat", "Hold a conversation with an agent, and pick it up later."),
         "batch": ("batch:batch", "Run a file of tasks."),
         "serve": ("serve:serve", "Serve an app's agents over HTTP."),
         "worker": ("worker:worker", "Drive executions from a shared store's queue."),
@@ -18,6 +19,7 @@ COMMANDS = {
         "reject": ("deciding:reject", "Refuse a waiting tool call."),
         "answer": ("deciding:answer", "Answer a question that an agent has asked."),
         "resolve": ("deciding:resolve", "Settle a tool call whose outcome is unknown."),
+        "send": ("deciding:send", "Send an execution a message, even while it works."),
         "signal": ("deciding:signal", "Send an execution a signal that it waits for, or will."),
         "halt": ("deciding:halt", "Pause an execution. A resume goes on."),
         "cancel": ("deciding:cancel", "End an execution, or one of its threads, for good."),

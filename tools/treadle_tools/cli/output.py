@@ -7,11 +7,14 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from treadle import Attachment
 
 # Controls, which start escapes; bidi marks, which reorder a line; and what hides text from the
 # person who approves it. Joiners stay, because emoji and several scripts need them.
@@ -88,6 +91,11 @@ def awaited(signal: str | None, deadline: float | None) -> str:
     """What a wait is for, to follow the word "waits"."""
     parts = [f"for the signal {brief(signal, 256)}"] if signal else []
     return " ".join(parts if deadline is None else [*parts, f"until {moment(deadline)}"])
+
+
+def files_in(attachments: Iterable[Attachment]) -> str:
+    """Their names, to follow the text that they came with."""
+    return "".join(f" [{brief(each.name or each.media_type)}]" for each in attachments)
 
 
 def count(number: int, noun: str) -> str:

@@ -43,6 +43,21 @@ JsonOption = Annotated[bool, Parameter(help="Print one JSON document.")]
 ByOption = Annotated[
     str | None, Parameter(metavar="NAME", help="Who decides. By default your user name.")
 ]
+ContextOption = Annotated[
+    str | None, Parameter(metavar="JSON", help="JSON for ctx.context, or @FILE.")
+]
+AttachOption = Annotated[
+    list[str] | None,
+    Parameter(
+        name="--attach",
+        metavar="FILE",
+        help="An image, PDF or text for the model, by path or URL. May be repeated.",
+    ),
+]
+MetadataOption = Annotated[
+    list[str] | None,
+    Parameter(metavar="KEY=VALUE", help="A label that list can filter by. May be repeated."),
+]
 
 
 def at_least(least: int, most: int | None = None) -> Parameter:

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from treadle import OpenCall, TaskBusyError, TaskExecution
+from treadle import OpenCall, TaskBusyError, TaskExecution, attach
 from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
+    AttachOption,
     ByOption,
     IdArgument,
     JsonOption,
@@ -203,6 +204,37 @@ def resolve(
         (call_id,) = _chosen(execution, "doubt", call)
         tell(f"Resolved {_words(_waiting(execution), call_id)}.")
         execution.resolve(call_id, **outcome, by=decider(by))
+
+
+def send(
+    id: IdArgument,
+    text: Annotated[str | None, MAY_BE_A_DASH] = None,
+    /,
+    *,
+    attachments: AttachOption = None,
+    interrupt: bool = False,
+    key: str | None = None,
+    by: ByOption = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Send a message.
+
+    Args:
+        text: What the agent reads before its next model call, or - for standard input.
+        interrupt: Also cut off model calls, and end the calls that wait or have not started.
+        key: An idempotency key. A message with the same key again changes nothing.
+    """
+    if text is None and not attachments:
+        raise UsageError('Give the message in quotes, or a file: treadle send ID "TEXT"')
+    texts = [] if text is None else [read_text("-") if text == "-" else text]
+    files = [attach(each) for each in attachments or ()]
+    with _deciding(id, store, json) as (execution, tell):
+        is_held_up = open_calls(execution) or execution.waits
+        execution.send([*texts, *files], interrupt=interrupt, key=key, by=decider(by))
+        tell("Sent the message.")
+        if is_held_up and not interrupt:
+            tell("It decides no call, and is read once those that wait have ended.")
 
 
 def signal(

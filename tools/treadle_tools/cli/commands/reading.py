@@ -111,7 +111,7 @@ def print_execution(
     outline = Outline(sys.maxsize // 8) if full else Outline()
     for event in execution.events:
         outline.add(event)
-    print_outline(outline, cropped=not full)
+    print_outline(outline, crop=not full)
     report.print_report(execution, hints, tokens_by, full=full)
 
 

@@ -12,9 +12,12 @@ from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     NO_LIMIT_OPTIONS,
     AppArgument,
+    AttachOption,
     ByOption,
+    ContextOption,
     JsonOption,
     LimitOptions,
+    MetadataOption,
     ModelOption,
     StoreOption,
     decider,
@@ -42,10 +45,11 @@ def run(
     start_at: Annotated[str | None, Parameter(metavar="TIME")] = None,
     id: str | None = None,
     agent: str | None = None,
-    context: Annotated[str | None, Parameter(metavar="JSON")] = None,
-    attachments: Annotated[list[str] | None, Parameter(name="--attach", metavar="FILE")] = None,
+    context: ContextOption = None,
+    attachments: AttachOption = None,
     session: str | None = None,
-    metadata: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None,
+    history: Literal["session", "conversation"] | None = None,
+    metadata: MetadataOption = None,
     model: ModelOption = None,
     store: StoreOption = None,
     by: ByOption = None,
@@ -61,11 +65,11 @@ def run(
         start_at: Save it to start later: at 2030-01-31T09:00, or after a time such as 2h.
         id: The execution's id. The same id and input again continue that execution.
         agent: The agent to start with. By default the app's first.
-        context: JSON for ctx.context, or @FILE.
-        attachments: An image, PDF or text for the model, by path or URL. May be repeated.
         session: A conversation's id. The agent sees its earlier inputs and answers.
-        metadata: A label that list can filter by. May be repeated.
+        history: With conversation, it also sees the session's calls, results, files and state.
     """
+    if history and session is None:
+        raise UsageError("--history goes with --session, which names the conversation.")
     changes, labels = limits.changes(), pairs(metadata, "--metadata")
     given = None if context is None else json_value(context, "--context")
     start = None if start_at is None else time_value(start_at, "--start-at")
@@ -81,7 +85,7 @@ def run(
             context=given,
             session_id=session,
             metadata=labels,
-            history=None if session is None else "session",
+            history=None if session is None else history or "session",
             start_at=start,
         )
         hints = Hints(engine.store_location or "", store, app, model)

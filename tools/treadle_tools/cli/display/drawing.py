@@ -49,19 +49,28 @@ def line(step: Step, guide: str = "", *, is_head: bool = False) -> Text:
     return text
 
 
+def is_on_board(step: Step, thread: Branch) -> bool:
+    """Whether the thread's board says it better."""
+    return bool(thread.tasks) and (step.name, step.state) == ("create_task", "done")
+
+
 def _below(thread: Branch, most: int | None, live: bool) -> list[Step]:
     steps = thread.steps
-    if thread.tasks:  # the board says it better
-        steps = [step for step in steps if (step.name, step.state) != ("create_task", "done")]
+    if thread.tasks:
+        steps = [step for step in steps if not is_on_board(step, thread)]
     if most is not None and len(steps) > most:
         earlier = steps[: len(steps) - most]
         busy = [step for step in earlier if step.thread and step.thread.head.state == "open"]
         hidden = Step("note", count(len(earlier) - len(busy), "earlier step"))
         steps = [hidden, *busy, *steps[len(earlier) :]]
     if live and thread.draft is not None:
-        words = " ".join(safe(thread.draft).split())
-        steps = [*steps, Step("text", f"{words[-60:]}…" if words else "thinking…")]
+        steps = [*steps, _draft(thread.draft)]
     return steps
+
+
+def _draft(text: str) -> Step:
+    words = " ".join(safe(text).split())
+    return Step("text", f"{words[-60:]}…" if words else "thinking…")
 
 
 def tree(
@@ -78,6 +87,15 @@ def tree(
             corner, rail = ("├─ ", "│  ") if from_end else ("└─ ", "   ")
             shown = below.thread.head if below.thread else below
             stack.append((shown, below.thread or thread, indent + corner, indent + rail))
+
+
+def under_way(outline: Outline) -> Iterator[Text]:
+    """The calls that run, and the replies that delegates are writing."""
+    for thread in outline.threads.values():
+        indent = "  " * min(thread.depth + 1, 16)
+        yield from (line(call, indent) for call in thread.open_calls if call.state == "running")
+        if thread.depth and thread.draft is not None:
+            yield line(_draft(thread.draft), f"{indent}{thread.agent} ")
 
 
 def task_line(task: Step) -> Text:

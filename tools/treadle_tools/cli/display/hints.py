@@ -46,7 +46,7 @@ class Hints:
 
     def _store_flag(self, verb: str) -> tuple[str, ...]:
         variable = os.environ.get("TREADLE_STORE")
-        if verb == "resume" and self.app and self.store is None:
+        if verb in ("resume", "chat") and self.app and self.store is None:
             return ()  # the app chooses again
         if "://" in self.location:  # the variable may hold a password, which `location` lacks
             return () if variable and variable == self.store else ("--store", self.location)
@@ -72,6 +72,12 @@ class Hints:
             least = {"max_tokens": 10_000, "max_cost": 0.01}.get(reason, 10)
             flags += flag_of(reason), str(round(max(2 * limit, 2 * used) or least, 6))
         return self.command("resume", self.app or "APP", execution.id, flags=flags)
+
+    def chat(self, session_id: str) -> str:
+        joined = session_id.startswith("-")  # or it would be taken for an option
+        flags = (f"--session={session_id}",) if joined else ("--session", session_id)
+        model = ("--model", self.model) if self.model else ()
+        return self.command("chat", self.app or "APP", flags=(*flags, *model))
 
     def decisions(self, call: OpenCall) -> list[str]:
         """The ways to settle a call. They name it, so that a stale one decides nothing else."""

@@ -10,9 +10,16 @@ from typing import Any
 
 import attrs
 
-from treadle import MAIN_THREAD_ID, Delta, Event, TextDelta, TextReset, ToolRequest
+from treadle import (
+    MAIN_THREAD_ID,
+    Delta,
+    Event,
+    TextReset,
+    ToolProgress,
+    ToolRequest,
+)
 from treadle import events as ev
-from treadle_tools.cli.output import awaited, brief
+from treadle_tools.cli.output import as_text, awaited, brief, files_in
 
 _WITHHELD = "(withheld)"
 _ACTIONS = {"replace": "replaced a value", "send_back": "sent it back", "halt": "halted"}
@@ -28,6 +35,7 @@ class Step:
     decision: str = ""
     name: str = ""
     retries: int = 0
+    whole: str = ""  # a reply as it was given, which is not safe to print
     held: tuple[str, str] | None = None
     thread: Branch | None = None
 
@@ -44,6 +52,11 @@ class Branch:
     draft: str | None = None  # the end of the reply that is being written
     reply: Step | None = None
 
+    @property
+    def agent(self) -> str:
+        """The one that has the thread now."""
+        return self.head.label.rpartition(" → ")[2]
+
 
 class Outline:
     """`width` is the most characters kept of any value."""
@@ -53,12 +66,17 @@ class Outline:
         self.main = Branch(Step("open", "agent"))
         self.threads = {MAIN_THREAD_ID: self.main}
         self._calls: dict[str, Step] = {}
+        self._unread: list[Step] = []
 
-    def stream(self, item: Delta) -> None:
-        if not isinstance(item, TextDelta | TextReset):
-            return
-        if (thread := self.threads.get(item.thread_id)) and thread.draft is not None:
-            thread.draft = (thread.draft + item.text)[-300:] if isinstance(item, TextDelta) else ""
+    def stream(self, item: Delta) -> Step | None:
+        """Take in what is never logged, and give the call whose progress it is."""
+        if isinstance(item, ToolProgress):
+            if (call := self._calls.get(item.call_id)) and call.state == "running":
+                call.note = self._brief(item.data)
+                return call
+        elif (thread := self.threads.get(item.thread_id)) and thread.draft is not None:
+            thread.draft = "" if isinstance(item, TextReset) else (thread.draft + item.text)[-300:]
+        return None
 
     def add(self, event: Event) -> list[Step]:
         """Fold the next event, and give the lines that it changed."""
@@ -78,6 +96,7 @@ class Outline:
             call and (self._on_decision(call, event) or self._on_work(call, event)),
             self._on_workflow(thread, event),
             self._on_thread(thread, event),
+            self._on_message(event),
             self._on_board(thread, event),
             self._aside(thread, event),
         )
@@ -160,10 +179,10 @@ class Outline:
                 call.state, call.note = "asleep", f"waits {awaited(event.signal, event.deadline)}"
             case ev.CallFailed(failure="cancelled"):
                 call.state, call.note = "cancelled", ""
+            case ev.CallInterrupted():
+                call.state, call.note = "cancelled", "interrupted by a message"
             case ev.CallCompleted() | ev.CallFailed():
-                failed = isinstance(event, ev.CallFailed)
-                value = event.error if isinstance(event, ev.CallFailed) else event.result
-                outcome = "failed" if failed else "done", self._brief(value)
+                outcome = self._outcome(event)
                 if event.held:
                     call.held = outcome
                     return None
@@ -183,6 +202,12 @@ class Outline:
                 return None
         return call
 
+    def _outcome(self, event: ev.CallCompleted | ev.CallFailed) -> tuple[str, str]:
+        if isinstance(event, ev.CallFailed):
+            return "failed", self._brief(event.error)
+        said = "" if event.attachments and not event.result else self._brief(event.result)
+        return "done", (said + files_in(event.attachments)).lstrip()
+
     def _checked(self, call: Step, event: ev.ChecksDecided) -> Step | None:
         if event.action == "halt":
             return None
@@ -198,9 +223,10 @@ class Outline:
         match event:
             case ev.ExecutionCreated():
                 head.label, head.note = brief(event.agent_id or "agent"), brief(event.input.text)
+                head.note += files_in(event.input.attachments)
                 return head
             case ev.AgentAssigned():
-                before = f"{head.label.rpartition(' → ')[2]} → " if event.call_id else ""
+                before = f"{thread.agent} → " if event.call_id else ""
                 head.label = before + brief(event.agent_id)
                 return head if event.call_id else None
             case ev.GenerationStarted():
@@ -210,18 +236,16 @@ class Outline:
                 thread.draft = None
             case ev.ChecksDecided(stage="answer") if thread.reply and thread.reply.held:
                 if event.action in ("pass", "replace"):
-                    passed = event.action == "pass"
-                    thread.reply.label = (
-                        thread.reply.held[1] if passed else self._brief(event.value)
-                    )
+                    text = thread.reply.held[1] if event.action == "pass" else as_text(event.value)
+                    thread.reply.label, thread.reply.whole = self._brief(text), text
                     return thread.reply
             case ev.ThreadCompleted() | ev.ThreadFailed():
                 _settle(thread, "done")
                 head.state = "done" if isinstance(event, ev.ThreadCompleted) else "failed"
-            case ev.ThreadCancelled() | ev.ExecutionCancelled():
+            case ev.ThreadCancelled() | ev.ThreadInterrupted() | ev.ExecutionCancelled():
                 _cancel(thread)
                 return head
-            case ev.FollowUpAdded():
+            case ev.FollowUpAdded() | ev.MessageSent():
                 head.state = "open"
             case ev.ExecutionForked():
                 self._calls |= {new: self._calls[old] for old, new in event.renamed.items()}
@@ -236,10 +260,24 @@ class Outline:
 
     def _say(self, thread: Branch, value: object, held: bool) -> Step:
         """Add a reply's text, or a workflow's answer, which a check may yet hold back."""
-        text = self._brief(value)
-        thread.reply = Step("text", _WITHHELD, held=("text", text)) if held else Step("text", text)
+        text = as_text(value)
+        shown = Step("text", self._brief(text), whole=text)
+        thread.reply = Step("text", _WITHHELD, held=("text", text)) if held else shown
         thread.steps.append(thread.reply)
         return thread.reply
+
+    def _on_message(self, event: Event) -> Step | None:
+        if isinstance(event, ev.MessageRead):
+            self._unread.pop(0).note = ""
+        if not isinstance(event, ev.MessageSent):
+            return None
+        label = self._brief(event.message.text) + files_in(event.message.attachments)
+        how = [f"from {brief(event.by)}"] if event.by else []
+        how += ["interrupts"] * event.interrupt
+        message = Step("user", label.lstrip(), "not read yet", ", ".join(how))
+        self._unread.append(message)
+        self.main.steps.append(message)
+        return message
 
     def _on_board(self, thread: Branch, event: Event) -> Step | None:
         if isinstance(event, ev.TaskCreated):

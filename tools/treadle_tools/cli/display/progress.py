@@ -11,30 +11,32 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from treadle import Delta, Event, TaskExecution
+from treadle import Delta, Event, TaskExecution, ToolProgress
 from treadle import events as ev
 from treadle_tools.cli.display import drawing
-from treadle_tools.cli.display.outline import Outline
+from treadle_tools.cli.display.outline import Outline, Step
 from treadle_tools.cli.output import console, count, write
 
 _KEPT_STEPS = 30
 
 
-def print_outline(outline: Outline, most: int | None = None, *, cropped: bool = True) -> None:
+def print_outline(outline: Outline, most: int | None = None, *, crop: bool = True) -> None:
     """The tree and the boards. On a terminal, each line is cut to its width."""
     screen, lines = console(), [*drawing.tree(outline, most), *drawing.boards(outline)]
-    if cropped and sys.stdout.isatty():
-        screen.print(Group(_cropped(lines)))  # in a group, the text keeps its own overflow
+    if crop and sys.stdout.isatty():
+        screen.print(Group(cropped(lines)))  # in a group, the text keeps its own overflow
     else:
         write(lines)
 
 
-def _cropped(lines: Iterable[Text]) -> Text:
+def cropped(lines: Iterable[Text]) -> Text:
     return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 
 
 class Progress:
     """Shows nothing. It is what --json uses."""
+
+    moves_prints = False  # whether it shows what tools print above its own picture
 
     def feed(self, item: Event | Delta, execution: TaskExecution) -> None:
         pass
@@ -63,10 +65,13 @@ class LineProgress(_Outlined):
     """One line on standard error for each thing that happens."""
 
     def feed(self, item: Event | Delta, execution: TaskExecution) -> None:
-        if not isinstance(item, Event) or item.seq <= self.outline.seq:
-            return
-        self._catch_up(execution, item.seq - 1)
-        steps = self.outline.add(execution.events[item.seq - 1])
+        if isinstance(item, ToolProgress) and (call := self.outline.stream(item)):
+            self._print(item, [call])
+        elif isinstance(item, Event) and item.seq > self.outline.seq:
+            self._catch_up(execution, item.seq - 1)
+            self._print(item, self.outline.add(execution.events[item.seq - 1]))
+
+    def _print(self, item: Event | ToolProgress, steps: list[Step]) -> None:
         thread = self.outline.threads[item.thread_id]
         indent = "  " * min(thread.depth, 16)
         for step in steps:
@@ -86,6 +91,8 @@ class LineProgress(_Outlined):
 
 class LiveProgress(_Outlined):
     """The tree, redrawn in place."""
+
+    moves_prints = True
 
     def __init__(self, hint: str) -> None:
         super().__init__()
@@ -120,7 +127,7 @@ class LiveProgress(_Outlined):
         doing = f"{count(self._replies, 'generation')}, {count(self._tokens, 'token')}"
         status = Text(f"{doing}. {self._hint}", "dim")
         self._spinner.update(text=Text(self._notice, "yellow") if self._notice else status)
-        return Group(_cropped(lines), self._spinner)
+        return Group(cropped(lines), self._spinner)
 
     def notice(self, text: str) -> None:
         self._notice = text

@@ -49,6 +49,7 @@ def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
         "pending_approvals": each(execution.tool_calls_with_pending_approvals),
         "in_doubt": each(execution.tool_calls_in_doubt),
         "questions": each(execution.pending_questions),
+        "unread": [message.text for message in execution.unread],
         "waits": each(execution.waits),
         "wake_at": execution.wake_at,
         "state": execution.state,
@@ -155,6 +156,8 @@ def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
         for command in hints.decisions(call) if hints else ():
             say(f"  {command}", "cyan")
     _print_waits(execution, hints)
+    if execution.unread and not execution.summary.finished:
+        say(f"\nThe agent has yet to read {count(len(execution.unread), 'message')}.")
     if hints and execution.artifacts:
         say(f"\nTo save {count(len(execution.artifacts), 'artifact')}:")
         say(f"  {hints.command('artifacts', execution.id, flags=('--to', 'artifacts'))}", "cyan")

@@ -1,37 +1,53 @@
-"""Asks the person at the terminal for approvals and answers."""
+"""Asks the person at the terminal for approvals, answers and the outcomes of calls in doubt."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle import OpenCall, Store, TaskConflictError, TaskExecution, TaskExecutionError
 from treadle_tools.cli.arguments.options import parse_json
+from treadle_tools.cli.display.hints import open_calls
 from treadle_tools.cli.display.report import print_call
+from treadle_tools.cli.drive import keyboard
 from treadle_tools.cli.output import brief, say, warn
 
 
-def ask(store: Store, execution: TaskExecution, by: str | None) -> TaskExecution:
-    """Put each waiting call to the user, and save each decision as it is made."""
-    for call in (*execution.tool_calls_with_pending_approvals, *execution.pending_questions):
+def ask(
+    store: Store,
+    execution: TaskExecution,
+    by: str | None,
+    keep: Callable[[str], None] | None = None,
+) -> TaskExecution:
+    """Put each waiting call to the user, and save each decision as it is made.
+
+    What was typed before a call was shown is no answer to it, and goes to `keep`.
+    """
+    prompts = {"approval": _decide, "question": _answer, "doubt": _resolve}
+    for call in open_calls(execution):
         say()
         print_call(call)
         try:
-            (_answer if call.kind == "question" else _decide)(execution, call, by)
+            if typed := keyboard.take_typed_ahead():
+                say("What you typed before this was shown does not answer it.", "dim")
+                if keep:
+                    keep(typed)
+            prompts[call.kind](execution, call, by)
             store.save(execution)
         except TaskConflictError as error:  # somebody else was quicker, or time ran out
             warn(error)
             execution = store.load(execution.id)
-        except (EOFError, KeyboardInterrupt):
+        except (EOFError, KeyboardInterrupt) as error:
             say()
-            raise Left(store.load(execution.id)) from None
+            raise Left(store.load(execution.id), isinstance(error, EOFError)) from None
     return execution
 
 
 class Left(Exception):
     """The user wants no more questions, and nothing more to run."""
 
-    def __init__(self, execution: TaskExecution) -> None:
-        self.execution = execution
+    def __init__(self, execution: TaskExecution, at_end_of_input: bool) -> None:
+        self.execution, self.at_end_of_input = execution, at_end_of_input
 
 
 def _answer(execution: TaskExecution, call: OpenCall, by: str | None) -> None:
@@ -50,6 +66,20 @@ def _decide(execution: TaskExecution, call: OpenCall, by: str | None) -> None:
             case "l" | "later":
                 return None
             case "e" | "edit" if _edit(execution, call, by):
+                return None
+
+
+def _resolve(execution: TaskExecution, call: OpenCall, by: str | None) -> None:
+    while True:
+        match input("Did it happen? [y]es, [n]o, [r]un it again, [l]ater: ").strip().lower():
+            case "y" | "yes":
+                result = input("Its result, for the model (optional): ").strip()
+                return execution.resolve(call.id, result or "It went through.", by=by)
+            case "n" | "no":
+                return execution.resolve(call.id, error="It did not happen.", by=by)
+            case "r" | "run":
+                return execution.resolve(call.id, retry=True, by=by)
+            case "l" | "later":
                 return None
 
 

@@ -17,7 +17,7 @@ from treadle import (
 from treadle_tools.cli.arguments.stores import store_of
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.display.progress import LiveProgress, Progress, progress_for
+from treadle_tools.cli.display.progress import Progress, progress_for
 from treadle_tools.cli.drive import asking
 from treadle_tools.cli.errors import HALTED, OK
 from treadle_tools.cli.output import print_json, warn
@@ -34,7 +34,8 @@ def drive(
     progress = progress_for(json)
     ask = ask and not json and sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
     while True:
-        execution, interrupted = _watch(engine, stream, progress)
+        with on_stop(signal.default_int_handler):
+            execution, interrupted = watch(engine, stream, progress)
         progress.summarise(execution)
         if interrupted or not ask or execution.halt_reason not in _ASKABLE:
             break
@@ -54,13 +55,13 @@ def drive(
     return OK if execution.status is Status.COMPLETED else HALTED
 
 
-def _watch(engine: Engine, stream: SyncStream, progress: Progress) -> tuple[TaskExecution, bool]:
+def watch(engine: Engine, stream: SyncStream, progress: Progress) -> tuple[TaskExecution, bool]:
     """The execution after one drive, and whether that was interrupted."""
     entered = False
     # What tools print must not mix with the result. The live view moves it above the tree.
-    aside = nullcontext() if isinstance(progress, LiveProgress) else redirect_stdout(sys.stderr)
+    aside = nullcontext() if progress.moves_prints else redirect_stdout(sys.stderr)
     try:
-        with on_stop(signal.default_int_handler), aside, stream:
+        with aside, stream:
             entered = True
             try:
                 for item in stream:
