@@ -112,8 +112,8 @@ def main():
     print("|---|---|---|---|---|---|")
     for limit, per_second, has_target in (
         (Bucket, 50, True),
-        (Window, 48, True),
-        (Window, 50, False),
+        (Window, 50, True),
+        (Window, 48, False),
         (Bucket, 100, False),
         (Bucket, None, False),
     ):

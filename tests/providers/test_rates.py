@@ -26,6 +26,7 @@ from treadle import (
 )
 from treadle.models import retries
 from treadle.runtime import throttle
+from treadle.testing import ScriptedModel
 
 both_loops = pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 
@@ -89,6 +90,24 @@ def test_requests_are_spaced_evenly_and_go_in_order():
     run_at([0, 0, 0, 0, 3, 100, 100], engine_for(model, Rate(requests_per_minute=30)))
     assert model.times == [0, 2, 4, 6, 8, 100, 102]
     assert model.inputs == list("0123456")
+
+
+@pytest.mark.parametrize(("jitter", "most_refused"), [(0.001, 0), (0.024, 0), (0.06, 5)])
+def test_a_rate_may_be_the_very_limit_of_a_strict_window(jitter, most_refused):
+    rng, arrivals, refused = random.Random(0), [-1.0] * 50, []
+
+    async def reply(request):
+        await anyio.sleep(rng.random() * jitter)
+        if anyio.current_time() - arrivals[-50] < 1:
+            refused.append(request)
+            raise refusal(1)
+        arrivals.append(anyio.current_time())
+        return Reply("Hi")
+
+    engine = engine_for(ScriptedModel(reply, "ours"), Rate(requests_per_minute=3000))
+    assert {each.result for each in run_at([0] * 500, engine)} == {"Hi"}
+    assert len(refused) <= most_refused
+    assert refused or arrivals[-1] + 0.2 < 1.15 * 9.2  # the benchmark's latency and ideal time
 
 
 def test_calls_at_once():

@@ -24,6 +24,7 @@ from treadle.runtime.loops import Signal, thread_safe_caller
 STOP_CHECK_SECONDS = 0.1  # a caller's stop flag can only be polled
 _MINUTE = 60.0
 _CATCH_UP_SECONDS = 0.02  # timers ring late, which would otherwise lower the rate
+_JITTER_SECONDS = 0.025  # by which one request may take longer than another to arrive
 _SLOWER_PER_PAUSE = 1.05
 _SLOWEST = 2.0
 _RAMP_SECONDS = 10.0
@@ -60,6 +61,7 @@ class Throttle:
         self._watches: dict[int, _Watch] = {}  # by the thread of their loop
         self._in_flight = 0
         self._next_start = self._paused_until = -math.inf
+        self._last_second: deque[float] = deque(maxlen=(rate.requests_per_minute or 0) // 60)
         self._since_pause = 0  # calls
         self._slowdown = 1.0  # it lasts until a minute has passed without a pause
         self._last_minute: deque[Permit] = deque()
@@ -124,7 +126,18 @@ class Throttle:
         if waiter is not self._queue[0] or (most and self._in_flight >= most):
             return math.inf
         room = self._room_for(waiter.tokens, now)
-        return max(waiter.since, self._next_start, self._paused_until, room)
+        return max(waiter.since, self._next_start, self._paused_until, room, self._second_ends())
+
+    def _second_ends(self) -> float:
+        """When the last second's worth of starts is surely a second old at the provider.
+
+        Even spacing would put each call on the very edge of a provider's window, where the least
+        jitter brings a refusal, and a pause that costs far more than this margin.
+        """
+        starts, per_minute = self._last_second, self.rate.requests_per_minute
+        if not per_minute or len(starts) < max(per_minute // 60, 2):
+            return -math.inf
+        return starts[0] + len(starts) * _MINUTE / per_minute + _JITTER_SECONDS
 
     def _room_for(self, tokens: int, now: float) -> float:
         """When enough tokens are a minute old. A call past the whole rate gets a minute alone."""
@@ -140,6 +153,7 @@ class Throttle:
 
     def _admit(self, waiter: _Waiter, due: float, now: float) -> Permit:
         self._next_start = max(due, now - _CATCH_UP_SECONDS) + self._gap(now)
+        self._last_second.append(now)
         self._in_flight += 1
         self._since_pause += 1
         permit = Permit(now, waiter.tokens)
@@ -151,7 +165,7 @@ class Throttle:
     def _gap(self, now: float) -> float:
         """The seconds from one start to the next."""
         if self.rate.requests_per_minute:
-            # At exactly the provider's limit, jitter alone would bring a pause every second.
+            # A rate above the provider's limit would otherwise bring a pause every second.
             return _MINUTE / self.rate.requests_per_minute * self._slowdown_at(now)
         if now < self._paused_until + _RAMP_SECONDS:
             # All that have gathered would be refused again. Each call raises the pace by one a
