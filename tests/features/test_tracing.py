@@ -19,6 +19,7 @@ from treadle import (
     ModelSettings,
     Reply,
     Usage,
+    attach,
     events,
     tool,
     workflow,
@@ -107,6 +108,21 @@ def test_calls_and_their_results_are_parts_of_the_messages(spans):
     ]
     assert first["gen_ai.response.finish_reasons"] == ("tool_call",)
     assert (first["gen_ai.provider.name"], first["gen_ai.request.temperature"]) == ("mistral_ai", 0)
+
+
+def test_a_tools_attachment_is_traced_by_its_type_alone(spans):
+    image = attach(b"GIF89a a screenshot")
+
+    def look() -> list:
+        return ["The screen:", image]
+
+    Engine(Agent("a", Script(call("look"), "ok"), tools=[look]), tracing="content").run_sync("go")
+    part = {"type": "attachment", "mime_type": "image/gif"}
+    [looked] = [span.attributes for span in spans() if span.name == "execute_tool look"]
+    result = json.loads(looked["gen_ai.tool.call.result"])
+    assert result == [{"type": "text", "content": "The screen:"}, part]
+    assert json.loads(chats(spans)[1]["gen_ai.input.messages"])[-1]["parts"][1] == part
+    assert image.data not in "".join(span.to_json() for span in spans())
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,15 @@ def tool_value(value: Json) -> str:
     return _fitted(lambda room: _cut(value, room))
 
 
+def tool_result(call: ev.CallCompleted) -> str:
+    """The result or, if files are attached to it, the parts of both."""
+    result = call.result
+    if not call.attachments:
+        return tool_value(result)
+    message = Message("user", to_text(result), attachments=call.attachments)
+    return _fitted(lambda room: _parts(message, room))
+
+
 def _fitted(build: Callable[[int], Json]) -> str:
     """JSON of at most `_LONGEST` characters. `build` cuts each of its values to the room given."""
     room = _LONGEST

@@ -164,7 +164,7 @@ class Tracer:
             self._put(span, "gen_ai.output.messages", gen_ai.output_messages, event)
         elif isinstance(event, ev.CallCompleted):
             # Reading a large result may fetch it from the store, so that is left to `_put`.
-            self._put(span, "gen_ai.tool.call.result", lambda e: gen_ai.tool_value(e.result), event)
+            self._put(span, "gen_ai.tool.call.result", gen_ai.tool_result, event)
         elif isinstance(event, ev.AttemptFailed):
             span.add_event("attempt failed", {"gen_ai.request.model": event.model})
         elif isinstance(
