@@ -1,5 +1,6 @@
 """MCP tool sources, against a server that misbehaves on request."""
 
+import base64
 import os
 import sys
 import threading
@@ -120,6 +121,33 @@ def test_failures_that_the_server_reports_are_errors_for_the_model():
     assert errors(execution)[:2] == ["No such file.", "Wrong parameters."]
     assert len(errors(execution)) == 3
     assert len(of_type(execution, "CallStarted")) == 2
+
+
+def test_what_a_model_can_read_is_also_attached_within_a_bound(monkeypatch):
+    def block(kind, media_type, data):
+        encoded = base64.b64encode(data).decode()
+        resource = {"resource": {"uri": "file:///a", "mimeType": media_type, "blob": encoded}}
+        own = {"mimeType": media_type, "data": encoded}
+        return {"type": kind} | (resource if kind == "resource" else own)
+
+    files = [
+        ("image", "image/png", b"\xff\xd8\xff a JPEG"),
+        ("image", "image/gif", b"GIF89a" * 15),
+        ("audio", "audio/wav", b"RIFF"),
+        ("resource", "application/pdf", b"%PDF-1.7"),
+        ("resource", "application/zip", b"PK\0\0"),
+        ("resource", "text/csv", b"a,b"),
+    ]
+    monkeypatch.setattr("treadle_tools.mcp.results._MAX_ATTACHED", 95)
+    reply = {"content": [block(*file) for file in files]}
+    execution = run_approved(program(), [call("reply", result=reply)])
+    result = execution.active_thread.messages[2]
+    assert [artifact.data for artifact in execution.artifacts] == [data for *_, data in files]
+    assert [(each.media_type, base64.b64decode(each.data)) for each in result.attachments] == [
+        ("image/jpeg", files[0][2]),
+        *(files[n][1:] for n in (2, 3, 5)),
+    ]
+    assert result.text.splitlines()[1].endswith("and too large to show]")
 
 
 def test_content_that_is_not_text_becomes_artifacts():
