@@ -71,6 +71,51 @@ def test_a_template_with_tools_gets_calls_and_results_as_such():
     assert talk.reply().tool_calls == [ToolRequest("add", '{"a": 1}'), ToolRequest("add", {})]
 
 
+def test_a_template_with_tools_gets_turns_that_alternate_and_ids_that_differ():
+    said = exchange(NATIVE, [*HISTORY[:4], HISTORY[0], *HISTORY]).body["messages"]
+    roles = "system user assistant tool tool assistant user assistant tool tool assistant user"
+    assert [turn["role"] for turn in said] == roles.split()
+    assert said[6]["content"] == "Sum\n\nSum"
+    ids = [call["id"] for turn in said for call in turn.get("tool_calls", ())]
+    assert [turn["tool_call_id"] for turn in said if turn["role"] == "tool"] == ids
+    assert len(set(ids)) == 4
+
+
+def test_an_agent_without_tools_reads_of_earlier_calls_in_words():
+    again = [Message("assistant", "", (ToolRequest("sub", {}, "c1"),)), HISTORY[2]]
+    text = str(exchange(messages=[*HISTORY, *again], tools=()).body["messages"])
+    assert "<tool_call>" not in text and 'I called add with {"a": 1}.' in text
+    assert (text.count("add returned"), text.count("sub returned")) == (1, 1)
+
+
+@pytest.mark.parametrize("header", [PLAIN, NATIVE])
+def test_a_tools_text_is_read_and_its_image_is_told_of(header):
+    files = (
+        Attachment("text/csv", "YSxi", name="a.csv"),
+        Attachment("image/png", "AAAA", name="x"),
+    )
+    result = Message("tool", "Here", call_id="c2", attachments=files)
+    text = exchange(header, [*HISTORY[:3], result]).body["messages"][-1]["content"]
+    assert "File a.csv:\na,b" in text and "'x' (image/png) is left out" in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (ModelSettings(show_reasoning=True), ["H", "m"]),
+        (ModelSettings(show_reasoning=True, stream=False), ["Hm"]),
+        (ModelSettings(), []),
+    ],
+)
+def test_reasoning_is_passed_on_when_it_is_asked_for(settings, expected):
+    thoughts = []
+    talk = exchange(NATIVE, settings=settings, on_reasoning=thoughts.append)
+    for delta in ({"reasoning_content": "H"}, {"reasoning_content": "m"}):
+        talk.feed({"choices": [{"delta": delta}]})
+    talk.feed({"choices": [{"delta": {"content": "Two."}, "finish_reason": "stop"}]})
+    assert (talk.reply().text, thoughts) == ("Two.", expected)
+
+
 def test_settings_reach_the_body():
     settings = ModelSettings(temperature=0.5, top_p=0.9, tool_choice="none", extra={"seed": 7})
     body = exchange(settings=settings).body

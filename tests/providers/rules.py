@@ -87,7 +87,7 @@ class Pairs:
 def check_chat(body, prefix):
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-    check_fields(body, CompletionCreateParamsStreaming)
+    check_fields(body, CompletionCreateParamsStreaming, also=["reasoning"] * ("/" in body["model"]))
     need(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
     _check_chat_model(body)
     _check_strict_servers(body)
@@ -104,6 +104,10 @@ def check_chat(body, prefix):
         need(not (role == previous == "user"), "Conversation roles must alternate")
         previous = role
         if role == "tool":
+            need(
+                isinstance(content, str) or all(part["type"] == "text" for part in content),
+                "Image URLs are only allowed for messages with role 'user'",
+            )
             pairs.result(message["tool_call_id"])
             continue
         pairs.settled()
@@ -113,7 +117,10 @@ def check_chat(body, prefix):
         if "gemini" in body["model"] and message.get("tool_calls"):
             need("extra_content" in message["tool_calls"][0], "Missing a thought_signature")
         for part in content if isinstance(content, list) else ():
-            need(part["type"] in ("text", "image_url", "file"), "Unknown content type")
+            need(part["type"] in ("text", "image_url", "file", "input_audio"), "Unknown part")
+            if part["type"] == "input_audio":
+                need("audio" in body["model"], "Content blocks must be either text or image_url")
+                need(part["input_audio"]["format"] in ("wav", "mp3"), "Invalid format")
             if part["type"] == "image_url":
                 check_data_url(part["image_url"]["url"])
             if part["type"] == "file":
@@ -155,6 +162,8 @@ def _check_strict_servers(body):
             all("reasoning_content" in reply for reply in replies if reply.get("tool_calls")),
             "The `reasoning_content` in the thinking mode must be passed back to the API.",
         )
+    if "bedrock" in model:
+        need("tools" in body or "tool" not in roles, "The toolConfig field must be defined")
     if "groq" in model:
         need(
             not any("reasoning_content" in reply for reply in replies),
@@ -184,6 +193,12 @@ def check_responses(body, prefix):
     check_openai_roots(functions)
     pairs, reasoned = Pairs(r"[a-zA-Z0-9_-]{1,64}"), False
     need(body["input"], "Missing input")
+    ids = [item["id"] for item in body["input"] if "id" in item]
+    need(len(ids) == len(set(ids)), "Duplicate item found. Remove duplicate items from your input")
+    need(
+        not (body["model"].startswith("gpt-4") and "summary" in body.get("reasoning", ())),
+        "Unsupported parameter",
+    )
     for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
         kind = item.get("type", "message")
         if kind == "reasoning":
@@ -196,6 +211,7 @@ def check_responses(body, prefix):
             continue
         elif kind == "function_call_output":
             pairs.result(item["call_id"])
+            _check_responses_content({"role": "user", "content": item["output"]})
             reasoned = False
         elif kind == "function_call":
             pairs.call(item["call_id"], item["name"])
@@ -246,6 +262,7 @@ def check_messages(body, prefix):
                 need(
                     block["content"] or not block["is_error"], "An error's content cannot be empty"
                 )
+                _check_result_content(block, prefix)
             elif message["role"] == "user":
                 pairs.settled()
             if block["type"] == "tool_use":
@@ -261,6 +278,13 @@ def check_messages(body, prefix):
     for block in body.get("system", ()):
         _check_block(block, prefix)
     _check_thinking(body)
+
+
+def _check_result_content(result, prefix):
+    for block in result["content"] if isinstance(result["content"], list) else ():
+        need(block["type"] in ("text", "image", "document"), "Unknown block in a tool_result")
+        need(block["type"] == "text" or not result["is_error"], "An error must be of type `text`")
+        _check_block(block, prefix)
 
 
 def _check_claude_model(body):
@@ -295,6 +319,8 @@ def _check_block(block, prefix):
     elif kind in ("image", "document"):
         source = block["source"]
         need(source["type"] == "url" or base64.b64decode(source["data"], validate=True), "No data")
+        known = r"image/(png|jpeg|gif|webp)" if kind == "image" else "application/pdf"
+        need(source["type"] == "url" or re.fullmatch(known, source["media_type"]), "media_type")
     else:
         need(kind in ("tool_use", "tool_result", "redacted_thinking"), f"Unknown block {kind}")
 
@@ -337,15 +363,22 @@ def check_gemini(body, prefix):
     _check_gemini_settings(body)
     roles = [content["role"] for content in body["contents"]]
     need(roles[0] == roles[-1] == "user", "Please ensure that requests end with a user role")
-    awaited = []
+    awaited, ids = [], []
     for content in body["contents"]:
         parts = content["parts"]
         need(parts and all(part.get("text", True) for part in parts), "parts must not be empty")
         results = [part["functionResponse"] for part in parts if "functionResponse" in part]
         need(awaited or not results, "No call found for a function response")
         need(awaited == [(r["name"], r.get("id")) for r in results], "No result found for a call")
+        need(len(results) in (0, len(parts)), "Function responses must be alone in their content")
+        need(
+            "gemini-2" not in body["model"].lower() or not any("parts" in r for r in results),
+            "Multimodal function responses are not supported for this model.",
+        )
         calls = [part["functionCall"] for part in parts if "functionCall" in part]
         awaited = [(call["name"], call.get("id")) for call in calls]
+        ids += [call["id"] for call in calls if "id" in call]
+        need(len(ids) == len(set(ids)), "Call ids must be unique")
         if first := next((part for part in parts if "functionCall" in part), None):
             need("thoughtSignature" in first, "Function call is missing a thought_signature")
         for signature in filter(None, (part.get("thoughtSignature") for part in parts)):

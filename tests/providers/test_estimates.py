@@ -7,7 +7,7 @@ import pytest
 import tiktoken
 
 from tests.providers.asking import WEATHER
-from treadle import Message, ToolRequest, TreadleError, attach
+from treadle import Attachment, Message, ToolRequest, TreadleError, attach
 from treadle.models import estimates, fetch_vocabulary, vocabulary
 from treadle.models.estimates import count_message, count_text, count_tools
 
@@ -71,6 +71,8 @@ def test_messages_and_tools():
     assert count_message(Message("user", "x" * 400)) == 104
     assert 100 < count_message(Message("assistant", "", (call,))) < 120
     assert 100 < count_message(Message("user", attachments=(attach(b"x" * 400),))) < 120
+    sound = Attachment("audio/mpeg", "A" * 1_280_000)  # a minute
+    assert 1000 < count_message(Message("tool", attachments=(sound,))) < 3000
     image = attach(b"GIF89a" + bytes(1_000_000))
     assert count_message(Message("user", attachments=(image,))) < 2000
     assert count_tools([]) == 0 < 2 * count_tools([WEATHER]) == count_tools([WEATHER] * 2)

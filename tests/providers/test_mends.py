@@ -80,6 +80,7 @@ REFUSED = {
     # In capitals, the names do not tell the adapter what to expect.
     "ids": ("openai", "MISTRAL", request(*CALLED), "sunny"),
     "reasoning": ("openai", "DEEPSEEK", request(*CALLED), '"reasoning_content": ""'),
+    "no tools": ("openai", "bedrock-claude", request(*CALLED, tools=()), "[Tool result] sunny"),
     "no reasoning": ("openai", "groq", request(HELLO, THOUGHT, HELLO), '"content": "Hi"}'),
 }
 

@@ -10,7 +10,7 @@ from tests.providers.asking import HELLO, request, turn
 from tests.providers.mock import Answer, Call, Raw, Think, events
 from tests.providers.wire import chunk
 from treadle import ModelError, Usage
-from treadle.models.think_tags import AnswerFilter
+from treadle.models.think_tags import ThoughtFilter
 
 pytestmark = pytest.mark.anyio
 
@@ -227,7 +227,8 @@ def test_a_think_block_may_be_split_anywhere():
     said = "\n<think>a < b </thin </think>\n\nSo b."
     for first, second in itertools.combinations(range(len(said) + 1), 2):
         pieces = said[:first], said[first:second], said[second:]
-        assert "".join(map(AnswerFilter().add, pieces)) == "So b."
+        texts, thoughts = zip(*map(ThoughtFilter().add, pieces), strict=True)
+        assert ("".join(texts), "".join(thoughts)) == ("So b.", "a < b </thin ")
 
 
 async def test_an_empty_reasoning_field_goes_back(provider, stream):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.providers import rules
 from tests.providers.asking import HELLO, WEATHER, request, turn
 from tests.providers.mock import APIS, Answer, Call, MockProvider, Raw, Think
-from treadle import Message, ModelError, ProviderBlock, ToolRequest, attach
+from treadle import Attachment, Message, ModelError, ProviderBlock, ToolRequest, attach
 from treadle.models.schemas import is_enforceable
 
 pytestmark = pytest.mark.anyio
@@ -39,6 +39,16 @@ async def sent(provider, model, *messages, **fields):
 
 
 texts = st.sampled_from(["", " \n", "Hi", "\ud800"])
+files = st.lists(
+    st.sampled_from(
+        [
+            *map(attach, (PNG, PDF, b"words", "https://example.com/a.pdf")),
+            Attachment("audio/wav", "UklGRg=="),
+            Attachment("application/zip", "UEsAAA=="),
+        ]
+    ),
+    max_size=2,
+).map(tuple)
 calls = st.builds(
     ToolRequest,
     st.sampled_from(["get_weather", "gone", "multi_tool.parallel", "", "é" * 99]),
@@ -52,22 +62,24 @@ def histories(draw):
     messages = []
     for n in range(draw(st.integers(0, 5))):
         if draw(st.booleans()):
-            messages.append(Message("user", draw(texts)))
+            attached = draw(files) if messages else ()
+            messages.append(Message("user", draw(texts), attachments=attached))
             continue
         made = draw(st.lists(calls, max_size=3))
-        made = tuple(attrs.evolve(call, id=f"t/1:{n}.{m}") for m, call in enumerate(made))
+        made = tuple(attrs.evolve(call, id=f"t/1:{n % 2}.{m}") for m, call in enumerate(made))
         foreign = (ProviderBlock("elsewhere", "opaque"),)
         messages.append(Message("assistant", draw(texts), made, blocks=foreign))
         for call in made:
             failed = draw(st.booleans())
-            messages.append(Message("tool", draw(texts), call_id=call.id, is_error=failed))
+            result = Message("tool", draw(texts), call_id=call.id, is_error=failed)
+            messages.append(attrs.evolve(result, attachments=draw(files)))
     return messages
 
 
 @settings(max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(messages=histories(), tools=st.sampled_from([(), (WEATHER,)]), instructions=texts)
 async def test_any_history_of_the_engines_is_accepted(provider, messages, tools, instructions):
-    options = {"reasoning_effort": "low", "tool_choice": "auto"}
+    options = {"reasoning_effort": "low", "tool_choice": "auto", "show_reasoning": True}
     for api in APIS:
         body = await sent(
             provider,
@@ -79,6 +91,32 @@ async def test_any_history_of_the_engines_is_accepted(provider, messages, tools,
         )
         assert "opaque" not in json.dumps(body)
     assert provider.refusals == []
+
+
+@pytest.mark.parametrize("tools", [(), (WEATHER,)], ids=["no tools", "other tools"])
+async def test_a_conversation_that_every_provider_has_had_a_part_in(provider, api, tools):
+    """Each replies twice with the same ids, and the user breaks in after the results."""
+    messages = [HELLO]
+    for other in APIS:
+        provider.script.append(THOUGHTFUL)
+        said = turn(await provider.model(other).generate(request()))
+        messages += [*said, *said, Message("user", "Wait"), Message("user", "Go on")]
+    options = {"reasoning_effort": "low"}
+    body = await sent(provider, provider.model(api), *messages, tools=tools, settings=options)
+    counts = [json.dumps(body).count(words) for words in ("sunny", "Wait", "Go on")]
+    assert counts == [16, 4, 4]
+
+
+@pytest.mark.parametrize(("offered", "is_kept"), [("web_search", True), ("web_fetch", False)])
+async def test_what_claudes_own_tools_did_goes_only_to_an_agent_that_has_them(
+    provider, offered, is_kept
+):
+    used = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    blocks = [ProviderBlock("anthropic:claude-sonnet-4-5", used)]
+    said = Message("assistant", "Found.", blocks=tuple(blocks))
+    options = {"extra": {"tools": [{"type": f"{offered}_20250305", "name": offered}]}}
+    body = await sent(provider, provider.model("anthropic"), HELLO, said, HELLO, settings=options)
+    assert (used in body["messages"][1]["content"]) == is_kept
 
 
 @pytest.mark.parametrize("lost", [1, 2], ids=["call", "result"])

@@ -37,10 +37,16 @@ def recordings():
 async def replayed(provider, model, recording):
     """What the adapter makes of a recording, in the terms of `traffic_reading`."""
     content_type, pieces = recording["headers"]["content-type"], []
+    thoughts, shows = [], {"show_reasoning": True}
     provider.script[:] = [Raw(recording["body"], recording["status"], content_type=content_type)]
     try:
         reply = await model.generate(
-            request(stream="event-stream" in content_type, on_text=pieces.append)
+            request(
+                stream="event-stream" in content_type,
+                on_text=pieces.append,
+                on_reasoning=thoughts.append,
+                settings=shows,
+            )
         )
     except ModelError as error:
         return {"failure": error.kind}
@@ -48,6 +54,7 @@ async def replayed(provider, model, recording):
     usage = reply.usage
     return {
         "text": reply.text,
+        "reasoning": "".join(thoughts),
         "calls": [(c.id, c.name, traffic_reading.parsed(c.arguments)) for c in reply.tool_calls],
         "stop": reply.stop_reason,
         "usage": usage

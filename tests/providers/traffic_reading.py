@@ -1,8 +1,9 @@
 """What a recorded response means, by the providers' references. It uses nothing of Treadle's.
 
-A reading has the `text`, the `calls`, how it came to `stop`, the `usage` (input, output, cached,
-cache writes, reasoning), the `sources` that it cites, and strings that must be `kept` for the log:
-signatures, and what the provider's own tools gave. Or it has the kind of its `failure`.
+A reading has the `text`, the `reasoning`, the `calls`, how it came to `stop`, the `usage` (input,
+output, cached, cache writes, reasoning), the `sources` that it cites, and strings that must be
+`kept` for the log: signatures, and what the provider's own tools gave. Or it has the kind
+of its `failure`.
 """
 
 import json
@@ -71,7 +72,11 @@ def chat(events):
             calls[-1][2] += piece["function"].get("arguments") or ""
     usages = [event.get("usage") or last(event.get("x_groq"), "usage") for event in events]
     usage = ([None, *filter(None, usages)])[-1]
+    thoughts = [m.get("reasoning_content") or m.get("reasoning") or "" for m in messages]
+    thoughts += every(every(messages, "thinking"), "text")
+    thoughts += re.findall(r"(?s)^\s*<think>(.*?)(?:</think>|\Z)", text)
     return {
+        "reasoning": "".join(thoughts),
         "text": re.sub(r"(?s)^\s*<think>.*?(</think>\s*|\Z)", "", text),
         "calls": [(id, name, parsed(arguments)) for id, name, arguments in calls],
         "stop": "length" if "length" in every(choices, "finish_reason") else "end",
@@ -93,6 +98,7 @@ def responses(events):
     notes = [note for part in said for note in part.get("annotations") or ()]
     return {
         "text": "".join(part["text"] for part in said),
+        "reasoning": "\n\n".join(every([i for i in output if i["type"] == "reasoning"], "text")),
         "calls": [(call["call_id"], call["name"], parsed(call["arguments"])) for call in calls],
         "stop": "length" if response["status"] == "incomplete" else "end",
         "usage": openai_usage(response.get("usage")),
@@ -117,7 +123,9 @@ def messages(events):
         for name in ("input", "output", "cache_read_input", "cache_creation_input")
     )
     cited = [c for block in blocks for c in block.get("citations") or ()]
+    thoughts = (b.get("thinking", "") + streamed(n, "thinking") for n, b in enumerate(blocks))
     return {
+        "reasoning": "\n\n".join(filter(None, thoughts)),
         "text": "".join(b.get("text", "") + streamed(n, "text") for n, b in enumerate(blocks)),
         "calls": [
             (block["id"], block["name"], parsed(streamed(n, "partial_json") or block["input"]))
@@ -149,6 +157,7 @@ def gemini(events):
     is_refused = finish == "SAFETY" or every(events, "blockReason")
     return {
         "text": "".join(part.get("text", "") for part in parts if not part.get("thought")),
+        "reasoning": "".join(part.get("text", "") for part in parts if part.get("thought")),
         "calls": [(call.get("id"), call["name"], call.get("args", {})) for call in calls],
         "stop": "refusal" if is_refused else "length" if finish == "MAX_TOKENS" else "end",
         "usage": (read, usage["totalTokenCount"] - read, cached, 0, thoughts) if read else None,

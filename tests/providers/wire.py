@@ -12,6 +12,10 @@ class Think:
     text: str
 
 
+class Summary(Think):
+    """A thought that Gemini shows too."""
+
+
 @attrs.frozen
 class Call:
     """`arguments` is an object, or the raw text."""
@@ -115,8 +119,12 @@ def responses_body(answer, prefix):
 
 def responses_events(body):
     yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
-    for item in body["output"]:
+    for index, item in enumerate(body["output"]):
         yield {"type": "response.output_item.added", "item": {"type": item["type"]}}
+        for n, part in enumerate(item.get("summary", ())):
+            where = {"output_index": index, "summary_index": n}
+            for piece in pieces(part["text"]):
+                yield {"type": "response.reasoning_summary_text.delta", "delta": piece, **where}
         for part in item.get("content", ()):
             for piece in pieces(part.get("text") or part.get("refusal", "")):
                 yield {"type": f"response.{part['type']}.delta", "delta": piece}
@@ -168,11 +176,12 @@ def messages_events(body):
 
 
 def gemini_body(answer, prefix):
-    """A thought is not shown: it becomes the signature of the part that follows it."""
+    """A thought becomes the signature of the part that follows it. A `Summary` is shown too."""
     parts, signed = [], {}
     for part in answer.parts:
         if isinstance(part, Think):
             signed = {"thoughtSignature": f"{sign(part.text, prefix)}{sign('', prefix)}"}
+            parts += [{"text": part.text, "thought": True}] * isinstance(part, Summary)
             continue
         if isinstance(part, Call):
             call = {"id": part.id, "name": part.name, "args": part.arguments}
@@ -194,7 +203,8 @@ def gemini_body(answer, prefix):
 def gemini_events(body):
     candidate = body["candidates"][0]
     for part in candidate["content"]["parts"]:
-        some = [{"text": piece} for piece in pieces(part.get("text", ""))]
+        kind = {"thought": True} if part.get("thought") else {}
+        some = [kind | {"text": piece} for piece in pieces(part.get("text", ""))]
         for each in (*some, part | {"text": ""} if "text" in part else part):
             yield {"candidates": [{"content": {"role": "model", "parts": [each]}}]}
     yield body | {"candidates": [{"finishReason": candidate["finishReason"]}]}

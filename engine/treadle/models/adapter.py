@@ -21,6 +21,8 @@ from treadle.models.fields import amount, count, text, text_mapping
 from treadle.models.mends import Mend, expected_mends, mended
 from treadle.models.providers import Provider
 from treadle.models.rates import RateLimitError
+from treadle.models.refused_media import RefusedMedia, without
+from treadle.models.thoughts import Said
 from treadle.models.transports import Transport, timed_out
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ _optional: Any = attrs.validators.optional
 
 _KEEP_ALIVES = ("ping", "keepalive")
 _MAX_REFUSED = 20_000
+_WITHOUT_ATTACHMENTS = "leaves attachments out, and tells the model so"
 _REFUSED_BLOCKS = (
     r"(?i)invalid.{1,3}(signature|data).{1,5}in .{0,10}thinking|thinking.{0,80}cannot be modified"
     r"|invalid_encrypted_content|thought.signature is not valid|corrupted thought.signature"
@@ -60,6 +63,7 @@ class Adapter:
     # These two are replaced and never changed, so that each attempt keeps those it began with.
     _mends: frozenset[Mend] = attrs.field(default=frozenset(), init=False)
     _refused: dict[int, None] = attrs.field(factory=dict, init=False)
+    _refused_media: RefusedMedia = attrs.field(factory=RefusedMedia, init=False)
 
     def __attrs_post_init__(self) -> None:
         self._row = self._maker
@@ -97,11 +101,13 @@ class Adapter:
         attempt = self._attempt(request, self._mends)
         spoken = 0
 
-        def speak(piece: str) -> None:
+        def speak(said: Said) -> None:
             nonlocal spoken
-            if piece:
-                spoken += len(piece)
-                request.on_text(piece)
+            if said.reasoning and request.settings.show_reasoning:
+                request.on_reasoning(said.reasoning)
+            if said.text:
+                spoken += len(said.text)
+                request.on_text(said.text)
 
         try:
             reply = await self._ask(attempt, speak)
@@ -110,7 +116,7 @@ class Adapter:
             if failed is None:
                 raise
         else:
-            speak(reply.text[spoken:])
+            speak(Said(reply.text[spoken:]))
             return reply
         # Raised out here so that the SDK's error, which can quote the key, is not its context.
         raise self._explained(failed, request, attempt, transport.endpoint)
@@ -121,6 +127,8 @@ class Adapter:
     def _attempt(self, request: Request, mends: frozenset[Mend]) -> Attempt:
         host = self._host()
         mends |= expected_mends(host, self.name)
+        left_out = self._refused_media.places_in(request.messages)
+        request = attrs.evolve(request, messages=without(request.messages, left_out))
         return Attempt(
             self._api_for(request, mends),
             self.name,
@@ -130,24 +138,29 @@ class Adapter:
             self._structured_output,
             mends,
             self._refused,
+            left_out,
         )
 
-    async def _ask(self, attempt: Attempt, speak: Callable[[str], None]) -> Reply:
+    async def _ask(self, attempt: Attempt, speak: Callable[[Said], None]) -> Reply:
         answer = await self._exchange(attempt, attempt.body(), speak)
         return in_format(attempt.api.read, attempt, answer)
 
     async def _exchange(
-        self, attempt: Attempt, body: dict[str, Json], speak: Callable[[str], None]
+        self, attempt: Attempt, body: dict[str, Json], speak: Callable[[Said], None]
     ) -> Json:
         """The body of the server's answer, whether it came whole or as a stream."""
         import anyio
 
         api, assembler = attempt.api, attempt.api.assembler()
         patience = math.inf if self._timeout is None else self._timeout
+        has_reasoned = False
 
         # A socket's time-out would not do: gateways send keep-alives while nothing happens.
         def on_event(event: Json) -> None:
-            speak(in_format(assembler.add, event))
+            nonlocal has_reasoned
+            said = in_format(assembler.add, event)
+            has_reasoned |= bool(said.reasoning)
+            speak(said)
             if event.get("type") not in _KEEP_ALIVES:
                 silence.deadline = anyio.current_time() + patience
 
@@ -157,15 +170,25 @@ class Adapter:
         if silence.cancelled_caught:
             raise timed_out()
         if data is None:
-            return in_format(assembler.body)
-        return in_format(_unless_error, json.loads(data.decode("utf-8-sig", "replace")))
+            answer = in_format(assembler.body)
+        else:
+            answer = in_format(_unless_error, json.loads(data.decode("utf-8-sig", "replace")))
+        # Some streams, too, have the reasoning only in their last event.
+        if attempt.request.settings.show_reasoning and not has_reasoned:
+            speak(Said(reasoning=in_format(api.reasoning, answer)))
+        return answer
 
     def _explained(
         self, error: ModelError, request: Request, attempt: Attempt, endpoint: Endpoint
     ) -> ModelError:
         words = endpoint.redact(str(error))
         kind, message = error.kind, excerpt(words, 1000).rstrip(". \n")
-        mend = kind == "invalid_request" and self._learn(words[:10_000], request, attempt)
+        mend = None
+        if kind == "invalid_request":
+            mend = self._learn(words[:10_000], request, attempt)
+        elif kind == "context_overflow":
+            is_too_large = self._refused_media.learn_overflow(request.messages, attempt.left_out)
+            mend = _WITHOUT_ATTACHMENTS if is_too_large else None
         if mend:
             kind, message = "transient", f"{message}. The next attempt {mend}"
         elif kind == "auth":
@@ -188,6 +211,8 @@ class Adapter:
             if self._attempt(request, attempt.mends | {mend}).body() != attempt.body():
                 self._mends |= {mend}
                 return mend.action
+        if self._refused_media.learn(request.messages, attempt.left_out, refusal):
+            return _WITHOUT_ATTACHMENTS
         return None
 
     def _prepared(self) -> Transport:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import Reply
-from treadle.execution.values import Json, to_text
-from treadle.models import history
+from treadle.execution.values import Json
+from treadle.models import history, media
 from treadle.models.adapter import Adapter, in_format
-from treadle.models.anthropic_replies import MessagesAssembler, read_reply
-from treadle.models.attachments import PDF
-from treadle.models.attempts import Api, Attempt
+from treadle.models.anthropic_replies import MessagesAssembler, read_reasoning, read_reply
+from treadle.models.attempts import Api, Attempt, asks_for_reasoning
 from treadle.models.mends import Mend, forces_a_call
 from treadle.models.providers import ANTHROPIC
+from treadle.models.thoughts import Said
 from treadle.models.transports import AnthropicTransport
 
 _OUTPUT_TOKENS = 16_000  # the API has no default
@@ -56,16 +56,20 @@ def _write(attempt: Attempt) -> dict[str, Json]:
 
 def _thinking(attempt: Attempt, messages: list[Json]) -> dict[str, Json]:
     settings, effort = attempt.request.settings, attempt.request.settings.reasoning_effort
-    if effort is None:
+    is_shown = asks_for_reasoning(attempt.request)
+    if effort is None and not is_shown:
         return {}
     if effort == "none":
         least = "between_tools" if Mend.THINKING_BETWEEN_TOOLS in attempt.mends else "disabled"
         return {"thinking": {"type": least}}
-    budget = _BUDGETS.get(effort, _BUDGETS["high"])
+    budget = _BUDGETS.get(effort or "medium", _BUDGETS["high"])
     limit = settings.max_output_tokens or budget + _OUTPUT_TOKENS  # thinking counts against it
-    config = {"effort": "low" if effort == "minimal" else effort}
+    config = {"effort": "low" if effort == "minimal" else effort} if effort else {}
     if Mend.THINKING_BUDGET not in attempt.mends:
-        return {"thinking": {"type": "adaptive"}, "output_config": config, "max_tokens": limit}
+        # The models that take a budget show their thinking unasked. Later ones do not.
+        thinking = {"type": "adaptive"} | ({"display": "summarized"} if is_shown else {})
+        fields = {"thinking": thinking, "max_tokens": limit}
+        return fields | {"output_config": config} if config else fields
     budget = max(min(budget, limit // 2), _BUDGETS["minimal"])
     if budget >= limit or forces_a_call(attempt.request) or not _turn_may_think(messages):
         takes_effort = re.search(_TAKES_BOTH, attempt.model) and effort in _BUDGETS
@@ -76,10 +80,12 @@ def _thinking(attempt: Attempt, messages: list[Json]) -> dict[str, Json]:
 def _messages(attempt: Attempt) -> list[Json]:
     ids = history.CallIds(r"[a-zA-Z0-9_-]{1,64}")
     sent: list[Json] = []
-    for message in history.tidy(attempt.request.messages):
-        if not attempt.request.tools and (message.tool_calls or message.role == "tool"):
-            content = _as_prose(message)
-        elif message.role == "assistant":
+    messages = attempt.request.messages
+    if not attempt.request.tools:  # such a request may hold no tool blocks
+        messages = [history.as_prose(message) for message in messages]
+    # A result that is an error may hold nothing but text.
+    for message in history.tidy(messages, lambda result, _: not result.is_error):
+        if message.role == "assistant":
             content = _assistant(attempt, message, ids)
         elif message.role == "tool":
             content = [_result(message, ids)]
@@ -96,8 +102,9 @@ def _messages(attempt: Attempt) -> list[Json]:
 
 def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> list[Json]:
     """What the provider's own tools did, and the citations of it, go only where those tools do."""
-    content, has_server_tools = [], bool(attempt.provider_tools)
-    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+    content, blocks = [], attempt.blocks_of(message)
+    has_server_tools = _offers_server_tools(attempt, blocks)
+    for part, fields in history.in_order(message, blocks):
         if part is None:
             if has_server_tools or not re.fullmatch(_OF_SERVER_TOOLS, fields["type"]):
                 content.append(fields)
@@ -111,36 +118,39 @@ def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> list
     return content
 
 
+def _offers_server_tools(attempt: Attempt, blocks: Sequence[Json]) -> bool:
+    """Whether this request has the tools that a reply used. Another agent may have had others."""
+    offered = {tool.get("name") for tool in attempt.provider_tools}
+    used = {block["name"] for block in blocks if block.get("type") == "server_tool_use"}
+    # Code runs under several names, and the web tools also run some by themselves.
+    if offered & {"code_execution", *used}:
+        used = {name for name in used if not name.endswith("code_execution")}
+    return bool(offered) and used <= offered
+
+
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
 def _result(message: Message, ids: history.CallIds) -> Json:
+    text, attached = history.output_text(message), map(_attachment, message.attachments)
     return {
         "type": "tool_result",
         "tool_use_id": ids.of_result(message),
-        "content": message.text if history.has_text(message.text) else "(no output)",
+        "content": [_text(text), *attached] if message.attachments else text,
         "is_error": message.is_error,
     }
 
 
-def _as_prose(message: Message) -> list[Json]:
-    """Calls or a result as text, for a request without tools, which may hold no tool blocks."""
-    if message.role == "tool":
-        return [_text(f"[Tool result] {history.result_text(message)}")]
-    calls = (f"[Called {call.name} with {to_text(call.arguments)}]" for call in message.tool_calls)
-    return [_text(text) for text in (message.text, *calls) if history.has_text(text)]
-
-
 def _attachment(attachment: Attachment) -> Json:
-    is_image = attachment.media_type.startswith("image/")
-    if not is_image and attachment.media_type != PDF:
-        return _text(history.text_of(attachment))
+    kind = media.kind_of(attachment)
+    if kind not in ("image", "pdf"):
+        return _text(media.text_of(attachment))
     if attachment.url:
         source: Json = {"type": "url", "url": attachment.url}
     else:
         source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
-    if is_image:
+    if kind == "image":
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, "title": attachment.name or "document.pdf"}
 
@@ -182,11 +192,18 @@ class AnthropicMessages(Adapter):
     `base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
     """
 
-    _api = Api("anthropic", lambda attempt: "/v1/messages", _write, MessagesAssembler, read_reply)
+    _api = Api(
+        "anthropic",
+        lambda attempt: "/v1/messages",
+        _write,
+        MessagesAssembler,
+        read_reply,
+        read_reasoning,
+    )
     _maker = ANTHROPIC
     _transport_class = AnthropicTransport
 
-    async def _ask(self, attempt: Attempt, speak: Callable[[str], None]) -> Reply:
+    async def _ask(self, attempt: Attempt, speak: Callable[[Said], None]) -> Reply:
         """The provider pauses a long run of its own tools, and goes on when it is sent back."""
         sent = first = attempt.body()
         answers: list[Json] = []

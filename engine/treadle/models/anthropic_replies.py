@@ -12,6 +12,7 @@ from treadle.execution.values import Json
 from treadle.models.attempts import Attempt, tokens
 from treadle.models.failures import cut_short, failure
 from treadle.models.history import Parts
+from treadle.models.thoughts import Paragraphs, Said, paragraphs
 
 _STOP_REASONS: dict[str, StopReason] = {
     "max_tokens": "length",
@@ -37,6 +38,10 @@ def read_reply(attempt: Attempt, *bodies: Json) -> Reply:
     usages = [_usage(counts) for body in bodies for counts in _billed(body.get("usage"))]
     usage = total_of(each or Usage(None, None) for each in usages) if any(usages) else None
     return parts.reply(attempt.author, usage, _STOP_REASONS.get(stop_reason, "end"))
+
+
+def read_reasoning(body: Json) -> str:
+    return paragraphs(block.get("thinking") for block in body["content"])
 
 
 def _add_text(parts: Parts, block: Json) -> None:
@@ -76,8 +81,9 @@ class MessagesAssembler:
         self._usage: Json = {}
         self._stop_reason: str | None = None
         self._container: Json = None
+        self._thoughts = Paragraphs()
 
-    def add(self, event: Json) -> str:
+    def add(self, event: Json) -> Said:
         match event.get("type"):
             case "message_start":
                 self._add_usage(event["message"])
@@ -87,7 +93,7 @@ class MessagesAssembler:
                 self._container = event["delta"].get("container") or self._container
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
-                return str(event["content_block"].get("text") or "")
+                return self._said(event["index"], event["content_block"])
             case "content_block_delta":
                 for field in ("text", "thinking", "signature", "partial_json", "content"):
                     if piece := event["delta"].get(field):
@@ -95,8 +101,11 @@ class MessagesAssembler:
                 if citation := event["delta"].get("citation"):
                     block = self._blocks[event["index"]]
                     block["citations"] = [*(block.get("citations") or ()), citation]
-                return str(event["delta"].get("text") or "")
-        return ""
+                return self._said(event["index"], event["delta"])
+        return Said()
+
+    def _said(self, index: int, piece: Json) -> Said:
+        return Said(str(piece.get("text") or ""), self._thoughts.add(index, piece.get("thinking")))
 
     def _add_usage(self, holder: Json) -> None:
         for name, total in (holder.get("usage") or {}).items():

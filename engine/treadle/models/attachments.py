@@ -39,7 +39,7 @@ _SUFFIXES = {
     ".json": "application/json",
     ".xml": "application/xml",
 }
-_TEXT = re.compile(r"text/[\w.+-]+|[\w.-]+/([\w.-]+\+)?(json|xml|yaml|toml)")
+TEXT = re.compile(r"text/[\w.+-]+|[\w.-]+/([\w.-]+\+)?(json|xml|yaml|toml)")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -63,7 +63,7 @@ def attach(
         raise TaskCreationError("An attachment's `media_type` and `name` must be strings.")
     kind, _, parameters = (media_type or "").lower().partition(";")
     kind = kind.strip().replace("image/jpg", "image/jpeg")
-    if kind and kind not in _MAGIC and not _TEXT.fullmatch(kind):
+    if kind and kind not in _MAGIC and not TEXT.fullmatch(kind):
         raise TaskCreationError(f"Models cannot read the media type {media_type!r}. {_SUPPORTED}")
     if isinstance(source, str) and re.match(r"[a-zA-Z][\w+.-]+://|data:", source):
         return _from_url(source, kind, name)

@@ -15,13 +15,14 @@ from treadle.execution.requests import Reply, Request
 from treadle.execution.values import Json, clean_text, to_text
 from treadle.models.mends import Mend
 from treadle.models.schemas import is_enforceable
+from treadle.models.thoughts import Said
 
 
 class Assembler(Protocol):
     """Puts the events of a stream together."""
 
-    def add(self, event: Json) -> str:
-        """Take one event, and return the text that it adds."""
+    def add(self, event: Json) -> Said:
+        """Take one event, and return what it adds."""
 
     def body(self) -> Json:
         """What a plain call would have returned. Raises if the stream was cut short."""
@@ -32,7 +33,7 @@ class Api:
     """A wire format. One function reads plain and assembled bodies, so their replies are equal.
 
     `name` marks the blocks of its replies in the log. `write` may give fields that are None, which
-    are left out.
+    are left out. `reasoning` gives what a body shows of that.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Api:
     write: Callable[[Attempt], dict[str, Json]]
     assembler: Callable[[], Assembler]
     read: Callable[[Attempt, Json], Reply]
+    reasoning: Callable[[Json], str]
 
 
 @attrs.frozen
@@ -47,7 +49,8 @@ class Attempt:
     """One request to one model, with all that the model had learnt when it was made.
 
     `host` is who is known to serve it, and `provider` whose prices apply. `refused` holds the
-    marks of the blocks that the provider no longer takes back.
+    marks of the blocks that the provider no longer takes back, and `left_out` the places of
+    the attachments that the request tells of in words.
     """
 
     api: Api
@@ -58,6 +61,7 @@ class Attempt:
     structured_output: bool | None
     mends: frozenset[Mend]
     refused: Collection[int]
+    left_out: frozenset[int]
 
     @property
     def author(self) -> str:
@@ -113,6 +117,13 @@ class Attempt:
                 value = body[name] | value
             body[name] = value
         return without_none(body)
+
+
+def asks_for_reasoning(request: Request) -> bool:
+    """Nobody listens to a summary or a routing call, and the effort `none` leaves none to show."""
+    settings = request.settings
+    is_wanted = settings.show_reasoning and request.purpose == "turn"
+    return is_wanted and settings.reasoning_effort != "none"
 
 
 def without_none(fields: dict[str, Json]) -> dict[str, Json]:

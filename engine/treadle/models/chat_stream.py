@@ -9,7 +9,8 @@ import attrs
 
 from treadle.execution.values import Json, to_text
 from treadle.models.failures import cut_short
-from treadle.models.think_tags import AnswerFilter
+from treadle.models.think_tags import ThoughtFilter
+from treadle.models.thoughts import Said
 
 # Reasoning that a server wants back: DeepSeek's and llama.cpp's, vLLM's, OpenRouter's, Gemini's.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
@@ -30,6 +31,19 @@ def records_of(message: Json) -> dict[str, list[Json]]:
     found = {name: message.get(name) for name in _RECORDS}
     found["thoughts"] = thoughts or message.get("thoughts")
     return {name: value for name, value in found.items() if value and isinstance(value, list)}
+
+
+def reasoning_text(message: Json) -> str:
+    """The reasoning of a message or a delta that can be read. Gateways send it under two names."""
+    for name in ("reasoning_content", "reasoning"):
+        if message.get(name) and isinstance(message[name], str):
+            return str(message[name])
+    parts = [*(message.get("reasoning_details") or ())]
+    for thought in records_of(message).get("thoughts", ()):
+        thinking = thought.get("thinking") or ()
+        parts += [{"text": thinking}] if isinstance(thinking, str) else thinking
+    texts = (part.get("text") or part.get("summary") for part in parts)
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def content_text(message: Json) -> str:
@@ -76,9 +90,9 @@ class ChatAssembler:
         self._choice: Json = {}
         self._usage: Json = None
         self._ended = False
-        self._answer = AnswerFilter()
+        self._answer = ThoughtFilter()
 
-    def add(self, event: Json) -> str:
+    def add(self, event: Json) -> Said:
         choices = event.get("choices") or ()
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._usage = usage  # a running total, where it comes more than once
@@ -98,7 +112,8 @@ class ChatAssembler:
             self._add_fragment(fragment, named)
         if text := content_text(delta):
             self._texts["refusal" if delta.get("refusal") else "content"].append(text)
-        return self._answer.add(text)
+        said = self._answer.add(text)
+        return Said(said.text, reasoning_text(delta) + said.reasoning)
 
     def body(self) -> Json:
         if not self._ended:

@@ -16,6 +16,7 @@ from treadle.execution.files import size_of
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import ToolSpec
 from treadle.execution.values import to_text
+from treadle.models.media import kind_of
 
 _SAMPLES = 16
 _SAMPLE_LENGTH = 512
@@ -23,6 +24,7 @@ _FRAMING = 4  # the role and the marks around a message, a call or a tool
 _IMAGE = 1_000  # providers scale images down, to some 250 to 1,600 tokens
 _PDF_PAGE = 1_500  # a page is read both as text and as an image
 _PDF_PAGE_BYTES = 100_000
+_RECORDING_BYTES = 500  # a second of MP3 is some 16 kB, and Gemini counts it as 32 tokens
 
 
 def _rule_of_thumb(text: str) -> int:
@@ -82,7 +84,7 @@ def count_message(message: Message) -> int:
     for call in message.tool_calls:
         total += _FRAMING + count_text(call.name + to_text(call.arguments))
     for attachment in message.attachments:
-        total += _count_attachment(attachment)
+        total += count_attachment(attachment)
     return total
 
 
@@ -94,13 +96,14 @@ def count_tools(specs: Iterable[ToolSpec]) -> int:
     )
 
 
-def _count_attachment(attachment: Attachment) -> int:
+def count_attachment(attachment: Attachment) -> int:
     size = -(-size_of(held(attachment, "data") or "", binary=True) // 3) * 3  # as base64 pads it
-    if attachment.media_type.startswith("image/"):
+    kind = kind_of(attachment)
+    if kind == "image":
         return _IMAGE
-    if attachment.media_type == "application/pdf":
+    if kind == "pdf":
         return _PDF_PAGE * (1 + size // _PDF_PAGE_BYTES)
-    return _FRAMING + size // 4
+    return _FRAMING + size // (_RECORDING_BYTES if kind == "recording" else 4)
 
 
 def fetch_vocabulary(timeout: float = 60) -> Path:

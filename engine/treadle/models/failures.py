@@ -24,6 +24,11 @@ _BAD_KEY = r"invalid_api_key|authentication_error|permission_error|api key not v
 _BAD_REQUEST = r"invalid|not_found|too_large|policy|image_|_image"
 # Groq answers 400 when it is the model that wrote something unusable.
 _BAD_GENERATION = r"tool_use_failed|output_parse_failed|json_validate_failed"
+TEXT_ONLY = (
+    r"not support (images\b|image input|vision|multi.?modal input)|that support image input"
+    r"|image_url is only supported by|image input is not supported|not an? multi.?modal model"
+    r"|unknown variant .image_url|missing data required for image input|text-only.{0,20}image"
+)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d{1,9}(?:\.\d+)?) ?(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?)(?![a-z])"
 
@@ -91,6 +96,8 @@ def _kind(status: int, labels: str, message: str) -> FailureKind:
         return "auth"
     if status != 429 and re.search(_OVERFLOW, words):
         return "context_overflow"
+    if re.search(TEXT_ONLY, message):  # llama.cpp and Ollama say so with a 500
+        return "invalid_request"
     if status in (408, 409, 429) or status >= 500 or re.search(_BAD_GENERATION, labels):
         return "transient"
     if status == 200 and not re.search(_BAD_REQUEST, labels):

@@ -8,12 +8,11 @@ from urllib.parse import quote
 
 from treadle.execution.messages import Attachment, Message, ToolRequest
 from treadle.execution.values import Json
-from treadle.models import history
+from treadle.models import history, media
 from treadle.models.adapter import Adapter
-from treadle.models.attachments import PDF
-from treadle.models.attempts import Api, Attempt, without_none
+from treadle.models.attempts import Api, Attempt, asks_for_reasoning, without_none
 from treadle.models.endpoints import from_environment
-from treadle.models.gemini_replies import GeminiAssembler, read_reply
+from treadle.models.gemini_replies import GeminiAssembler, read_reasoning, read_reply
 from treadle.models.mends import Mend
 from treadle.models.providers import GEMINI, GEMINI_ON_VERTEX
 from treadle.models.transports import GoogleTransport, Transport
@@ -23,6 +22,7 @@ _UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 24_576}
 _LEVELS = {"none": "minimal", "xhigh": "high", "max": "high"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_IN_RESULTS = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 
 
 def _path(attempt: Attempt) -> str:
@@ -61,6 +61,8 @@ def _generation_config(attempt: Attempt) -> Json:
         config["thinkingConfig"] = {"thinkingBudget": _BUDGETS.get(effort, _BUDGETS["high"])}
     elif effort:
         config["thinkingConfig"] = {"thinkingLevel": _LEVELS.get(effort, effort).upper()}
+    if asks_for_reasoning(attempt.request):
+        config.setdefault("thinkingConfig", {})["includeThoughts"] = True
     # Only some of the models take a schema and tools together.
     has_tools = attempt.request.tools or attempt.provider_tools
     if schema := attempt.native_schema(attempt.host == "google" and not has_tools):
@@ -82,11 +84,14 @@ def _contents(attempt: Attempt) -> list[Json]:
     """The history. All results of one reply must be in one content, with nothing else."""
     contents = []
     calls: dict[str | None, Json] = {}
-    for role, messages in groupby(history.tidy(attempt.request.messages), lambda m: m.role):
+    ids: set[str] = set()
+    held = () if Mend.ATTACHMENTS_AFTER_RESULTS in attempt.mends else _IN_RESULTS
+    tidied = history.tidy(attempt.request.messages, lambda _, each: each.media_type in held)
+    for role, messages in groupby(tidied, lambda m: m.role):
         parts: list[Json] = []
         for message in messages:
             if role == "assistant":
-                parts += _model_parts(attempt, message, calls)
+                parts += _model_parts(attempt, message, calls, ids)
             elif role == "tool":
                 parts.append(_result(message, calls.get(message.call_id, {})))
             else:
@@ -96,8 +101,10 @@ def _contents(attempt: Attempt) -> list[Json]:
     return contents
 
 
-def _model_parts(attempt: Attempt, message: Message, calls: dict[str | None, Json]) -> list[Json]:
-    """Also notes in `calls` the name and id under which each call is sent."""
+def _model_parts(
+    attempt: Attempt, message: Message, calls: dict[str | None, Json], ids: set[str]
+) -> list[Json]:
+    """Also notes in `calls` the name and id under which each call is sent, and the id in `ids`."""
     parts = []
     for part, fields in history.in_order(message, attempt.blocks_of(message)):
         if part is None:
@@ -105,8 +112,11 @@ def _model_parts(attempt: Attempt, message: Message, calls: dict[str | None, Jso
             continue
         sent = {"thoughtSignature": fields.get("thoughtSignature")}
         if isinstance(part, ToolRequest):
-            # A result finds its call by its place, so only Gemini's own ids go back.
-            named = without_none({"name": history.call_name(part), "id": fields.get("id")})
+            # A result finds its call by its place, so only Gemini's own ids go back, each once.
+            named = {"name": history.call_name(part)}
+            if (id := fields.get("id")) and id not in ids:
+                named["id"] = id
+                ids.add(id)
             calls[part.id] = named
             sent["functionCall"] = named | {"args": history.call_arguments(part)}
             if part is message.tool_calls[0]:
@@ -119,13 +129,16 @@ def _model_parts(attempt: Attempt, message: Message, calls: dict[str | None, Jso
 
 def _result(message: Message, call: Json) -> Json:
     outcome = "error" if message.is_error else "output"
-    return {"functionResponse": call | {"response": {outcome: message.text}}}
+    result = call | {"response": {outcome: message.text}}
+    if message.attachments:
+        result["parts"] = [_attachment(attachment) for attachment in message.attachments]
+    return {"functionResponse": result}
 
 
 def _attachment(attachment: Attachment) -> Json:
     kind = attachment.media_type
-    if not kind.startswith("image/") and kind != PDF:
-        return {"text": history.text_of(attachment)}
+    if media.kind_of(attachment) == "text":
+        return {"text": media.text_of(attachment)}
     if attachment.url:
         return {"fileData": {"mimeType": kind, "fileUri": attachment.url}}
     return {"inlineData": {"mimeType": kind, "data": attachment.data}}
@@ -138,7 +151,7 @@ class Gemini(Adapter):
     `vertex:NAME`, or give a `google.genai.Client` as `client`.
     """
 
-    _api = Api("gemini", _path, _write, GeminiAssembler, read_reply)
+    _api = Api("gemini", _path, _write, GeminiAssembler, read_reply, read_reasoning)
     _maker = GEMINI
     _transport_class = GoogleTransport
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from treadle.errors import ModelError
 from treadle.execution.messages import StopReason
 from treadle.execution.requests import Reply
@@ -10,6 +12,7 @@ from treadle.execution.values import Json
 from treadle.models.attempts import Attempt, tokens
 from treadle.models.failures import cut_short, failure
 from treadle.models.history import Parts
+from treadle.models.thoughts import Said
 
 _FILTERS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
@@ -48,6 +51,15 @@ def read_reply(attempt: Attempt, body: Json) -> Reply:
         for source in recited.get("citationSources") or recited.get("citations") or ():
             parts.cite(source.get("uri"), source.get("title"), None, None, None)
     return parts.reply(attempt.author, usage, _stop_reason(candidate, parts))
+
+
+def read_reasoning(body: Json) -> str:
+    candidate = (body.get("candidates") or [{}])[0]
+    return _text_of((candidate.get("content") or {}).get("parts") or (), thought=True)
+
+
+def _text_of(parts: Iterable[Json], thought: bool) -> str:
+    return "".join(part.get("text", "") for part in parts if bool(part.get("thought")) == thought)
 
 
 def _is_blocked(body: Json) -> bool:
@@ -101,7 +113,7 @@ class GeminiAssembler:
         self._candidate: Json = {}
         self._parts: list[Json] = []
 
-    def add(self, event: Json) -> str:
+    def add(self, event: Json) -> Said:
         if event.get("error"):
             raise failure(event)
         if not event.keys() & {"candidates", "usageMetadata", "promptFeedback", "responseId"}:
@@ -118,7 +130,7 @@ class GeminiAssembler:
         parts = (first.get("content") or {}).get("parts") or ()
         for part in parts:
             self._add_part(part)
-        return "".join(part.get("text", "") for part in parts if not part.get("thought"))
+        return Said(_text_of(parts, thought=False), _text_of(parts, thought=True))
 
     def _add_part(self, part: Json) -> None:
         """A text comes in pieces, and its signature with the last, which may be empty."""

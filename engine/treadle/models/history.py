@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from treadle.execution.messages import (
-    Attachment,
     Citation,
     Message,
     ProviderBlock,
@@ -19,16 +17,20 @@ from treadle.execution.messages import (
 )
 from treadle.execution.requests import Reply
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json, excerpt
+from treadle.execution.values import Json, excerpt, to_text
+from treadle.models import media
 
 _SLOT = "treadle_slot"
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-def tidy(messages: Iterable[Message]) -> list[Message]:
-    """The messages with none empty, no speaker twice in a row, and no assistant at an end."""
+def tidy(messages: Iterable[Message], holds: media.Holds = lambda *_: False) -> list[Message]:
+    """The messages with none empty, no speaker twice in a row, and no assistant at an end.
+
+    A tool's result keeps the attachments that the API `holds` there.
+    """
     tidied: list[Message] = []
-    for message in messages:
+    for message in media.placed(messages, holds):
         if message.role != "tool" and not (
             has_text(message.text) or message.tool_calls or message.attachments
         ):
@@ -45,6 +47,17 @@ def tidy(messages: Iterable[Message]) -> list[Message]:
     if tidied[-1].role == "assistant":
         tidied.append(Message("user", "Continue."))
     return tidied
+
+
+def as_prose(message: Message) -> Message:
+    """Calls or a result as plain text, for a request that offers no tools."""
+    if message.role == "tool":
+        text = f"[Tool result] {result_text(message)}"
+        return Message("user", text, attachments=message.attachments)
+    if not message.tool_calls:
+        return message
+    calls = (f"[Called {call.name} with {to_text(call.arguments)}]" for call in message.tool_calls)
+    return Message("assistant", "\n".join(filter(has_text, (message.text, *calls))))
 
 
 def has_text(text: str) -> bool:
@@ -90,19 +103,14 @@ def call_arguments(call: ToolRequest) -> Json:
 
 def result_text(result: Message) -> str:
     """A tool's result, never empty, for APIs that have no flag for errors."""
-    text = result.text if has_text(result.text) else "(no output)"
+    text = output_text(result)
     return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
 
 
-def url_of(attachment: Attachment) -> str:
-    return attachment.url or f"data:{attachment.media_type};base64,{attachment.data}"
-
-
-def text_of(attachment: Attachment) -> str:
-    """A text attachment, marked off from the words around it."""
-    text = base64.b64decode(attachment.data or "").decode(errors="replace")
-    name = f" name={attachment.name!r}" if attachment.name else ""
-    return f"<document{name}>\n{text or attachment.url}\n</document>"
+def output_text(result: Message) -> str:
+    if has_text(result.text):
+        return result.text
+    return "(see what is attached)" if result.attachments else "(no output)"
 
 
 @attrs.define

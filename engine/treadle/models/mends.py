@@ -14,6 +14,8 @@ import attrs
 
 from treadle.execution.messages import Message
 from treadle.execution.requests import Request
+from treadle.models import history, media
+from treadle.models.failures import TEXT_ONLY
 from treadle.models.schemas import without_root_union
 
 _UNSUPPORTED = r"(not (support|compatible|permitted|allowed)|incompatible|unsupported)"
@@ -36,6 +38,11 @@ class Mend(Enum):
     They are tried in this order.
     """
 
+    NO_SHOWN_REASONING = (
+        "does not ask to see the reasoning",
+        r"reasoning.summar|include_?thoughts|thinking\.[\w.]*display|does not support thinking"
+        r"|thinking.{0,20}is not (supported by|enabled for)",
+    )
     RESPONSES_FOR_TOOLS = (
         "sends requests with tools to the Responses API",
         r"tools.{0,200}/responses|tools\[\d+\]\.function'|supported values are: 'function'",
@@ -89,6 +96,16 @@ class Mend(Enum):
         "asks for the calls of the provider's own tools",
         r"include_server_side_tool_invocations",
     )
+    CALLS_AS_PROSE = (
+        "tells of earlier calls in words when it offers no tools",
+        r"toolConfig.{0,20}must be defined|without .tools=. param",
+    )
+    ATTACHMENTS_AFTER_RESULTS = (
+        "sends the attachments of tool results in a message after them",
+        r"multimodal function responses?|output of tool call should be"
+        r"|input\[\d+\]\.output.{0,40}expected a string",
+    )
+    NO_IMAGES = ("tells the model in words of the images that it cannot see", TEXT_ONLY)
 
     def __init__(self, action: str, refusal: str) -> None:
         self.action, self._refusal = action, refusal
@@ -103,6 +120,7 @@ _EXPECTED = {
     r"deepseek": {Mend.REASONING_FIELD},
     r"^(openai|azure) | (gpt-\d|o\d)": {Mend.COMPLETION_TOKENS},
     r"claude-(3|[a-z]+-4(-[015])?($|[-@]20|-v|-latest))|gemini-2": {Mend.THINKING_BUDGET},
+    r"gemini-[12]": {Mend.ATTACHMENTS_AFTER_RESULTS},
 }
 
 
@@ -118,7 +136,13 @@ def mended(request: Request, mends: frozenset[Mend]) -> Request:
     raises_effort = {"none": Mend.LOW_FOR_NONE, "minimal": Mend.LOW_FOR_MINIMAL}
     if raises_effort.get(settings.reasoning_effort or "") in mends:
         settings = attrs.evolve(settings, reasoning_effort="low")
+    if Mend.NO_SHOWN_REASONING in mends:
+        settings = attrs.evolve(settings, show_reasoning=False)
     messages, tools = request.messages, request.tools
+    if Mend.NO_IMAGES in mends and not media.is_opening(messages):
+        messages = [media.leave_out(m, lambda a: media.kind_of(a) == "image") for m in messages]
+    if Mend.CALLS_AS_PROSE in mends and not tools:
+        messages = [history.as_prose(message) for message in messages]
     if Mend.CHOICE_IN_WORDS in mends and forces_a_call(request):
         choice = settings.tool_choice
         tool = "one of your tools" if choice == "required" else f"the tool {choice}"

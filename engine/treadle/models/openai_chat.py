@@ -8,17 +8,22 @@ from treadle.errors import ModelError
 from treadle.execution.messages import Attachment, Message, StopReason
 from treadle.execution.requests import Reply, Request
 from treadle.execution.values import Json, to_text
-from treadle.models import history
+from treadle.models import history, media
 from treadle.models.adapter import Adapter
-from treadle.models.attachments import PDF
-from treadle.models.attempts import Api, Attempt
-from treadle.models.chat_stream import ChatAssembler, content_text, reasoning_of, records_of
+from treadle.models.attempts import Api, Attempt, asks_for_reasoning
+from treadle.models.chat_stream import (
+    ChatAssembler,
+    content_text,
+    reasoning_of,
+    reasoning_text,
+    records_of,
+)
 from treadle.models.failures import failure
 from treadle.models.mends import Mend
-from treadle.models.openai_responses import RESPONSES
+from treadle.models.openai_responses import RESPONSES, can_reason
 from treadle.models.openai_shared import cite, output_format, read_usage
 from treadle.models.providers import OPENAI
-from treadle.models.think_tags import take_thought
+from treadle.models.think_tags import split_thought, take_thought
 from treadle.models.transports import OpenAITransport
 
 _FILTERS = ("content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii")
@@ -37,6 +42,8 @@ _BROKEN_ENDS = (
 # Gemini refuses calls without its signature. This is its documented stand-in for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _CACHES_ON_REQUEST = r"~?(anthropic|qwen)/"  # at OpenRouter
+_HEARS = r"audio|gemini|voxtral|omni"
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
 def _write(attempt: Attempt) -> dict[str, Json]:
@@ -51,6 +58,8 @@ def _write(attempt: Attempt) -> dict[str, Json]:
         limit: settings.max_output_tokens,
         "reasoning_effort": settings.reasoning_effort,
     }
+    if attempt.provider == "openrouter" and asks_for_reasoning(request):
+        body["reasoning"] = None if settings.reasoning_effort else {"enabled": True}
     if request.tools:
         body["tools"] = [
             _function(name=tool.name, description=tool.description, parameters=tool.parameters)
@@ -124,18 +133,22 @@ def _user_content(attempt: Attempt, message: Message) -> Json:
 
 
 def _attachment(attempt: Attempt, attachment: Attachment) -> Json:
-    if attachment.media_type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": history.url_of(attachment)}}
-    if attachment.media_type != PDF:
-        return {"type": "text", "text": history.text_of(attachment)}
-    if attachment.url and attempt.provider != "openrouter":
+    kind = media.kind_of(attachment)
+    if kind == "image":
+        return {"type": "image_url", "image_url": {"url": media.url_of(attachment)}}
+    if kind == "pdf" and (not attachment.url or attempt.provider == "openrouter"):
+        name = attachment.name or "document.pdf"
+        return {"type": "file", "file": {"filename": name, "file_data": media.url_of(attachment)}}
+    if kind == "pdf" and media.is_opening(attempt.request.messages):
         raise ModelError(
             "Chat Completions takes no PDF by URL. Attach the file itself, or use "
             f"'openai-responses:{attempt.model}'",
             "invalid_request",
         )
-    name = attachment.name or "document.pdf"
-    return {"type": "file", "file": {"filename": name, "file_data": history.url_of(attachment)}}
+    form = _AUDIO_FORMATS.get(attachment.media_type)
+    if form and attachment.data and re.search(_HEARS, attempt.model, re.IGNORECASE):
+        return {"type": "input_audio", "input_audio": {"data": attachment.data, "format": form}}
+    return {"type": "text", "text": media.text_of(attachment)}
 
 
 def _function(**fields: Json) -> dict[str, Json]:
@@ -172,6 +185,11 @@ def _read(attempt: Attempt, body: Json) -> Reply:
     return parts.reply(attempt.author, usage, "refusal" if message.get("refusal") else stop_reason)
 
 
+def _reasoning(body: Json) -> str:
+    message = (body["choices"] or [{}])[0].get("message") or {}
+    return reasoning_text(message) + (split_thought(content_text(message))[0] or "")
+
+
 def _add_text(parts: history.Parts, message: Json, finish: str) -> None:
     text = content_text(message)
     is_final = finish == "stop" and not message.get("tool_calls")
@@ -189,7 +207,7 @@ def _stop_reason(finish: str, parts: history.Parts) -> StopReason:
     return "end"
 
 
-CHAT = Api("openai", lambda attempt: "/chat/completions", _write, ChatAssembler, _read)
+CHAT = Api("openai", lambda attempt: "/chat/completions", _write, ChatAssembler, _read, _reasoning)
 
 
 class OpenAIChat(Adapter):
@@ -209,5 +227,8 @@ class OpenAIChat(Adapter):
     def _api_for(self, request: Request, mends: frozenset[Mend]) -> Api:
         has_tools = request.tools or request.settings.extra.get("tools")
         if Mend.RESPONSES in mends or (has_tools and Mend.RESPONSES_FOR_TOOLS in mends):
+            return RESPONSES
+        # OpenAI itself shows reasoning only there.
+        if asks_for_reasoning(request) and self._host() == "openai" and can_reason(self.name):
             return RESPONSES
         return CHAT

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from treadle.errors import ModelError
 from treadle.execution.messages import Attachment, Message, StopReason
 from treadle.execution.requests import Reply, ToolSpec
 from treadle.execution.values import Json, to_text
-from treadle.models import history
+from treadle.models import history, media
 from treadle.models.adapter import Adapter
-from treadle.models.attachments import PDF
-from treadle.models.attempts import Api, Attempt
+from treadle.models.attempts import Api, Attempt, asks_for_reasoning, without_none
 from treadle.models.failures import cut_short, failure
+from treadle.models.mends import Mend
 from treadle.models.openai_shared import cite, output_format, read_usage
 from treadle.models.providers import OPENAI_RESPONSES
-from treadle.models.think_tags import AnswerFilter, take_thought
+from treadle.models.think_tags import ThoughtFilter, split_thought, take_thought
+from treadle.models.thoughts import Paragraphs, Said, paragraphs
 from treadle.models.transports import OpenAITransport
 
 _CANNOT_REASON = r"gpt-[34]|chatgpt|.*-chat"
+
+
+def can_reason(model: str) -> bool:
+    return not re.match(_CANNOT_REASON, model)
 
 
 def _write(attempt: Attempt) -> dict[str, Json]:
@@ -33,10 +39,11 @@ def _write(attempt: Attempt) -> dict[str, Json]:
         "top_p": settings.top_p,
         "max_output_tokens": settings.max_output_tokens,
     }
-    if not re.match(_CANNOT_REASON, attempt.model):
+    if can_reason(attempt.model):
         body["include"] = ["reasoning.encrypted_content"]
-    if settings.reasoning_effort:
-        body["reasoning"] = {"effort": settings.reasoning_effort}
+    summary = "auto" if asks_for_reasoning(request) and can_reason(attempt.model) else None
+    if reasoning := without_none({"effort": settings.reasoning_effort or None, "summary": summary}):
+        body["reasoning"] = reasoning
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         choice = settings.tool_choice
@@ -50,20 +57,32 @@ def _write(attempt: Attempt) -> dict[str, Json]:
 def _items(attempt: Attempt) -> list[Json]:
     ids = history.CallIds(r"[a-zA-Z0-9_-]{1,64}")
     items: list[Json] = []
-    for message in history.tidy(attempt.request.messages):
+    item_ids: set[str] = set()
+    holds = Mend.ATTACHMENTS_AFTER_RESULTS not in attempt.mends
+    for message in history.tidy(attempt.request.messages, lambda *_: holds):
         if message.role == "assistant":
-            items += _assistant(attempt, message, ids)
+            items += _assistant(message, _unrepeated(attempt, message, item_ids), ids)
         elif message.role == "tool":
-            output = {"call_id": ids.of_result(message), "output": history.result_text(message)}
+            output = {"call_id": ids.of_result(message), "output": _output(message)}
             items.append({"type": "function_call_output", **output})
         else:
             items.append({"role": "user", "content": _user_content(message)})
     return items
 
 
-def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> list[Json]:
+def _unrepeated(attempt: Attempt, message: Message, seen: set[str]) -> Sequence[Json]:
+    """A message's blocks, unless they would bring an item's id into the request a second time."""
+    blocks = attempt.blocks_of(message)
+    own = {fields["id"] for _, fields in history.in_order(message, blocks) if fields.get("id")}
+    if own & seen:
+        return ()
+    seen |= own
+    return blocks
+
+
+def _assistant(message: Message, blocks: Sequence[Json], ids: history.CallIds) -> list[Json]:
     items = []
-    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+    for part, fields in history.in_order(message, blocks):
         if part is None:
             items.append(fields)
         elif isinstance(part, str):
@@ -100,9 +119,8 @@ def _parts(output: list[Json], stop_reason: StopReason) -> history.Parts:
     # ids of other items tie them to the reasoning, so they go back only along with it.
     keep = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     parts, reasoned = history.Parts(), False
-    said = "".join(text for item in output if item["type"] == "message" for text in _texts(item))
     is_final = stop_reason == "end" and all(item["type"] != "function_call" for item in output)
-    skip = take_thought(parts, said, is_final)
+    skip = take_thought(parts, _said(output), is_final)
     for item in output:
         kind, id = item["type"], item.get("id") if reasoned else None
         if kind == "message":
@@ -116,6 +134,19 @@ def _parts(output: list[Json], stop_reason: StopReason) -> history.Parts:
         elif kind != "reasoning":
             parts.add_record(item)
     return parts
+
+
+def _reasoning(body: Json) -> str:
+    output = body.get("output") or ()
+    items = [item for item in output if item["type"] == "reasoning"]
+    parts = (
+        part for item in items for key in ("content", "summary") for part in item.get(key) or ()
+    )
+    return paragraphs(part.get("text") for part in parts) + (split_thought(_said(output))[0] or "")
+
+
+def _said(output: Sequence[Json]) -> str:
+    return "".join(text for item in output if item["type"] == "message" for text in _texts(item))
 
 
 def _texts(message: Json) -> list[str]:
@@ -138,12 +169,18 @@ class _Assembler:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json = None
-        self._answer = AnswerFilter()
+        self._answer = ThoughtFilter()
+        self._thoughts = Paragraphs()
 
-    def add(self, event: Json) -> str:
+    def add(self, event: Json) -> Said:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 return self._answer.add(str(event.get("delta") or ""))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                part = [
+                    event.get(key) for key in ("output_index", "summary_index", "content_index")
+                ]
+                return Said(reasoning=self._thoughts.add(part, event.get("delta")))
             case "response.output_item.done":
                 item = event["item"]
                 if not (item.get("call_id") and item in self._items):  # a call sent twice is one
@@ -154,7 +191,7 @@ class _Assembler:
                 raise failure({"code": event.get("code"), "message": event.get("message")})
             case None if "choices" in event:
                 raise ModelError("it speaks Chat Completions. Use the prefix 'openai:'")
-        return ""
+        return Said()
 
     def body(self) -> Json:
         if self._response is None:
@@ -184,15 +221,23 @@ def _user_content(message: Message) -> Json:
     return parts
 
 
+def _output(result: Message) -> Json:
+    text = history.result_text(result)
+    if not result.attachments:
+        return text
+    return [{"type": "input_text", "text": text}, *map(_attachment, result.attachments)]
+
+
 def _attachment(attachment: Attachment) -> Json:
-    if attachment.media_type.startswith("image/"):
-        return {"type": "input_image", "image_url": history.url_of(attachment), "detail": "auto"}
-    if attachment.media_type != PDF:
-        return {"type": "input_text", "text": history.text_of(attachment)}
+    kind = media.kind_of(attachment)
+    if kind == "image":
+        return {"type": "input_image", "image_url": media.url_of(attachment), "detail": "auto"}
+    if kind != "pdf":
+        return {"type": "input_text", "text": media.text_of(attachment)}
     if attachment.url:
         return {"type": "input_file", "file_url": attachment.url}
     name = attachment.name or "document.pdf"
-    return {"type": "input_file", "filename": name, "file_data": history.url_of(attachment)}
+    return {"type": "input_file", "filename": name, "file_data": media.url_of(attachment)}
 
 
 def _stop_reason(body: Json) -> StopReason:
@@ -205,7 +250,9 @@ def _stop_reason(body: Json) -> StopReason:
     return "length" if cut_off else "end"
 
 
-RESPONSES = Api("openai-responses", lambda attempt: "/responses", _write, _Assembler, _read)
+RESPONSES = Api(
+    "openai-responses", lambda attempt: "/responses", _write, _Assembler, _read, _reasoning
+)
 
 
 class OpenAIResponses(Adapter):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.models.history import Parts
+from treadle.models.thoughts import Said
 
 _OPEN, _CLOSE = "<think>", "</think>"
 
@@ -28,21 +29,26 @@ def take_thought(parts: Parts, text: str, is_final: bool) -> int:
     return len(text) - len(answer or "")
 
 
-class AnswerFilter:
-    """Gives the answer of `split_thought` piece by piece, holding back what may yet be a tag."""
+class ThoughtFilter:
+    """Gives both parts of `split_thought` piece by piece, holding back what may yet be a tag."""
 
     def __init__(self) -> None:
         self._held = ""
         self._answering = False
 
-    def add(self, piece: str) -> str:
+    def add(self, piece: str) -> Said:
         if self._answering:
-            return piece
+            return Said(piece)
         self._held += piece
         if _OPEN.startswith(self._held.lstrip()):
-            return ""
+            return Said()
         thought, answer = split_thought(self._held)
-        if thought is not None and answer is None:
-            self._held = _OPEN + thought[-len(_CLOSE) :]  # enough to find a tag that is split
         self._answering = bool(answer)
-        return answer or ""
+        if thought is None:
+            return Said(self._held)
+        if answer is not None:
+            self._held = _OPEN + _CLOSE
+            return Said(answer, thought)
+        begun = next((_CLOSE[:n] for n in range(len(_CLOSE)) if thought[-n:] == _CLOSE[:n]), "")
+        self._held = _OPEN + begun
+        return Said(reasoning=thought.removesuffix(begun))

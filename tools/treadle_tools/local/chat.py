@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import codecs
 import contextlib
-import hashlib
+import itertools
 import re
 from typing import Any
 
@@ -16,6 +16,7 @@ from treadle_tools.local import prompted
 from treadle_tools.local.header import Header
 
 MAX_OUTPUT_TOKENS = 2048
+_TEXT = re.compile(r"text/.+|.+[/+](json|xml|yaml|toml)")
 
 
 class Exchange:
@@ -28,6 +29,8 @@ class Exchange:
         request = _without_attachments(request)
         self._prompted = None if native else prompted.Prompted(request, tools, forced)
         self._on_text = request.on_text
+        self._on_reasoning = request.on_reasoning if request.settings.show_reasoning else None
+        self._reasoning = ""  # what has not been passed on yet
         self._streams = request.settings.stream is not False
         self._output = ""
         self._shown = 0
@@ -59,6 +62,7 @@ class Exchange:
                 for field in call:
                     call[field] += part["function"].get(field) or ""
             self._output += delta.get("content") or ""
+            self._reasoning += delta.get("reasoning_content") or ""
         if self._streams:
             self._show()
 
@@ -88,7 +92,10 @@ class Exchange:
         return Reply(text, calls, usage, "length" if self._finish == "length" else "end")
 
     def _show(self) -> str:
-        """Pass on what is new of the reply's text, and return all of it."""
+        """Pass on what is new of the reasoning and of the text, and return all of the text."""
+        reasoning, self._reasoning = self._reasoning, ""
+        if reasoning and self._on_reasoning:
+            self._on_reasoning(reasoning)
         text = (self._prompted.text(self._output) if self._prompted else self._output).strip()
         if len(text) > self._shown:
             self._on_text(text[self._shown :])
@@ -129,24 +136,29 @@ def _options(request: Request) -> dict[str, Any]:
 
 
 def _without_attachments(request: Request) -> Request:
-    """Text files become part of their message; anything else is refused."""
+    """Text files become part of their message, and the model is told of any other.
+
+    A task's opening message is refused instead, since no work is lost by that.
+    """
     if not any(message.attachments for message in request.messages):
         return request
-    messages = [
-        attrs.evolve(m, text="\n\n".join([m.text, *map(_read, m.attachments)]), attachments=())
-        for m in request.messages
-    ]
+    is_opening, messages = len(request.messages) == 1, []
+    for message in request.messages:
+        texts = [message.text, *(_read(each, is_opening) for each in message.attachments)]
+        messages.append(attrs.evolve(message, text="\n\n".join(texts), attachments=()))
     return attrs.evolve(request, messages=messages)
 
 
-def _read(attachment: Attachment) -> str:
+def _read(attachment: Attachment, is_needed: bool) -> str:
     name = attachment.name or attachment.url or "attachment"
     kind = attachment.media_type
-    if attachment.data is not None and kind.startswith(("text/", "application/json")):
+    if attachment.data is not None and _TEXT.fullmatch(kind):
         with contextlib.suppress(ValueError):
             data = base64.b64decode(attachment.data)
             wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             return f"File {name}:\n{data.decode('utf-16' if wide else 'utf-8-sig')}"
+    if not is_needed:
+        return f"[The attachment {name!r} ({kind}) is left out: you cannot be shown it.]"
     raise ModelError(
         f"The local model cannot read {name!r} ({kind}): it reads only Unicode text files that "
         "are attached as data. Put the content in the input as text, or use another model.",
@@ -155,19 +167,32 @@ def _read(attachment: Attachment) -> str:
 
 
 def _messages(request: Request) -> list[dict[str, Any]]:
-    system = [{"role": "system", "content": request.instructions}] if request.instructions else []
-    return [*system, *map(_message, request.messages)]
+    """Many templates insist that the user and the model take turns, whatever tools come between."""
+    turns = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    ids: dict[str | None, str] = {}
+    numbers = itertools.count(1)
+    for message in request.messages:
+        # Mistral's templates insist on nine letters or digits, and tasks repeat the engine's ids.
+        ids |= {call.id: f"call{next(numbers):05}" for call in message.tool_calls}
+        after = (turns[-1]["role"] if turns else None, message.role)
+        if after == ("user", "user"):
+            turns[-1]["content"] += f"\n\n{message.text}"
+            continue
+        if after == ("tool", "user"):
+            turns.append({"role": "assistant", "content": "Noted."})
+        turns.append(_message(message, ids))
+    return turns
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _message(message: Message, ids: dict[str | None, str]) -> dict[str, Any]:
     turn: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.role == "tool":
         turn["content"] = "Error: " * message.is_error + message.text
-        turn["tool_call_id"] = _call_id(message.call_id)
+        turn["tool_call_id"] = ids.get(message.call_id)
     if message.tool_calls:
         turn["tool_calls"] = [
             {
-                "id": _call_id(call.id),
+                "id": ids[call.id],
                 "type": "function",
                 "function": {
                     "name": call.name,
@@ -180,11 +205,6 @@ def _message(message: Message) -> dict[str, Any]:
             for call in message.tool_calls
         ]
     return turn
-
-
-def _call_id(call_id: str | None) -> str:
-    # Mistral's templates insist on nine letters or digits.
-    return hashlib.sha256(str(call_id).encode()).hexdigest()[:9]
 
 
 def _defuse(content: dict[str, Any], control_tokens: tuple[str, ...]) -> dict[str, Any]:

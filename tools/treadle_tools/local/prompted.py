@@ -54,9 +54,9 @@ class Prompted:
         """The conversation in the roles that every template has, with no role twice in a row."""
         system = self._system()
         turns = [{"role": "system", "content": system}] if system else []
-        messages = self._request.messages
-        names = {call.id: call.name for message in messages for call in message.tool_calls}
-        for message in messages:
+        names: dict[str | None, str] = {}
+        for message in self._request.messages:
+            names |= {call.id: call.name for call in message.tool_calls}  # tasks repeat their ids
             role = "assistant" if message.role == "assistant" else "user"
             text = self._text(message, names)
             if turns and turns[-1]["role"] == role:
@@ -146,6 +146,9 @@ class Prompted:
         if message.role == "tool":
             outcome = "failed" if message.is_error else "returned"
             return f"{names.get(message.call_id, 'The tool')} {outcome}: {message.text}"
+        if message.tool_calls and not self._request.tools:  # it would copy a tag, too
+            told = (f"I called {c.name} with {dump(c.arguments)}." for c in message.tool_calls)
+            return " ".join(filter(None, (message.text, *told)))
         if message.tool_calls:
             calls = (f"{_head(call.name)}{dump(call.arguments)}}}" for call in message.tool_calls)
             return f"{message.text}{_OPEN}{', '.join(calls)}{_CLOSE}"
