@@ -114,6 +114,16 @@ async def test_the_same_key_changes_nothing_even_after_the_end():
     assert transcript(await engine.load("t")).count("user: Again.") == 1
 
 
+async def test_one_that_is_no_follow_up_loses_a_race_with_the_end():
+    engine = Engine(agent("a", "One."), ":memory:")
+    stale = (await engine.submit("Hi.", id="t")).copy()
+    await engine.resume("t")
+    stale.send("Late.", follow_up=False)
+    with pytest.raises(TaskConflictError, match="completed"):
+        await engine.save(stale)
+    assert (await engine.load("t")).result == "One."
+
+
 async def test_a_cancelled_execution_and_a_workflow_refuse_one():
     @workflow
     async def code(flow: Flow, text: str) -> str:

@@ -178,6 +178,12 @@ def conversation():
         return stored.resume_sync(execution)
 
 
+def steered():
+    execution = engine().run_sync("Refund.", "teller", id="steered")
+    execution.send("Be quick.", follow_up=False)
+    return anyio.run(finish, engine(), execution)
+
+
 def workflow_by_text():
     return engine().run_sync("books", "stamp", id="workflow-by-text")
 
@@ -287,6 +293,7 @@ LOGS = [
     not_stored,
     checked_workflow,
     conversation,
+    steered,
     workflow_by_text,
 ]
 

@@ -270,6 +270,7 @@ class MessageSent(Decision):
     interrupt: bool = False
     key: str | None = None
     by: str | None = None
+    follow_up: bool = True  # whether it may reopen a completed execution
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -426,16 +426,17 @@ class TaskExecution(Generic[Output]):
         interrupt: bool = False,
         key: str | None = None,
         by: str | None = None,
+        follow_up: bool = True,
     ) -> None:
         """Give the main thread a user's message, which it reads before its next model call.
 
-        It follows up a completed execution, and never decides a call. With `interrupt`, model calls
-        are cut off, and calls that wait or have not started are ended; running tools finish. The
-        same `key` again changes nothing.
+        It never decides a call. With `interrupt`, model calls are cut off, and calls that wait or
+        have not started are ended; running tools finish. The same `key` again changes nothing. It
+        reopens a completed execution or, without `follow_up`, raises `TaskConflictError`.
         """
         message = self._checked(lambda: creation.user_message(input))
         fields = message, bool(interrupt), self._key(key), self._text(by, "by")
-        self._decide(self._replica.state.main, ev.MessageSent, *fields)
+        self._decide(self._replica.state.main, ev.MessageSent, *fields, bool(follow_up))
 
     def set_limits(self, **changes: float | None) -> None:
         """Change the limits named. Raising one that holds work back lifts the halt."""

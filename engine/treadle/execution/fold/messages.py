@@ -24,7 +24,7 @@ def message_sent(state: State, thread: ThreadState, event: ev.MessageSent) -> No
         raise InvalidEvent("a message goes from the user to the main thread")
     if thread.workflow or state.created.is_workflow or state.created.takes_arguments:
         raise InvalidEvent("a workflow takes no message. Send it a signal")
-    if state.final and thread.ending != "completed":
+    if state.final and not (event.follow_up and thread.ending == "completed"):
         raise InvalidEvent(f"the execution has ended ({state.final.reason})")
     if event.key is not None:
         if event.key in state.mailbox.message_keys:
