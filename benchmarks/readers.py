@@ -95,7 +95,9 @@ def serve(path, port, stall):
     async def run():
         with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            config = uvicorn.Config(create_app(engine_on(path), token=TOKEN), log_config=None)
+            app = create_app(engine_on(path), token=TOKEN)
+            # By default, server and client give up an idle connection at the same moment, and race.
+            config = uvicorn.Config(app, log_config=None, timeout_keep_alive=600)
             tune_interpreter()
             serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
             port.value = listener.getsockname()[1]

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import aclosing
 
 import anyio
 import httpx2
@@ -9,10 +10,10 @@ import pytest
 
 from tests.server.conftest import TOKEN, until
 from treadle import Agent, Engine, Limits, Reply, TaskNotFoundError, ToolContext, ToolRequest
-from treadle.execution import fold, quick_reader
+from treadle.execution import fold, quick_reader, views
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
-from treadle_tools.server import DialError, TaskDefinition, TaskDialer, streaming
+from treadle_tools.server import DialError, TaskDefinition, TaskDialer, records, streaming
 from treadle_tools.server.reading import Reader
 
 pytestmark = pytest.mark.anyio
@@ -168,7 +169,7 @@ async def test_a_stream_that_nobody_reads_has_read_one_page(long_log, tmp_path, 
     decoded = counted(monkeypatch, quick_reader, "packed")
     encoded = counted(monkeypatch, streaming, "event_to_json")
     with Engine(Agent("a", ScriptedModel([])), tmp_path / "l.db") as engine:
-        await streaming.Streams(Reader(engine)).open("t", 0)
+        await (await streaming.Streams(Reader(engine)).open("t", 0)).aclose()
     assert 0 < len(decoded) <= 16 and len(encoded) == 64
 
 
@@ -193,6 +194,26 @@ async def test_decisions_load_a_log_once(long_log, monkeypatch):
     for n in range(5):
         await site.dialer.set_limits("t", max_delegations=n)
     assert len(folded) < 2 * head
+
+
+async def test_a_decision_and_a_reconnect_look_at_few_events(long_log, monkeypatch):
+    site, head = long_log
+    await site.dialer.set_limits("t", max_delegations=1)
+    copied = counted(monkeypatch, views, "detached")
+    followed = counted(monkeypatch, records, "is_final")
+    await site.dialer.set_limits("t", max_delegations=2)
+    async with aclosing(site.dialer.stream("t", head)) as items:
+        assert (await anext(items)).index == head + 1
+    assert 0 < len(copied) < head / 4 and 0 < len(followed) < 10
+
+
+async def test_a_record_follows_a_log_that_was_rewound_or_merged(engine):
+    ours = await engine.run("refund", id="t")
+    theirs, (call,) = await engine.load("t"), ours.tool_calls_with_pending_approvals
+    ours.approve(call.id)
+    theirs.set_limits(max_cost=1)
+    for execution, said in ((ours, 3), (theirs, 2), (ours, 3), (ours.at(1), 1)):
+        assert len(records.record_of(execution).history) == said
 
 
 async def test_the_stream_of_a_fork_goes_on_past_the_end_of_its_parent(site, engine):

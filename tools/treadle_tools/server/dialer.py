@@ -15,7 +15,7 @@ import attrs
 import httpx2
 import msgspec
 
-from treadle import TreadleError
+from treadle import Attachment, TreadleError
 from treadle_tools.server import wire
 from treadle_tools.server.wire import AgentTaskRecord, Listing, TaskDefinition, TaskState
 
@@ -24,6 +24,7 @@ T = TypeVar("T")
 _UNSET: Any = object()
 _BUSY = (TaskState.SUBMITTED, TaskState.WORKING)
 _NO_DATA = {"artifact_data": "false"}
+_DELTAS = {"deltas": "true"}
 _RETRY_SECONDS = 0.25
 _SILENCE_SECONDS = 60  # the server pings an idle stream more often than this
 
@@ -71,14 +72,32 @@ class TaskDialer:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    async def create(self, task: TaskDefinition | str) -> AgentTaskRecord:
-        """Hand in a task. With a `task_id` of your own, it is safe to send again."""
+    async def create(self, task: TaskDefinition | str, *, deltas: bool = False) -> AgentTaskRecord:
+        """Hand in a task. With a `task_id` of your own, it is safe to send again.
+
+        `deltas` says that you will stream them, so that the first reply too comes in pieces.
+        """
         task = TaskDefinition(task) if isinstance(task, str) else task
         if task.task_id is None:
             task = attrs.evolve(task, task_id=str(uuid.uuid4()))
         # An older server refuses a field that it does not know, so those not in use are left out.
         body = attrs.asdict(task, recurse=False, filter=lambda field, v: v != field.default)
-        return await self._call("POST", ["tasks"], AgentTaskRecord, body, self._form)
+        query = {**self._form, **(_DELTAS if deltas else {})}
+        return await self._call("POST", ["tasks"], AgentTaskRecord, body, query)
+
+    async def send(
+        self,
+        task_id: str,
+        text: str = "",
+        *,
+        attachments: Sequence[Attachment] = (),
+        interrupt: bool = False,
+        key: str | None = None,
+    ) -> AgentTaskRecord:
+        """Give a message to a task that is not final. With a `key`, it is safe to send again."""
+        return await self._decide(
+            task_id, "messages", text=text, attachments=attachments, interrupt=interrupt, key=key
+        )
 
     async def get(self, task_id: str) -> AgentTaskRecord:
         return await self._record(task_id, self._form)
@@ -185,12 +204,17 @@ class TaskDialer:
     async def cancel(self, task_id: str) -> AgentTaskRecord:
         return await self._decide(task_id, "cancel")
 
-    async def stream(self, task_id: str, after: int = 0) -> AsyncGenerator[wire.TaskStream, None]:
-        """Each item after the index `after`, once, through halts and up to the last."""
+    async def stream(
+        self, task_id: str, after: int = 0, *, deltas: bool = False
+    ) -> AsyncGenerator[wire.TaskStream, None]:
+        """Each event after the index `after`, once, through halts and up to the last.
+
+        With `deltas`, text, reasoning and tools' progress come between them, as they are made.
+        """
         deadline = None
         while True:
             try:
-                async with aclosing(self._listen(task_id, after)) as items:
+                async with aclosing(self._listen(task_id, after, deltas)) as items:
                     async for item in items:
                         deadline = None
                         if isinstance(item, wire.TaskStream):
@@ -205,7 +229,7 @@ class TaskDialer:
             await anyio.sleep(_RETRY_SECONDS)
 
     async def _listen(
-        self, task_id: str, after: int
+        self, task_id: str, after: int, deltas: bool
     ) -> AsyncGenerator[wire.TaskStream | bool, None]:
         """One connection: whether the stream has ended already, and then its items."""
         url = self._address(["tasks", task_id, "stream"])
@@ -213,7 +237,11 @@ class TaskDialer:
         timeout = httpx2.Timeout(self._timeout, read=_SILENCE_SECONDS)
         try:
             async with self._client.sse(
-                url, headers=headers, timeout=timeout, max_event_size=None
+                url,
+                params=_DELTAS if deltas else None,
+                headers=headers,
+                timeout=timeout,
+                max_event_size=None,
             ) as source:
                 if not source.response.is_success:
                     await source.response.aread()

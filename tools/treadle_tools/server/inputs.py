@@ -32,6 +32,18 @@ class RecordForm(Struct):
     artifact_data: bool = True
 
 
+class CreationForm(RecordForm):
+    """`deltas` says that a reader of deltas is about to come, so the first reply streams too."""
+
+    deltas: bool = False
+
+
+class StreamForm(Struct):
+    """With `deltas`, text, reasoning and tools' progress come too, as they are made."""
+
+    deltas: bool = False
+
+
 class DecisionForm(RecordForm):
     """With `record` false the answer is 204, which costs the same however many calls wait."""
 
@@ -78,6 +90,18 @@ class Signal(Struct, forbid_unknown_fields=True):
     """`value` is what the wait gives. A signal with the same `key` again changes nothing."""
 
     value: Any = None
+    key: Id | None = None
+
+
+class NewMessage(Struct, forbid_unknown_fields=True):
+    """Text, attachments or both. A message with the same `key` again changes nothing.
+
+    `interrupt` also cuts off model calls, and ends the calls that wait or have not started.
+    """
+
+    text: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    interrupt: bool = False
     key: Id | None = None
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from treadle import (
     MAIN_THREAD_ID,
     Artifact,
+    Attachment,
     Event,
     ExecutionSummary,
     HaltReason,
@@ -59,7 +60,9 @@ def _halt_state(reason: HaltReason | None, cause: str | None) -> TaskState:
 
 
 def state_of(summary: ExecutionSummary) -> TaskState:
-    return _UNHALTED.get(summary.status) or _halt_state(summary.halt_reason, summary.halt_cause)
+    state = _UNHALTED.get(summary.status) or _halt_state(summary.halt_reason, summary.halt_cause)
+    is_later_message = state is TaskState.REJECTED and not summary.rejected
+    return TaskState.INPUT_REQUIRED if is_later_message else state
 
 
 def filter_for(state: TaskState | None) -> dict[str, Any]:
@@ -75,6 +78,7 @@ def filter_for(state: TaskState | None) -> dict[str, Any]:
 
 
 def is_final(event: Event) -> bool:
+    """Whether it may be a task's end. Only `final_seq` can tell, from what came before it."""
     if isinstance(event, ev.ExecutionHalted):
         return _halt_state(event.reason, event.cause).is_final
     return _completes(event) or isinstance(event, ev.ExecutionCancelled)
@@ -95,9 +99,18 @@ def final_seq(execution: TaskExecution) -> int | None:
     for event in events_where(execution, _ends_or_forks):
         if isinstance(event, ev.ExecutionForked) and not execution.at(event.seq).summary.finished:
             seq = None
-        elif seq is None and is_final(event):
+        elif seq is None and is_final(event) and not _refuses_later_message(execution, event):
             seq = event.seq
     return seq
+
+
+def _refuses_later_message(execution: TaskExecution, event: Event) -> bool:
+    is_refusal = isinstance(event, ev.ExecutionHalted) and event.cause == "input"
+    return is_refusal and not _at(execution, event.seq).summary.rejected
+
+
+def _at(execution: TaskExecution, seq: int) -> TaskExecution:
+    return execution if seq == len(execution.events) else execution.at(seq)
 
 
 def _ends_or_forks(event: Event) -> bool:
@@ -107,7 +120,7 @@ def _ends_or_forks(event: Event) -> bool:
 def as_task(execution: TaskExecution) -> TaskExecution:
     """The execution, up to the event that ended the task."""
     seq = final_seq(execution)
-    return execution if seq in (None, len(execution.events)) else execution.at(seq or 1)
+    return _at(execution, seq) if seq else execution
 
 
 def ms(seconds: float) -> int:
@@ -144,6 +157,7 @@ def record_of(execution: TaskExecution, artifact_data: bool = True) -> wire.Agen
     return wire.AgentTaskRecord(
         waiting=waiting_in(task),
         waits=waits_in(task),
+        unread=len(task.unread),
         artifacts=list(_artifacts(task, artifact_data)),
         history=_history(task),
         **_status(task.summary),
@@ -238,25 +252,30 @@ def _history(task: TaskExecution) -> list[wire.TaskMessage]:
     """Each message comes from one event, and so no later event can change it."""
     messages = []
     for event in events_where(task, _says_something):
-        role, text = _said(event) or ("agent", _answer_at(task, event.seq))
-        call_id = getattr(event, "call_id", None)
-        messages.append(wire.TaskMessage(event.seq, role, text, call_id, ms(event.time)))
+        role, text = _said(event) or ("agent", _at(task, event.seq).result or "")
+        call_id, files = getattr(event, "call_id", None), _attachments_named(event)
+        messages.append(wire.TaskMessage(event.seq, role, text, call_id, ms(event.time), files))
     return messages
+
+
+def _attachments_named(event: Event) -> list[Attachment]:
+    match event:
+        case ev.ExecutionCreated(input=message) | ev.MessageSent(message=message):
+            return [Attachment(a.media_type, url=a.url, name=a.name) for a in message.attachments]
+    return []
 
 
 def _says_something(event: Event) -> bool:
     return _completes(event) or _said(event) is not None
 
 
-def _answer_at(task: TaskExecution, seq: int) -> str:
-    return (task if seq == len(task.events) else task.at(seq)).result or ""
-
-
-def _said(event: Event) -> tuple[Any, str] | None:
+def _said(event: Event) -> tuple[Literal["user", "agent"], str] | None:
     by = f" by {who}" if (who := getattr(event, "by", None)) else ""
     match event:
         case ev.ExecutionCreated():
             return "user", event.input.text
+        case ev.MessageSent():
+            return "user", event.message.text
         case ev.GenerationCompleted(parent_thread_id=None, purpose="turn", held=False):
             return ("agent", event.text) if event.text and event.tool_calls else None
         case ev.ApprovalRequested():

@@ -16,18 +16,23 @@ from treadle_tools.server.inputs import (
     Approval,
     BulkResume,
     CallFilter,
+    CreationForm,
     DecisionForm,
     LimitChanges,
+    NewMessage,
     NoFields,
     Paging,
     RecordForm,
     Rejection,
     Resolution,
     Signal,
+    StreamForm,
     TaskFilter,
+    checked,
     given,
 )
 from treadle_tools.server.operations import Call, Operation, download, event_stream, json_response
+from treadle_tools.server.service import sending
 from treadle_tools.server.wire import AgentTaskRecord, Listing
 
 
@@ -79,7 +84,7 @@ async def stream_task(call: Call) -> ASGIApp:
     if not (after.isascii() and after.isdigit() and len(after) < 19):
         raise HTTPException(422, "Last-Event-ID must be the index of an item.")
     id, streams = call.path["task_id"], call.service.streams
-    return event_stream(call.service, lambda: streams.open(id, int(after)))
+    return event_stream(call.service, lambda: streams.open(id, int(after), **given(call.query)))
 
 
 async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
@@ -124,13 +129,27 @@ async def send_signal(call: Call) -> Response:
 
     Its idempotency key is `key` or the header `Idempotency-Key`.
     """
+    name, value, key = call.path["name"], call.body.value, _idempotency_key(call)
+    return await _decide(call, lambda task: task.signal(name, value, key=key, by=call.caller))
+
+
+async def send_message(call: Call) -> Response:
+    """Send a user's message to a task that is not final. It is read before the next model call.
+
+    It decides no call. Its idempotency key is `key` or the header `Idempotency-Key`.
+    """
+    input = [call.body.text, *checked(call.body.attachments)]
+    key = _idempotency_key(call)
+    return await _decide(call, sending(input, call.body.interrupt, key, call.caller))
+
+
+def _idempotency_key(call: Call) -> str | None:
     # Starlette reads a header as Latin-1, which would make it another key than the same in a body.
     sent = (value for name, value in call.request.headers.raw if name == b"idempotency-key")
     keys = {call.body.key, *(value.decode(errors="surrogateescape") for value in sent)} - {None}
     if len(keys) > 1:
         raise HTTPException(422, "Give one idempotency key, as key or as Idempotency-Key.")
-    name, value, key = call.path["name"], call.body.value, next(iter(keys), None)
-    return await _decide(call, lambda task: task.signal(name, value, key=key, by=call.caller))
+    return next(iter(keys), None)
 
 
 async def set_limits(call: Call) -> Response:
@@ -211,7 +230,7 @@ OPERATIONS = [
         "/tasks",
         create_task,
         AgentTaskRecord,
-        query=RecordForm,
+        query=CreationForm,
         body=wire.TaskDefinition,
         statuses={201: "Stored", 200: "This task was already stored"},
     ),
@@ -230,6 +249,7 @@ OPERATIONS = [
         f"{_TASK}/stream",
         stream_task,
         wire.TaskStream,
+        query=StreamForm,
         statuses={200: "One item in each event's data", 204: "The last item has been sent"},
         streams=True,
     ),
@@ -239,6 +259,7 @@ OPERATIONS = [
     _decision(f"{_CALL}/answer", answer_call, Answer),
     _decision(f"{_CALL}/resolve", resolve_call, Resolution),
     _decision(f"{_TASK}/signals/{{name}}", send_signal, Signal),
+    _decision(f"{_TASK}/messages", send_message, NewMessage),
     _decision(f"{_TASK}/limits", set_limits, LimitChanges),
     _decision(f"{_TASK}/resume", resume_task, NoFields),
     _decision(f"{_TASK}/cancel", cancel_task, NoFields),

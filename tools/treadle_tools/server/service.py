@@ -30,6 +30,8 @@ from treadle_tools.server.driving import Dispatcher
 from treadle_tools.server.reading import Reader
 from treadle_tools.server.streaming import Streams
 
+Input = str | Sequence[str | Attachment]
+
 _ROUNDS_PER_PAGE = 20
 
 
@@ -44,6 +46,13 @@ def readable_rows(store: Store, ids: Iterable[str]) -> dict[str, ExecutionSummar
         with suppress(TaskNotFoundError, UnreadableLogError):
             rows[id] = store.summary(id)
     return rows
+
+
+def sending(
+    input: Input, interrupt: bool, key: str | None, by: str | None
+) -> Callable[[TaskExecution], None]:
+    """A message, as a decision."""
+    return lambda task: task.send(input, interrupt=interrupt, key=key, by=by)
 
 
 class Service:
@@ -90,20 +99,23 @@ class Service:
         attachments: Sequence[Attachment] = (),
         *,
         artifact_data: bool = False,
+        deltas: bool = False,
         **options: Any,
     ) -> tuple[wire.AgentTaskRecord, bool]:
         """Save a task and have it driven. Also gives whether it is new.
 
         `options` are further keywords of `Engine.submit`, such as `client_tools`. `attachments`
-        were made by `attach`, and follow the task's own.
+        were made by `attach`, and follow the task's own. `deltas` says that they will be followed.
         """
         if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
-        id, input = task.task_id, task.input
+        id, input = task.task_id or str(uuid.uuid4()), task.input
         attachments = [*inputs.checked(task.attachments), *attachments]
-        is_new = id is None or await self.reader.read(lambda store: store.find(id)) is None
+        is_new = not task.task_id or await self.reader.read(lambda store: store.find(id)) is None
         with self._admitted(is_new):
+            if deltas:  # the call alone has the task's model asked to stream
+                self.engine.follow(id, deltas=True)
             execution = await self.engine.submit(
                 [input, *attachments] if attachments and isinstance(input, str) else input,
                 task.agent_id,
@@ -236,6 +248,18 @@ class Service:
     ) -> wire.AgentTaskRecord:
         """`decided`, and then the record."""
         return await self.record_of(await self.decided(id, decision), artifact_data)
+
+    async def send(
+        self,
+        id: str,
+        input: Input,
+        *,
+        interrupt: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> wire.AgentTaskRecord:
+        """Give a message to a task that is not final."""
+        return await self.decide(id, sending(input, interrupt, key, by))
 
     async def decided(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
         """Load, decide, save and wake. The same decision again changes nothing."""

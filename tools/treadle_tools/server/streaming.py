@@ -2,9 +2,10 @@
 
 - What is in the log when a stream opens is sent a page at a time, and a stream holds one page. The
   latest pages are kept, so that streams of one log which open at about the same time share them.
-- Streams that are far behind take turns to make a page, and what is large is sent by turns, one
-  stream in each round of the event loop. What is short or small queues behind neither.
+- Streams that are far behind take turns to make a page, and all take turns to send what is large.
+  A pause after each turn leaves the interpreter to what is short or small, which takes no turns.
 - The log is not folded, except for the answer in the last item.
+- Deltas begin once a stream has caught up. The engine shares them between a task's followers.
 """
 
 from __future__ import annotations
@@ -12,16 +13,23 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from contextlib import aclosing, nullcontext
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
-import anyio.lowlevel
 import attrs
 import msgspec
 
-from treadle import Event, ExecutionSummary, TaskConflictError, TaskExecution, TaskNotFoundError
+from treadle import (
+    Delta,
+    Event,
+    ExecutionSummary,
+    TaskConflictError,
+    TaskExecution,
+    TaskNotFoundError,
+)
 from treadle.events import event_to_json
 from treadle_tools.server import records, wire
 from treadle_tools.server.reading import Reader
@@ -33,6 +41,7 @@ _KEPT_BYTES = 32 << 20
 _KEPT_SECONDS = 10
 _CHUNK_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 13
+_PAUSE_AFTER_PAGE, _PAUSE_AFTER_CHUNK = 0.02, 0.001  # each is about as long as its work
 
 
 @attrs.frozen
@@ -113,11 +122,10 @@ class Streams:
         self, task: ExecutionSummary, after: int, head: int, deltas: bool
     ) -> AsyncGenerator[bytes, None]:
         """The first chunk is empty. It comes once the log has proved to be readable."""
-        turn = self._turn_to_read if head - after > _FAR_BEHIND else nullcontext()
+        is_far = head - after > _FAR_BEHIND
         async with aclosing(_Backlog(self._reader, task, head)) as backlog:
-            page = (
-                await self._stored_page(task, after, backlog, turn) if after < head else _Page(head)
-            )
+            page_after = partial(self._stored_page, task, backlog, is_far)
+            page = await page_after(after) if after < head else _Page(head)
             yield b""
             while True:
                 for chunk in page.chunks:
@@ -126,7 +134,7 @@ class Streams:
                     return
                 if (after := page.head) >= head:
                     break
-                page = await self._stored_page(task, after, backlog, turn)
+                page = await page_after(after)
         del page  # a stream can stay open for days
         async with aclosing(self._send_news(task, after, deltas)) as news:
             async for chunk in news:
@@ -135,27 +143,29 @@ class Streams:
     async def _send_news(
         self, task: ExecutionSummary, after: int, deltas: bool
     ) -> AsyncGenerator[bytes, None]:
-        async with aclosing(_follow(self._reader, task, after)) as items:
+        async with aclosing(_follow(self._reader, task, after, deltas=deltas)) as items:
             async for item in items:
+                if not isinstance(item, Event):
+                    yield _delta(task, item, after)
+                    continue
+                after = item.seq
                 page = await self._new_page(task, item)
                 yield await self._in_turn(page.chunks[0])
                 if page.is_last:
                     return
 
     async def _stored_page(
-        self,
-        task: ExecutionSummary,
-        after: int,
-        backlog: _Backlog,
-        turn: AbstractAsyncContextManager[object],
+        self, task: ExecutionSummary, backlog: _Backlog, is_far: bool, after: int
     ) -> _Page:
         page = self._pages.setdefault((task.id, task.created_at, after), _Page())
         async with page.lock:
             if not page.chunks:
-                async with turn:
+                async with self._turn_to_read if is_far else nullcontext():
                     await self._fill(page, task, await backlog.next_after(after))
-                if page.head >= _EVENTS_PER_PAGE or page.size > _CHUNK_BYTES:
-                    self._keep(page)  # short logs would only push the long ones out
+                    if page.head >= _EVENTS_PER_PAGE or page.size > _CHUNK_BYTES:
+                        self._keep(page)  # short logs would only push the long ones out
+                    if is_far:
+                        await anyio.sleep(_PAUSE_AFTER_PAGE)
         return page
 
     async def _new_page(self, task: ExecutionSummary, event: Event) -> _Page:
@@ -208,7 +218,7 @@ class Streams:
     async def _in_turn(self, chunk: bytes) -> bytes:
         if len(chunk) > _SMALL_BYTES:
             async with self._turn_to_send:
-                await anyio.lowlevel.checkpoint()
+                await anyio.sleep(_PAUSE_AFTER_CHUNK)
         return chunk
 
 
@@ -252,6 +262,13 @@ def _item(task: ExecutionSummary, event: Event, end: _End | None) -> bytes:
     result = end.result if end else None
     item = wire.TaskStream(task.id, task.session_id, data, event.seq, end is not None, result)
     return b"id: %d\r\ndata: %b\r\n\r\n" % (event.seq, msgspec.json.encode(item))
+
+
+def _delta(task: ExecutionSummary, delta: Delta, after: int) -> bytes:
+    """It has no id, so a reader that comes back goes on from the last event."""
+    data = {"type": delta.type, **attrs.asdict(delta, recurse=False)}
+    item = wire.TaskStream(task.id, task.session_id, data, after, False, None)
+    return b"data: %b\r\n\r\n" % msgspec.json.encode(item)
 
 
 def _chunks(items: Iterable[bytes]) -> Iterator[bytes]:

@@ -69,13 +69,17 @@ class TaskDefinition:
 
 @attrs.frozen
 class TaskMessage:
-    """Something that the caller or an agent said. `index` is its event's place in the log."""
+    """Something that the caller or an agent said. `index` is its event's place in the log.
+
+    `attachments` come without their data.
+    """
 
     index: int
     role: Literal["user", "agent"]
     text: str
     call_id: str | None
     created_at_ms: int
+    attachments: list[Attachment] | None = None
 
 
 @attrs.frozen
@@ -147,7 +151,8 @@ class AgentTaskRecord:
     """A task as it stands. `context_id` is its session. A final record never changes.
 
     `waiting` has the calls that wait on a person, and `waits` those that wait for a signal or a
-    time. `wake_at_ms` is when the task next goes on by itself.
+    time. `wake_at_ms` is when the task next goes on by itself. `unread` counts the messages in
+    `history` that no agent has read.
     """
 
     task_id: str
@@ -164,6 +169,7 @@ class AgentTaskRecord:
     updated_at_ms: int
     wake_at_ms: int | None = None
     waits: list[TaskWait] | None = None
+    unread: int | None = None
 
 
 @attrs.frozen
@@ -214,7 +220,10 @@ class TaskResult:
 
 @attrs.frozen
 class TaskStream:
-    """One event of a task's log. `index` counts from 1; only the last item has a `result`."""
+    """One event of a task's log. `index` counts from 1; only the last item has a `result`.
+
+    Where deltas were asked for, `data` may be one of those, and `index` is then the last event's.
+    """
 
     task_id: str
     session_id: str | None
