@@ -23,7 +23,7 @@ from starlette.types import Receive, Scope, Send
 
 from treadle import Agent, DefinitionError, Engine, Limits, Store, StoreError, TreadleError
 from treadle.errors import missing_extra
-from treadle_tools.server import openapi, routes, views
+from treadle_tools.server import frontends, openapi, routes, views
 from treadle_tools.server.driving import Dispatcher, log
 from treadle_tools.server.guards import Tokens, TokenSpec
 from treadle_tools.server.operations import Operation, json_response, perform, refusal
@@ -117,7 +117,7 @@ class TreadleApp(Starlette):
         self._fallback: asyncio.Task[None] | None = None
         self._a2a: Endpoint | None = None
         self._is_hybrid = _a2a == "hybrid"
-        operations = [*routes.OPERATIONS, *views.OPERATIONS]
+        operations = [*routes.OPERATIONS, *views.OPERATIONS, *frontends.OPERATIONS]
         self._document = openapi.document(operations)
         super().__init__(
             routes=[

@@ -1,0 +1,39 @@
+"""The handler's docstring is its entry in the OpenAPI document."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.types import ASGIApp
+
+from treadle_tools.server.frontends import chats, streams
+from treadle_tools.server.frontends.ag_ui import request
+from treadle_tools.server.frontends.ag_ui.writer import RunWriter
+from treadle_tools.server.frontends.inputs import ChatOptions
+from treadle_tools.server.operations import Call, Operation, event_stream
+
+
+async def run_ag_ui(call: Call) -> ASGIApp:
+    """Run an AG-UI thread, which is a session. A run with nothing new continues the last."""
+    run, messages = call.body, request.messages_in(call.body)
+    post = request.post_of(run, messages, call.query.agent_id, call.caller)
+    writer = RunWriter(run, request.seen_in(messages))
+
+    async def open() -> AsyncGenerator[bytes, None]:
+        return streams.stream(call.service, await chats.take(call.service, post), writer)
+
+    return event_stream(call.service, open)
+
+
+OPERATIONS = [
+    Operation(
+        "POST",
+        "/ag-ui",
+        run_ag_ui,
+        dict[str, Any],
+        query=ChatOptions,
+        body=request.RunAgentInput,
+        statuses={200: "One AG-UI event in each event's data"},
+        streams=True,
+        foreign=True,
+    )
+]

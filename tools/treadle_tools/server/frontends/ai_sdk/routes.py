@@ -1,0 +1,69 @@
+"""Each handler's docstring is its entry in the OpenAPI document."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.types import ASGIApp
+
+from treadle_tools.server.frontends import chats, streams
+from treadle_tools.server.frontends.ai_sdk import request
+from treadle_tools.server.frontends.ai_sdk.writer import MessageWriter
+from treadle_tools.server.frontends.inputs import ChatOptions
+from treadle_tools.server.frontends.updates import Seen
+from treadle_tools.server.frontends.view import turns_of
+from treadle_tools.server.operations import Call, Operation, event_stream
+
+_HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
+_CHUNKS = "One chunk of the assistant's message in each event's data, and then [DONE]"
+
+
+async def post_ai_sdk_chat(call: Call) -> ASGIApp:
+    """Go on with a chat of the Vercel AI SDK, which is a session."""
+    service, chat = call.service, call.body
+    post = request.post_of(chat, call.query.agent_id, call.caller)
+
+    async def open() -> AsyncGenerator[bytes, None]:
+        id = await chats.take(service, post)
+        turns = await service.reader.look(id, turns_of)
+        writer = MessageWriter(turns, request.seen_in(chat), chat.continued)
+        return streams.stream(service, id, writer)
+
+    return event_stream(service, open, _HEADERS)
+
+
+async def reconnect_ai_sdk_chat(call: Call) -> ASGIApp:
+    """Stream a chat's last reply again from its start, even if it has ended since."""
+    service = call.service
+
+    async def open() -> AsyncGenerator[bytes, None] | None:
+        task = chats.current(await chats.recent_tasks(service, call.path["chat_id"]))
+        if task is None:
+            return None
+        turns = await service.reader.look(task.id, turns_of)
+        return streams.stream(service, task.id, MessageWriter(turns, Seen(), skips_to_turn=True))
+
+    return event_stream(service, open, _HEADERS)
+
+
+OPERATIONS = [
+    Operation(
+        "POST",
+        "/ai-sdk",
+        post_ai_sdk_chat,
+        Any,
+        query=ChatOptions,
+        body=request.ChatRequest,
+        statuses={200: _CHUNKS},
+        streams=True,
+        foreign=True,
+    ),
+    Operation(
+        "GET",
+        "/ai-sdk/{chat_id}/stream",
+        reconnect_ai_sdk_chat,
+        Any,
+        statuses={200: _CHUNKS, 204: "The chat has no task"},
+        streams=True,
+        foreign=True,
+    ),
+]

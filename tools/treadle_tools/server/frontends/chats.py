@@ -1,0 +1,214 @@
+"""Takes what a front end posts to the right task of its chat, which is a session.
+
+A client posts the whole chat each time, and may post it twice. Its last message is taken once:
+it either begins a task whose id is made from the message's, or steers one under a key made so.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import attrs
+
+from treadle import (
+    MAIN_THREAD_ID,
+    Attachment,
+    Event,
+    ExecutionSummary,
+    HaltReason,
+    OpenCall,
+    TaskConflictError,
+    TaskCreationError,
+    TaskExecution,
+    TaskNotFoundError,
+    ToolSpec,
+)
+from treadle import events as ev
+from treadle_tools.server import records, wire
+from treadle_tools.server.service import Service
+
+Decision: TypeAlias = Callable[[TaskExecution], object]
+
+RECENT_TASKS = 8  # of a chat, in which a message that is sent again is looked for
+_KEY_PREFIX = "chat:"
+_NAMESPACE = uuid.UUID("5f0c1f0e-6a43-4b0b-9c55-0d1c7e3a9b21")
+
+
+@attrs.frozen
+class UserMessage:
+    id: str
+    text: str
+    attachments: Sequence[Attachment]
+
+    @property
+    def input(self) -> list[str | Attachment]:
+        return [self.text, *self.attachments]
+
+
+@attrs.frozen
+class Post:
+    """One request. `message` is the user's last, unless the agent has replied to it since.
+
+    `earlier_ids` are the ids of the user's other messages. `decisions` and `results` go by a
+    call's id. Of the results, only those that the task waits for from the browser are taken.
+    """
+
+    chat_id: str
+    by: str | None
+    message: UserMessage | None
+    earlier_ids: Sequence[str]
+    decisions: Mapping[str, Decision]
+    results: Mapping[str, Any]
+    tools: Sequence[ToolSpec]
+    agent_id: str | None
+    interrupt: bool
+
+    def id_for(self, message_id: str) -> str:
+        return str(uuid.uuid5(_NAMESPACE, repr((self.chat_id, message_id))))
+
+
+def is_from_front_end(event: Event) -> bool:
+    return isinstance(event, ev.MessageSent) and (event.key or "").startswith(_KEY_PREFIX)
+
+
+def waiting_for_client(execution: TaskExecution) -> list[OpenCall]:
+    """Approvals, questions, and calls of tools that run in the browser."""
+    approvals = execution.tool_calls_with_pending_approvals
+    return [*approvals, *execution.pending_questions, *_browser_calls(execution)]
+
+
+def _browser_calls(execution: TaskExecution) -> list[OpenCall]:
+    created = execution.events[0]
+    assert isinstance(created, ev.ExecutionCreated)
+    names = {tool.name for tool in created.client_tools}
+    return [c for c in execution.waits if c.name in names and c.thread_id == MAIN_THREAD_ID]
+
+
+async def recent_tasks(service: Service, chat_id: str) -> list[ExecutionSummary]:
+    """Newest first."""
+    if not chat_id.isprintable() or not chat_id.strip():
+        raise TaskCreationError("The id of a chat or thread must be printable, and not blank.")
+    return list(await service.engine.list(session_id=chat_id, limit=RECENT_TASKS))
+
+
+def current(tasks: Sequence[ExecutionSummary]) -> ExecutionSummary | None:
+    """The task whose turn it is, or else the last."""
+    unfinished = (task for task in reversed(tasks) if not records.state_of(task).is_final)
+    return next(unfinished, tasks[0] if tasks else None)
+
+
+async def take(service: Service, post: Post) -> str:
+    """Record what is new in the post, and give the id of the task that answers it."""
+    # Listed first, so that whatever a twin of this request has done by now is found below.
+    tasks = await recent_tasks(service, post.chat_id)
+    task = current(tasks)
+    if task is None:
+        if post.decisions:
+            raise TaskConflictError(f"The chat {post.chat_id!r} has no task, so no call waits.")
+        if post.message is None:
+            raise TaskCreationError("A new chat needs messages that end with one from the user.")
+        return await _deliver(service, tasks, post, post.message)
+    # The message goes first, or a decision might let the task end before the message arrives.
+    id = await _deliver(service, tasks, post, post.message) if post.message else task.id
+    if id == task.id:
+        await _decide(service, task, post)
+    return id
+
+
+async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:
+    """All are recorded, or none."""
+
+    def decide(execution: TaskExecution) -> None:
+        try:
+            for decision in post.decisions.values():
+                decision(execution)
+        except TaskNotFoundError as error:  # a 404 would say that the route is wrong
+            raise TaskConflictError(str(error), task.id) from None
+        for call in _browser_calls(execution):
+            if call.id in post.results and call.detail:
+                execution.signal(call.detail, post.results[call.id], key=call.id, by=post.by)
+
+    if post.decisions or (post.results and not records.state_of(task).is_final):
+        await service.decided(task.id, decide)
+
+
+async def _deliver(
+    service: Service, tasks: Sequence[ExecutionSummary], post: Post, message: UserMessage
+) -> str:
+    id = post.id_for(message.id)
+    if await service.reader.read(lambda store: store.find(id)) is None:
+        if steered := await _steered_before(service, tasks, post, message):
+            return steered
+        task = current(tasks)
+        if task and await _steer(service, task, post, message):
+            return task.id
+    definition = wire.TaskDefinition(
+        message.text, id, post.chat_id, post.agent_id, history="conversation"
+    )
+    try:
+        await service.submit(definition, message.attachments, client_tools=post.tools)
+    except TaskConflictError as error:
+        if isinstance(error, TaskCreationError):  # the task exists, with another input
+            raise _edited(message) from None
+        raise
+    return id
+
+
+async def _steered_before(
+    service: Service, tasks: Sequence[ExecutionSummary], post: Post, message: UserMessage
+) -> str | None:
+    """The task that has this message already. It is none before that of an earlier message."""
+    key = _KEY_PREFIX + post.id_for(message.id)
+    earlier = set(map(post.id_for, post.earlier_ids[-RECENT_TASKS:]))
+
+    def sent_in(execution: TaskExecution) -> ev.MessageSent | None:
+        sent = (event for event in execution.events if isinstance(event, ev.MessageSent))
+        return next((event for event in sent if event.key == key), None)
+
+    for task in tasks:
+        if sent := await service.reader.look(task.id, sent_in):
+            if sent.message.text != message.text:
+                raise _edited(message)
+            return task.id
+        if task.id in earlier:
+            break
+    return None
+
+
+async def _steer(
+    service: Service, task: ExecutionSummary, post: Post, message: UserMessage
+) -> bool:
+    """False if the task has ended."""
+    if records.state_of(task).is_final:
+        return False
+    interrupt = post.interrupt or await service.reader.look(
+        task.id, partial(_is_left_hanging, post)
+    )
+    key = _KEY_PREFIX + post.id_for(message.id)
+    try:
+        await service.send(task.id, message.input, interrupt=interrupt, key=key, by=post.by)
+    except TaskConflictError:
+        if not (await service.record(task.id)).state.is_final:
+            raise
+        return False
+    return True
+
+
+def _is_left_hanging(post: Post, execution: TaskExecution) -> bool:
+    """Whether the task waits only for answers or browser's results, and the post lacks some.
+
+    A user who types instead of answering has moved on, and would otherwise never be heard.
+    """
+    is_idle = execution.halt_reason in (HaltReason.INPUT_REQUIRED, HaltReason.WAITING)
+    unmet = {call.id for call in waiting_for_client(execution)} - {*post.decisions, *post.results}
+    return is_idle and bool(unmet)
+
+
+def _edited(message: UserMessage) -> TaskConflictError:
+    return TaskConflictError(
+        f"The message {message.id!r} was sent before, with other content. What an agent has read "
+        "cannot be edited: send it as a new message, with a new id."
+    )

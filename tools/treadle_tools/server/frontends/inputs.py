@@ -1,0 +1,61 @@
+"""What the requests of both protocols have in common."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any, TypeVar
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+
+from treadle import Attachment, ToolSpec, attach
+from treadle_tools.server.wire import Id
+
+T = TypeVar("T")
+
+
+class ChatOptions(Struct):
+    """`agent_id` takes each new task of the chat. With none, the server picks one."""
+
+    agent_id: Id | None = None
+
+
+def read_as(kind: type[T], value: object, what: str) -> T:
+    """For the parts of a body whose shape depends on where they stand. Raises 422."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"{what} is wrong: {str(error)[:300]}.") from None
+
+
+def browser_tool(name: str, description: str | None, parameters: dict[str, Any] | None) -> ToolSpec:
+    return ToolSpec(name, description or "", parameters or {"type": "object", "properties": {}})
+
+
+def attachment_of(data: str, media_type: str | None, name: str | None = None) -> Attachment:
+    """From base64."""
+    try:
+        content = base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise HTTPException(422, "An attachment's data is not base64.") from None
+    return attach(content, _known(media_type), name)
+
+
+def attachment_at(url: str, media_type: str | None, name: str | None = None) -> Attachment:
+    """From a data URL or a web address. Given any other text, `attach` would read a local file."""
+    if url.startswith(("http://", "https://")):
+        return attach(url, _known(media_type), name)
+    if not url.startswith("data:"):
+        raise HTTPException(422, "An attachment's URL must be a data, http or https URL.")
+    header, _, data = url.removeprefix("data:").partition(",")
+    media_type = media_type or header.removesuffix(";base64")
+    if header.endswith(";base64"):
+        return attachment_of(data, media_type, name)
+    return attach(unquote_to_bytes(data), _known(media_type), name)
+
+
+def _known(media_type: str | None) -> str | None:
+    """A browser gives this type to any file that it does not know, such as Markdown."""
+    return None if media_type == "application/octet-stream" else media_type

@@ -1,0 +1,101 @@
+"""Follows a task for one client, until the task ends, halts or needs the client. It only reads."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+
+from treadle import Event, TreadleError
+from treadle import events as ev
+from treadle_tools.server import records
+from treadle_tools.server.frontends import updates as up
+from treadle_tools.server.frontends.view import View, passes_answer
+from treadle_tools.server.operations import words_for
+from treadle_tools.server.service import Service
+
+Item = dict[str, Any]
+
+
+class Writer(Protocol):
+    """Says updates in one protocol. It may end the stream early, by setting `has_ended`."""
+
+    seen: up.Seen
+    has_ended: bool
+    trailer: bytes
+
+    def begin(self) -> Iterator[Item]: ...
+
+    def write(self, update: up.Update) -> Iterator[Item]: ...
+
+
+def item(type: str, **fields: Any) -> Item:
+    """Both protocols' clients refuse a null where a field is optional."""
+    return {"type": type, **without_nulls(**fields)}
+
+
+def without_nulls(**fields: Any) -> Item:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+async def stream(service: Service, task_id: str, writer: Writer) -> AsyncGenerator[bytes, None]:
+    """Server-sent events."""
+    view = View(task_id, writer.seen)
+    yield _encoded(writer.begin())
+    try:
+        async with aclosing(_follow(service, task_id, view)) as batches:
+            async for updates in batches:
+                if chunk := _written(writer, updates):
+                    yield chunk
+                if writer.has_ended:
+                    break
+    except TreadleError as error:
+        halted = up.Halted("unavailable", words_for(error, service))
+        yield _written(writer, [*view.close(), halted])
+    if writer.trailer:
+        yield writer.trailer
+
+
+def _written(writer: Writer, updates: Iterable[up.Update]) -> bytes:
+    return b"".join(_encoded(writer.write(each)) for each in updates if not writer.has_ended)
+
+
+def _encoded(items: Iterable[Item]) -> bytes:
+    return b"".join(b"data: %b\n\n" % msgspec.json.encode(each) for each in items)
+
+
+async def _follow(
+    service: Service, task_id: str, view: View
+) -> AsyncGenerator[Iterable[up.Update], None]:
+    """Whether the task rests is asked of the folded log, and only at the last event known."""
+    _, head = await service.reader.position(task_id)
+    async with service.reader.follow(task_id, 0, deltas=True) as items:
+        async for each in items:
+            if not isinstance(each, Event):
+                yield view.of_delta(each)
+                continue
+            yield await _updates(service, task_id, view, each)
+            if each.seq == head or (each.seq > head and _is_worth_a_look(each)):
+                execution = await service.engine.load(task_id)
+                head = len(execution.events)
+                yield view.of_state(execution)
+                if each.seq == head and (ending := view.ending(execution)):
+                    yield [*view.close(), ending]
+                    return
+
+
+async def _updates(service: Service, task_id: str, view: View, event: Event) -> list[up.Update]:
+    if passes_answer(event):
+        await service.reader.look(task_id, partial(view.learn_answer, event))
+    if isinstance(event, ev.CallCompleted):  # a large result may have to be fetched from the store
+        return await service.reader.work(0, lambda: list(view.of_event(event)))
+    return list(view.of_event(event))
+
+
+def _is_worth_a_look(event: Event) -> bool:
+    """Whether it may have brought the task to rest, or changed its state."""
+    stops = ev.ExecutionHalted, ev.ExecutionSuspended, ev.HaltRequested
+    return isinstance(event, (*stops, ev.StateChanged, ev.HistoryAdded)) or records.is_final(event)
