@@ -13,9 +13,18 @@ from a2a.utils import errors
 from tests.server.conftest import TOKEN, until
 from tests.server.shop import make_engine
 from tests.server.test_a2a import saying, send
-from treadle import Agent, Engine, ModelError, Reply, Retry, ToolRequest, ask_user
+from treadle import (
+    Agent,
+    Engine,
+    ModelError,
+    Reply,
+    Retry,
+    TaskConflictError,
+    ToolRequest,
+    ask_user,
+)
 from treadle.testing import ScriptedModel
-from treadle_tools.server.a2a import listing
+from treadle_tools.server.a2a import listing, messages
 from treadle_tools.server.wire import TaskState
 
 pytestmark = pytest.mark.anyio
@@ -121,8 +130,18 @@ async def test_a_message_with_a_file_steers_a_working_task_once(connect, engine,
 
     done = await send(client, "Use this.", CSV, taskId=task.id)
     assert answer_in(done) == "slow |  | served | Use this."
+    assert [m.parts[0].text for m in done.history[:-1]] == ["slow", "Use this."]
     steer = (await engine.load(task.id)).threads["__main__"].messages[-2]
     assert [(each.name, each.media_type) for each in steer.attachments] == [("a.csv", "text/csv")]
+
+
+async def test_a_message_that_the_end_of_its_task_overtakes_is_refused(engine):
+    late = await engine.submit("hello", id="t")
+    messages.deliver(late, saying("More.").message, "key", None)
+    await engine.resume("t")
+    with pytest.raises(TaskConflictError):
+        await engine.save(late)
+    assert engine.store.summary("t").finished
 
 
 async def test_only_an_interrupt_steers_past_an_approval(connect, till):

@@ -79,11 +79,11 @@ def _say(execution: TaskExecution, message: pb.Message, key: str, by: str | None
     texts, files = content_of(message)
     questions = execution.pending_questions
     if interrupt or not records.waiting_in(execution):
-        execution.send([*texts, *files], interrupt=interrupt, key=key, by=by)
+        execution.send([*texts, *files], interrupt=interrupt, key=key, by=by, follow_up=False)
     elif len(questions) == 1:
         execution.answer(questions[0].id, "\n\n".join(texts) or "See the files.", by, key=key)
         if files:  # an answer is only text
-            execution.send(files, key=f"{key}-files", by=by)
+            execution.send(files, key=f"{key}-files", by=by, follow_up=False)
     else:
         # Were it queued, whoever wrote "Yes" would take the call for approved.
         raise InvalidParamsError(
