@@ -16,7 +16,7 @@ async def desk(tmp_path):
 
 @pytest.fixture
 def engine(desk, tmp_path):
-    with make_engine(desk, tmp_path) as engine:
+    with make_engine(desk, tmp_path / "runs.db") as engine:
         yield engine
 
 

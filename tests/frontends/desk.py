@@ -121,7 +121,7 @@ class Clerk:
         return Reply(text)
 
 
-def make_engine(desk, folder):
+def make_engine(desk, store):
     model = Clerk(desk)
     billing = Agent("billing", model, description="Refunds.", tools=[refund])
     front = Agent(
@@ -133,4 +133,4 @@ def make_engine(desk, folder):
         retry=Retry(attempts=2, initial_delay=0),
     )
     guarded = Agent("guarded", model, tools=[card], checks=[no_spam, mask_answer, mask_result])
-    return Engine([front, guarded], Path(folder, "runs.db"), deps=desk)
+    return Engine([front, guarded], store, deps=desk)

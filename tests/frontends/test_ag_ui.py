@@ -53,7 +53,7 @@ async def test_an_edited_approval_inside_a_delegate_pays_once_through_a_replica(
     serve, desk, engine, tmp_path
 ):
     await serve()
-    with make_engine(desk, tmp_path) as other:
+    with make_engine(desk, tmp_path / "runs.db") as other:
         http = await serve(other, drive=False)
         events = await run(http, user("billing"))
         assert outline(events) == [

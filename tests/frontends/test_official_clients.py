@@ -21,7 +21,7 @@ from tests.frontends.desk import Desk, make_engine
 
 desk = Desk(".")
 desk.gate.set()
-engine = make_engine(desk, ".")
+engine = make_engine(desk, "runs.db")
 """
 
 

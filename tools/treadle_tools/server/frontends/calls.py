@@ -70,6 +70,8 @@ class Calls:
         for id, call in list(self.open.items()):
             if call.thread == thread and call.id in self._seen.arguments:
                 yield from self.end(id, "failed", why)
+            elif call.thread == thread:
+                del self.open[id]
 
 
 def _outcome_in(event: Event) -> tuple[up.Outcome, Any] | None:
