@@ -13,6 +13,7 @@ from treadle.agents.waits import Wait
 from treadle.errors import (
     DefinitionError,
     ModelError,
+    NotAllowedError,
     OutcomeUnknown,
     StepError,
     StoreError,
@@ -36,6 +37,7 @@ from treadle.execution.events import (
 )
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Citation, Message, ProviderBlock, ToolRequest
+from treadle.execution.policies import Approval
 from treadle.execution.requests import ModelSettings, Reply, Request, ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
@@ -94,6 +96,7 @@ else:
 __all__ = [
     "MAIN_THREAD_ID",
     "Agent",
+    "Approval",
     "Artifact",
     "Attachment",
     "Board",
@@ -116,6 +119,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelSettings",
+    "NotAllowedError",
     "Obstacle",
     "OpenCall",
     "OutcomeUnknown",

@@ -22,7 +22,7 @@ class TaskExecutionError(TreadleError):
 
     def __init__(self, message: str, task_id: str | None = None) -> None:
         super().__init__(message)
-        self.task_id = task_id
+        self.task_id: str | None = getattr(task_id, "id", task_id)  # an address has its tenant too
 
 
 class TaskBusyError(TaskExecutionError):
@@ -31,6 +31,10 @@ class TaskBusyError(TaskExecutionError):
 
 class TaskConflictError(TaskExecutionError):
     """The log already says otherwise: another decision came first, or the id is taken."""
+
+
+class NotAllowedError(TaskExecutionError):
+    """The call's policy does not let this person decide it. Nothing was written."""
 
 
 class TaskNotFoundError(TaskExecutionError):

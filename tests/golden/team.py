@@ -7,6 +7,7 @@ import attrs
 from tests.golden.errands import errand, stamp
 from treadle import (
     Agent,
+    Approval,
     Attachment,
     Engine,
     ModelError,
@@ -56,6 +57,12 @@ async def old_refund(order: str, amount: int) -> str:
 async def rush() -> str:
     """Ship at once."""
     return "shipped"
+
+
+@tool(approval=Approval("finance", 2, ["clerk"], "It is large."))
+async def wire(amount: int) -> str:
+    """Send money."""
+    return "sent"
 
 
 async def charge(card: str) -> str:
@@ -175,6 +182,11 @@ SCRIPTS = {
         calls(call("ask_user", question="Is that it?")),
         *[say("Good.")] * 3,
     ],
+    "treasury": [
+        calls(call("refund", order="7", amount=120)),
+        calls(call("wire", amount=9000), call("wire", amount=8000)),
+        say("Sent."),
+    ],
     "writer": [say("A draft.")],
     "quitter": [calls(call("report_failure", reason="I cannot."))],
 }
@@ -200,6 +212,7 @@ def engine(store=None, *, failures=(), old=False):
         Agent("reader", tools=[lookup], summarize_at=250, window=6, max_result_chars=400),
         Agent("leader", mode="tasks", delegates=[Agent("writer"), Agent("quitter")]),
         Agent("host", tools=[photograph, ask_user], delegates=[teller, "writer"], summarize_at=400),
+        Agent("treasury", tools=[refund, wire]),
         guard,
         errand,
         stamp,
@@ -220,7 +233,9 @@ async def _finish(engine, execution, clock):
             break
         for each in execution.tool_calls_with_pending_approvals:
             if each.deadline is None:
-                execution.approve(each.id)
+                for number in range(each.policy.count):
+                    name = f"approver-{number}" if each.policy.role else None
+                    execution.approve(each.id, name, roles=filter(None, [each.policy.role]))
             else:
                 execution.reject(each.id)
         for each in execution.tool_calls_in_doubt:

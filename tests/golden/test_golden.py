@@ -55,8 +55,8 @@ def test_it_resumes_from_every_event(path):
             execution = await finish(team, whole.at(event.seq))
             expected = "cancelled" if event.type == "ExecutionCancelled" else "completed"
             assert execution.halt_reason == expected, (event, execution.halt_detail)
-            if team.store and team.store.find(whole.id):
-                team.store.delete(whole.id)
+            if team.store and team.store.find(whole.address):
+                team.store.delete(whole.address)
 
     with team:
         anyio.run(resume_each)

@@ -178,6 +178,29 @@ def conversation():
         return stored.resume_sync(execution)
 
 
+def _treasury(id):
+    """A tenant's conversation, whose first task remembers an approval."""
+    session = {"session_id": "s1", "history": "conversation", "tenant": "north"}
+    with engine(":memory:") as stored:
+        first = stored.run_sync("Pay.", "treasury", id="remembers", submitted_by="clerk", **session)
+        first.approve(first.tool_calls_with_pending_approvals[0].id, "manager", remember=True)
+        large, larger = stored.resume_sync(first).tool_calls_with_pending_approvals
+        first.approve(large.id, "controller", {"amount": 7000}, roles=["finance"])
+        first.reject(larger.id, by="controller", roles=["finance"])
+        anyio.run(finish, stored, first)
+        second = stored.run_sync("Again.", id="remembered", **session)
+        second.forget("refund", by="manager")
+        return {"remembers": first, "remembered": anyio.run(finish, stored, second)}[id]
+
+
+def remembers():
+    return _treasury("remembers")
+
+
+def remembered():
+    return _treasury("remembered")
+
+
 def steered():
     execution = engine().run_sync("Refund.", "teller", id="steered")
     execution.send("Be quick.", follow_up=False)
@@ -294,6 +317,8 @@ LOGS = [
     checked_workflow,
     conversation,
     steered,
+    remembers,
+    remembered,
     workflow_by_text,
 ]
 

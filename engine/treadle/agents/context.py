@@ -31,6 +31,8 @@ class RunContext(Generic[Deps]):
     deps: Deps = attrs.field(repr=False)
     secure_context: Mapping[str, Any] = attrs.field(repr=False)
     session_id: str | None = attrs.field(default=None, kw_only=True)
+    tenant: str | None = attrs.field(default=None, kw_only=True)
+    submitted_by: str | None = attrs.field(default=None, kw_only=True)
     _metadata: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
     _state: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
 

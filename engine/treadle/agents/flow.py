@@ -31,6 +31,7 @@ from treadle.agents.workflow import Workflow, as_workflow_tool
 from treadle.errors import StepError
 from treadle.execution.events import Until
 from treadle.execution.output_type import Output
+from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.values import Json, copied
 
 P = ParamSpec("P")
@@ -240,7 +241,8 @@ def workflow(
     delegates: Sequence[Agent[Any] | str] = (),
     tools: Sequence[ToolLike] = (),
     checks: Sequence[Check] = (),
-    approval: bool | Callable[..., Any] = False,
+    approval: bool | Approval | Callable[..., Any] = False,
+    approval_fallback: Approval = ANYBODY,
     approval_timeout: float | timedelta | None = None,
 ) -> _Decorator: ...
 def workflow(
@@ -252,7 +254,8 @@ def workflow(
     delegates: Sequence[Agent[Any] | str] = (),
     tools: Sequence[ToolLike] = (),
     checks: Sequence[Check] = (),
-    approval: bool | Callable[..., Any] = False,
+    approval: bool | Approval | Callable[..., Any] = False,
+    approval_fallback: Approval = ANYBODY,
     approval_timeout: float | timedelta | None = None,
 ) -> Any:
     """Make `async def name(flow: Flow, ...)` a workflow, which stands wherever an agent does.
@@ -266,6 +269,7 @@ def workflow(
         tools: What it may `call`.
         checks: See `check`. A `send_back` on its input or its answer halts.
         approval: Gates every call that opens it, as for a tool.
+        approval_fallback: The policy if its `approval` function raises.
         approval_timeout: How long such a call may wait for its decision.
     """
 
@@ -275,6 +279,7 @@ def workflow(
             name=name,
             description=description,
             approval=approval,
+            approval_fallback=approval_fallback,
             approval_timeout=approval_timeout,
         )
         return Workflow(

@@ -32,6 +32,7 @@ from treadle.agents.results import result_shape
 from treadle.agents.schemas import Shape
 from treadle.agents.signatures import Bound, RawSignature, Signature, TypedSignature
 from treadle.errors import DefinitionError
+from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.requests import ToolSpec
 from treadle.execution.values import Json, clean_text
 
@@ -56,7 +57,8 @@ class _Options(TypedDict, total=False):
     name: str | None
     description: str | None
     parameters: Mapping[str, Json] | None
-    approval: bool | Callable[..., Any]
+    approval: bool | Approval | Callable[..., Any]
+    approval_fallback: Approval
     approval_timeout: float | timedelta | None
     sequential: bool
     idempotent: bool
@@ -95,6 +97,7 @@ class Tool(Generic[P, R]):
         self.function = function
         self.name: str = self.__name__ if name is None else name
         self.approval = options.get("approval", False)
+        self.approval_fallback = options.get("approval_fallback", ANYBODY)
         self.approval_timeout = _seconds(options.get("approval_timeout"))
         self.sequential = options.get("sequential", False)
         self.idempotent = options.get("idempotent", False)
@@ -189,10 +192,11 @@ class Tool(Generic[P, R]):
             ("description", isinstance(self.description, str), "a string"),
             (
                 "approval",
-                isinstance(self.approval, bool)
+                isinstance(self.approval, bool | Approval)
                 or (callable(self.approval) and not _is_generator(self.approval)),
-                "True, False or a function that returns one of them",
+                "True, False, an Approval, or a function that returns one of them",
             ),
+            ("approval_fallback", isinstance(self.approval_fallback, Approval), "an Approval"),
             ("approval_timeout", _is_duration(self.approval_timeout), duration),
             ("sequential", isinstance(self.sequential, bool), "True or False"),
             ("idempotent", isinstance(self.idempotent, bool), "True or False"),
@@ -348,8 +352,9 @@ def tool(function: Any = None, /, **options: Unpack[_Options]) -> Any:
         name: What the model calls it. By default, the function's name.
         description: Replaces the docstring.
         parameters: A JSON Schema that replaces the annotations. Arguments arrive as keywords.
-        approval: `True`, or a function of any of the tool's parameters by name, `ctx` included,
-            that says whether a person must approve the call. If it raises, they must.
+        approval: `True`, an `Approval` that says who must approve a call, or a function of any of
+            the tool's parameters by name, `ctx` included, that gives one of those or `False`.
+        approval_fallback: The policy if that function raises. By default, anybody may approve.
         approval_timeout: How long a call may wait for its decision, in seconds.
         sequential: Run alone and in order, not alongside the other calls of a reply.
         idempotent: A call whose outcome is unknown may run again, with the same

@@ -15,6 +15,7 @@ import attrs
 from treadle.errors import TaskCreationError, UnreadableLogError
 from treadle.execution import codec
 from treadle.execution import events as ev
+from treadle.execution.addresses import is_name
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import ToolSpec
@@ -32,8 +33,7 @@ def new_key() -> str:
 
 
 def checked_id(value: object, what: str = "An execution's id") -> str:
-    fits = isinstance(value, str) and len(value) <= MAX_ID_LENGTH and value.isprintable()
-    if fits and str(value).strip():
+    if is_name(value):
         return str(value)
     raise TaskCreationError(
         f"{what} must be 1 to {MAX_ID_LENGTH} printable characters, not {repr(value)[:80]}."
@@ -132,6 +132,8 @@ def first_event(
     route: bool,
     start_at: datetime | None,
     client_tools: Sequence[ToolSpec],
+    tenant: str | None,
+    submitted_by: str | None,
 ) -> ev.ExecutionCreated:
     agent_id, is_workflow = getattr(agent, "name", agent), getattr(agent, "_takes_arguments", False)
     takes_arguments = is_workflow and isinstance(input, Mapping)
@@ -164,6 +166,8 @@ def first_event(
         continues=follows_session and history == "conversation",
         is_workflow=is_workflow,
         client_tools=_client_tools(client_tools) if client_tools else (),
+        tenant=None if tenant is None else checked_id(tenant, "A tenant"),
+        submitted_by=None if submitted_by is None else checked_id(submitted_by, "submitted_by"),
     )
 
 

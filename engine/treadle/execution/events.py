@@ -17,6 +17,7 @@ from treadle.errors import FailureKind, StepFailure
 from treadle.execution.deferred import deferrable, have_equal_fields
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason, ToolRequest
+from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.requests import Purpose, ToolSpec
 from treadle.execution.status import HaltReason
 from treadle.execution.usage import Usage
@@ -129,6 +130,8 @@ class ExecutionCreated(Event):
     continues: bool = False
     is_workflow: bool = False
     client_tools: tuple[ToolSpec, ...] = ()
+    tenant: str | None = None
+    submitted_by: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -190,13 +193,22 @@ class ExecutionForked(Event):
     parent_session_id: str | None = None
 
 
+@attrs.frozen
+class StandingApproval:
+    """Somebody approved later calls of this agent's tool too."""
+
+    agent_id: str
+    tool: str
+    by: str | None = None
+
+
 @deferrable("messages")
 @attrs.frozen(eq=False, repr=False)
 class HistoryAdded(Plan):
     """What came earlier in the session was put before the input.
 
-    A conversation also passes on its last agent, its state, and a `summary` of its first `covers`
-    messages.
+    A conversation also passes on its last agent, its state, a `summary` of its first `covers`
+    messages, and the approvals that it has `remembered`.
     """
 
     type: ClassVar[Literal["HistoryAdded"]]
@@ -206,6 +218,7 @@ class HistoryAdded(Plan):
     state: dict[str, Json] = attrs.Factory(dict)
     summary: str | None = None
     covers: int = 0
+    remembered: tuple[StandingApproval, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -419,7 +432,10 @@ class GenerationLost(Fact):
 
 @attrs.frozen(eq=False, repr=False)
 class ApprovalRequested(Fact):
-    """A call waits for approval. If it is asked again, `replaces` is its former id."""
+    """A call waits for approval. If it is asked again, `replaces` is its former id.
+
+    `policy` says who may decide it.
+    """
 
     type: ClassVar[Literal["ApprovalRequested"]]
     _changes_status = True
@@ -431,11 +447,16 @@ class ApprovalRequested(Fact):
     deadline: float | None = None
     replaces: str | None = None
     detail: str | None = None
+    policy: Approval = ANYBODY
 
 
 @attrs.frozen(eq=False, repr=False)
 class CallApproved(Decision):
-    """Somebody approved a call, with other `arguments` if those are given."""
+    """Somebody approved a call, with other `arguments` if those are given.
+
+    It settles the call once its policy has enough approvers. Where that takes several, an edit
+    asks again under `new_id`.
+    """
 
     type: ClassVar[Literal["CallApproved"]]
     _settles = "approval"
@@ -443,6 +464,31 @@ class CallApproved(Decision):
     call_id: str
     by: str | None = None
     arguments: dict[str, Json] | None = None
+    roles: tuple[str, ...] = ()
+    remember: bool = False
+    new_id: str | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class ApprovalRemembered(Plan):
+    """A gated call is about to start, under an earlier approval that `by` asked to remember."""
+
+    type: ClassVar[Literal["ApprovalRemembered"]]
+
+    call_id: str
+    by: str | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class ApprovalForgotten(Decision):
+    """Somebody ended the remembered approvals of this tool, for every agent."""
+
+    type: ClassVar[Literal["ApprovalForgotten"]]
+    _moves_thread = False
+    _changes_status = False
+
+    tool: str
+    by: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -456,6 +502,7 @@ class CallRejected(Decision):
     reason: str | None = None
     by: str | None = None
     withdraw: bool = False
+    roles: tuple[str, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -866,6 +913,8 @@ AnyEvent: TypeAlias = (
     | GenerationLost
     | ApprovalRequested
     | CallApproved
+    | ApprovalRemembered
+    | ApprovalForgotten
     | CallRejected
     | ApprovalExpired
     | CallStarted

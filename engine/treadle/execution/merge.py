@@ -51,11 +51,14 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
         return state.halt is None and state.requested is None
     stage = ev.stage_settled_by(event)
     call = state.calls.get(call_id := getattr(event, "call_id", ""))
-    if stage is None or call is None or call.id != call_id:
+    if stage is None or call is None:
         return False
+    if call.id != call_id:
+        return _is_same_edit(state.decided.get(("edit", call_id)), event)
     first = state.decided.get((stage, call_id))
     if first is None:
-        return False
+        is_counted = isinstance(event, ev.CallApproved) and event.by in dict(call.approvers)
+        return is_counted and getattr(event, "arguments", None) is None
     if _substance(first) == _substance(event):
         return True
     if isinstance(event, ev.CallRejected) and event.withdraw:
@@ -64,6 +67,13 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
     by = f" by {who}" if (who := getattr(first, "by", None)) else ""
     how = " differently" if type(first) is type(event) else ""
     raise InvalidEvent(f"call {call_id!r} has already been {verb}{how}{by}")
+
+
+def _is_same_edit(first: ev.Event | None, event: ev.Event) -> bool:
+    """The editor's second click still names the id that the first one replaced."""
+    if not (isinstance(first, ev.CallApproved) and isinstance(event, ev.CallApproved)):
+        return False
+    return (first.by, first.arguments) == (event.by, event.arguments)
 
 
 def shared_length(own: Sequence[ev.Event], stored: Sequence[ev.Event]) -> int:

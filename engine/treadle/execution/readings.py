@@ -8,6 +8,7 @@ from typing import Any, cast
 from treadle.execution import events as ev
 from treadle.execution.deferred import held
 from treadle.execution.files import Contents
+from treadle.execution.policies import ANYBODY
 from treadle.execution.snapshots import Artifact, CallKind, ExecutionSummary, OpenCall, Thread
 from treadle.execution.state import Call, State, ThreadState, tokens_by_model
 from treadle.execution.values import copied
@@ -75,6 +76,9 @@ def _open_call(state: State, call: Call) -> OpenCall:
         deadline=call.waits_until,
         detail=call.detail,
         schema=copied(call.schema) if is_gate else None,
+        policy=call.policy if is_gate else ANYBODY,
+        approved_by=tuple(name for name, _ in call.approvers if name) if is_gate else (),
+        tenant=state.created.tenant,
     )
 
 
@@ -114,6 +118,7 @@ def summary_of(state: State) -> ExecutionSummary:
         metadata=copied(created.metadata) if created.metadata else {},
         deadline=state.next_deadline(),
         refused_later=bool(halt and halt.cause == "input") and not _halted_first_input(state),
+        tenant=created.tenant,
     )
 
 

@@ -144,7 +144,8 @@ class Replica:
 
     @property
     def id(self) -> str:
-        return self.state.created.id
+        """What a store keeps it under."""
+        return self.state.address
 
     @property
     def modified(self) -> bool:

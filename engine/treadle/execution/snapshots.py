@@ -8,10 +8,12 @@ from typing import Literal
 import attrs
 
 from treadle.execution import events as ev
+from treadle.execution.addresses import Address
 from treadle.execution.board import Board
 from treadle.execution.deferred import deferrable, held
 from treadle.execution.files import FileData
 from treadle.execution.messages import Message
+from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.status import FINAL, HaltReason, Status, wakes_by_itself
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -60,6 +62,7 @@ class OpenCall:
 
     `since` and `deadline` are seconds since 1970. `detail` is the question, the cause of the
     doubt, the signal's name, or why approval is asked again. `schema` is what an edit must fit.
+    `policy` says who may approve it, and `approved_by` who has so far.
     """
 
     id: str
@@ -75,6 +78,14 @@ class OpenCall:
     deadline: float | None = None
     detail: str | None = None
     schema: dict[str, Json] | None = attrs.field(default=None, repr=False)
+    policy: Approval = ANYBODY
+    approved_by: tuple[str, ...] = ()
+    tenant: str | None = None
+
+    @property
+    def address(self) -> str:
+        """Its execution's id and tenant in one, which any method that takes an id takes too."""
+        return Address.of(self.execution_id, self.tenant)
 
 
 @deferrable("data")
@@ -122,6 +133,12 @@ class ExecutionSummary:
     metadata: dict[str, Json] = attrs.Factory(dict)
     deadline: float | None = None
     refused_later: bool = False
+    tenant: str | None = None
+
+    @property
+    def address(self) -> str:
+        """Its id and tenant in one, which any method that takes an id takes too."""
+        return Address.of(self.id, self.tenant)
 
     @property
     def finished(self) -> bool:

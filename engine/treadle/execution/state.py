@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from treadle.errors import StepFailure
+from treadle.execution.addresses import Address
 from treadle.execution.board import BoardState
 from treadle.execution.events import (
     FLOW_WAITS,
@@ -30,12 +31,14 @@ from treadle.execution.events import (
     GenerationStarted,
     MessageSent,
     SignalSent,
+    StandingApproval,
     StateChanged,
     StepsBegan,
     WorkflowReturned,
     WorkflowStarted,
 )
 from treadle.execution.messages import Attachment, Message, StopReason, ToolRequest
+from treadle.execution.policies import ANYBODY, Approval, Approver
 from treadle.execution.snapshots import OpenCall
 from treadle.execution.status import WAITS_ON_A_PERSON, Halt, HaltReason, Status
 from treadle.execution.usage import Tally, Usage, total_of
@@ -73,7 +76,11 @@ class Call:
     detail: str | None = None
     schema: dict[str, Json] | None = None  # set once approval has been asked
     deadline: float | None = None
+    policy: Approval = ANYBODY
+    approvers: tuple[Approver, ...] = ()  # since it was last asked
     approved: bool = False
+    remembered: bool = False  # it starts under an earlier call's approval
+    may_repeat: bool = False  # it has started, and no person has had a say since
     edited: bool = False
     notes: tuple[str, ...] = ()  # of its artifacts that could not be stored
     checked: bool = False
@@ -97,6 +104,12 @@ class Call:
     @property
     def is_error(self) -> bool:
         return self.failure is not None
+
+    @property
+    def gate_name(self) -> str:
+        """The tool whose rule it is under. A task that is delegated meets its workflow's."""
+        is_delegation = self.name == "ask_agent" and isinstance(self.arguments, dict)
+        return str(self.arguments.get("agent")) if is_delegation else self.name
 
     @property
     def has_lost_attempt(self) -> bool:
@@ -173,6 +186,10 @@ class Waiting:
         self._by_stage.setdefault(call.stage, {})[call.id] = call
         if (deadline := call.waits_until) is not None:
             heappush(self._deadlines, (deadline, call.id))
+
+    def refresh(self, call: Call) -> None:
+        """Its row has changed, and keeps its place."""
+        self.unlisted[call.id] = call
 
     def remove(self, call: Call, stage: Stage) -> None:
         del self.calls[call.id], self._by_stage[stage][call.id]
@@ -283,6 +300,8 @@ class State:
     inherited: Mapping[str, Usage] = MappingProxyType({})
     has_history = False
     last_agent: str | None = None  # of the conversation that it continues
+    remembered: tuple[StandingApproval, ...] = ()
+    forgotten: frozenset[str] = frozenset()  # tools, for which it takes none from earlier tasks
     unread: tuple[MessageSent, ...] = ()
     is_interrupted = False  # by one of those
     halts_requested = 0
@@ -328,6 +347,11 @@ class State:
         return Mailbox()
 
     @property
+    def address(self) -> str:
+        created = self.created
+        return created.id if created.tenant is None else Address.of(created.id, created.tenant)
+
+    @property
     def starts_at(self) -> float | None:
         """The time that it waits for, if it has yet to be driven at all."""
         return None if self.drives or self.final else self.created.start_at
@@ -370,6 +394,10 @@ class State:
         if not self.created.follows_session:
             return False
         return not (self.has_history or self.generations or self.generating or self.final)
+
+    def standing_approval(self, call: Call) -> StandingApproval | None:
+        key = call.thread.agent_id, call.gate_name
+        return next((each for each in self.remembered if (each.agent_id, each.tool) == key), None)
 
     def person_halt(self) -> Halt | None:
         """The halt that the calls waiting on a person amount to."""

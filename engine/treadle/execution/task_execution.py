@@ -8,18 +8,21 @@ from datetime import datetime
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, cast
 
 from treadle.errors import (
+    NotAllowedError,
     TaskConflictError,
     TaskCreationError,
     TaskExecutionError,
     TaskNotFoundError,
 )
-from treadle.execution import codec, creation, definition, fold, merge, readings
+from treadle.execution import codec, creation, definition, fold, merge, policies, readings
 from treadle.execution import events as ev
+from treadle.execution.addresses import is_name
 from treadle.execution.board import Board
 from treadle.execution.creation import Arguments, History, Input
 from treadle.execution.limits import Limits, changed
 from treadle.execution.messages import Message
 from treadle.execution.output_type import Output
+from treadle.execution.policies import Approver
 from treadle.execution.replica import Replica
 from treadle.execution.requests import ToolSpec
 from treadle.execution.snapshots import (
@@ -84,6 +87,8 @@ class TaskExecution(Generic[Output]):
         route: bool = False,
         start_at: datetime | None = None,
         client_tools: Sequence[ToolSpec] = (),
+        tenant: str | None = None,
+        submitted_by: str | None = None,
     ) -> TaskExecution:
         """A pending execution. `input` is text, or a list of texts and attachments.
 
@@ -92,7 +97,8 @@ class TaskExecution(Generic[Output]):
         ones of its session and then sees their inputs and answers, and as `"conversation"` their
         tool calls, summary, state and last agent too. Until `start_at` it is halted as `waiting`.
         If `agent` is a workflow, `input` may be a dict of its arguments. `client_tools` run in the
-        caller: a call of one waits for a signal, whose value is its result.
+        caller: a call of one waits for a signal, whose value is its result. Ids are a `tenant`'s
+        own, and `submitted_by` names who asked for the task.
         """
         created = creation.first_event(
             input,
@@ -106,6 +112,8 @@ class TaskExecution(Generic[Output]):
             route=route,
             start_at=start_at,
             client_tools=client_tools,
+            tenant=tenant,
+            submitted_by=submitted_by,
         )
         return cls(Replica(State(created), announced=0))
 
@@ -171,6 +179,19 @@ class TaskExecution(Generic[Output]):
     @property
     def id(self) -> str:
         return self._replica.state.created.id
+
+    @property
+    def tenant(self) -> str | None:
+        return self._replica.state.created.tenant
+
+    @property
+    def address(self) -> str:
+        """Its id and tenant in one, which any method that takes an id takes too."""
+        return self._replica.id
+
+    @property
+    def submitted_by(self) -> str | None:
+        return self._replica.state.created.submitted_by
 
     @property
     def input(self) -> str:
@@ -320,6 +341,11 @@ class TaskExecution(Generic[Output]):
         return readings.open_calls(self._replica.state, "wait")
 
     @property
+    def remembered(self) -> list[ev.StandingApproval]:
+        """The tools whose calls are approved without asking, and who said so."""
+        return list(self._replica.state.remembered)
+
+    @property
     def unread(self) -> list[Message]:
         """The messages that were sent, and that the main thread has yet to read."""
         return [sent.message for sent in self._replica.state.unread]
@@ -361,12 +387,30 @@ class TaskExecution(Generic[Output]):
     # Decide
 
     def approve(
-        self, call_id: str, by: str | None = None, arguments: Mapping[str, object] | None = None
+        self,
+        call_id: str,
+        by: str | None = None,
+        arguments: Mapping[str, object] | None = None,
+        *,
+        roles: Iterable[str] = (),
+        remember: bool = False,
     ) -> None:
-        """Let a waiting call run, with other `arguments` if those are given."""
-        call = self._call(call_id)
+        """Let a waiting call run, with other `arguments` if those are given.
+
+        The caller vouches for `by` and `roles`. Raises `NotAllowedError` if the call's policy does
+        not let them approve. With `remember`, later calls of this agent's tool are approved too,
+        in this execution and its conversation, unless their policy says who may.
+        """
+        call, approver = self._call(call_id), Approver(self._text(by, "by"), self._roles(roles))
+        self._require_allowed(call, policies.why_not_approve(call.policy, approver))
         edit = None if arguments is None else self._edit(call, arguments)
-        self._decide(call.thread, ev.CallApproved, call_id, self._text(by, "by"), edit)
+        new_id = None
+        if call.policy.count > 1 and edit == call.arguments and call.id == call_id:
+            edit = None  # it agrees with the edit that it is asked about
+        elif call.policy.count > 1 and edit is not None:
+            new_id = merge.mint(len(self._replica.state.calls) + 1)
+        fields = approver.name, edit, approver.roles, bool(remember), new_id
+        self._decide(call.thread, ev.CallApproved, call_id, *fields)
 
     def reject(
         self,
@@ -375,13 +419,22 @@ class TaskExecution(Generic[Output]):
         by: str | None = None,
         *,
         withdraw: bool = False,
+        roles: Iterable[str] = (),
     ) -> None:
         """Refuse a waiting call. The model is told, with the reason.
 
-        With `withdraw`, also one that was approved and has not started.
+        With `withdraw`, also one that was approved and has not started. Raises `NotAllowedError`
+        if its policy names a role that is not among `roles`.
         """
-        fields = call_id, self._text(reason, "reason"), self._text(by, "by"), bool(withdraw)
-        self._decide(self._call(call_id).thread, ev.CallRejected, *fields)
+        call, roles = self._call(call_id), self._roles(roles)
+        self._require_allowed(call, policies.why_not_decide(call.policy, roles))
+        fields = self._text(reason, "reason"), self._text(by, "by"), bool(withdraw), roles
+        self._decide(call.thread, ev.CallRejected, call_id, *fields)
+
+    def forget(self, tool_name: str, *, by: str | None = None) -> None:
+        """End the remembered approvals of a tool. Once saved, that holds for the whole session."""
+        name = self._checked(lambda: creation.checked_id(tool_name, "A tool's name"))
+        self._decide(self._replica.state.main, ev.ApprovalForgotten, name, self._text(by, "by"))
 
     def resolve(
         self,
@@ -507,6 +560,19 @@ class TaskExecution(Generic[Output]):
             return check()
         except TaskCreationError as error:
             raise TaskExecutionError(str(error), self.id) from None
+
+    def _roles(self, roles: Iterable[str]) -> tuple[str, ...]:
+        names = tuple(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else None
+        if names is None or not all(map(is_name, names)):
+            message = f"'roles' must be a list of names, not {repr(roles)[:80]}."
+            raise TaskExecutionError(message, self.id)
+        return tuple(sorted(set(names)))
+
+    def _require_allowed(self, call: Call, problem: str | None) -> None:
+        if problem:
+            raise NotAllowedError(
+                f"Call {call.id!r} of {call.name} is unchanged: {problem}.", self.id
+            )
 
     def _key(self, key: object) -> str | None:
         return None if key is None else self._checked(lambda: creation.checked_id(key, "A key"))

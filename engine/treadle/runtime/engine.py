@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
-from treadle.errors import TaskBusyError
+from treadle.errors import TaskBusyError, TaskNotFoundError
+from treadle.execution.addresses import Address, checked_tenant
 from treadle.execution.creation import Arguments, Input
 from treadle.execution.events import AnyEvent, Event
 from treadle.execution.output_type import Output
@@ -152,7 +153,7 @@ class Engine:
         `wake_at`. One that waits for its session stays pending, and one whose secure context is
         lacking halts as `auth_required`.
         """
-        execution = await self.load(id)
+        execution = await self.load(id, tenant=options.get("tenant"))
         only(options, DriveOptions)
         return await drive.DriveRequest(
             self._resources, execution, options, "id", lifts_halts=False
@@ -205,15 +206,28 @@ class Engine:
         *,
         through_halts: bool = False,
         deltas: Literal[False] = False,
+        tenant: str | None = None,
     ) -> AsyncIterator[AnyEvent]: ...
 
     @overload
     def follow(
-        self, id: str, after: int = 0, *, through_halts: bool = False, deltas: bool
+        self,
+        id: str,
+        after: int = 0,
+        *,
+        through_halts: bool = False,
+        deltas: bool,
+        tenant: str | None = None,
     ) -> AsyncIterator[StreamItem]: ...
 
     def follow(
-        self, id: str, after: int = 0, *, through_halts: bool = False, deltas: bool = False
+        self,
+        id: str,
+        after: int = 0,
+        *,
+        through_halts: bool = False,
+        deltas: bool = False,
+        tenant: str | None = None,
     ) -> AsyncIterator[Event | StreamItem]:
         """The stored events after `after`, as they come, whoever drives.
 
@@ -223,7 +237,8 @@ class Engine:
         """
         from treadle.runtime.following import follow
 
-        return follow(self._resources.require_storage().store, id, after, through_halts, deltas)
+        store = self._resources.require_storage().store
+        return follow(store, Address.of(id, tenant), after, through_halts, deltas)
 
     # Storing and deciding
 
@@ -239,9 +254,9 @@ class Engine:
         await self._resources.require_storage().submit(execution)
         return execution
 
-    async def load(self, id: str) -> TaskExecution:
+    async def load(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """The stored execution. Raises `TaskNotFoundError`."""
-        return await self._resources.require_storage().load(id)
+        return await self._resources.require_storage().load(Address.of(id, tenant))
 
     async def save(self, execution: TaskExecution) -> None:
         """See `Store.save`."""
@@ -261,21 +276,40 @@ class Engine:
         call_id: str,
         by: str | None = None,
         arguments: Mapping[str, object] | None = None,
+        *,
+        roles: Iterable[str] = (),
+        remember: bool = False,
+        tenant: str | None = None,
     ) -> TaskExecution:
-        """Load, approve and save."""
-        return await self._decide(id, lambda execution: execution.approve(call_id, by, arguments))
+        """Load, approve and save. See `TaskExecution.approve`."""
+        return await self._decide(
+            id, tenant, lambda e: e.approve(call_id, by, arguments, roles=roles, remember=remember)
+        )
 
     async def reject(
-        self, id: str, call_id: str, reason: str | None = None, by: str | None = None
+        self,
+        id: str,
+        call_id: str,
+        reason: str | None = None,
+        by: str | None = None,
+        *,
+        roles: Iterable[str] = (),
+        tenant: str | None = None,
     ) -> TaskExecution:
         """Load, reject and save."""
-        return await self._decide(id, lambda execution: execution.reject(call_id, reason, by))
+        return await self._decide(id, tenant, lambda e: e.reject(call_id, reason, by, roles=roles))
+
+    async def forget(
+        self, id: str, tool_name: str, *, by: str | None = None, tenant: str | None = None
+    ) -> TaskExecution:
+        """Load, end a tool's remembered approvals in the whole session, and save."""
+        return await self._decide(id, tenant, lambda e: e.forget(tool_name, by=by))
 
     async def answer(
-        self, id: str, call_id: str, text: str, by: str | None = None
+        self, id: str, call_id: str, text: str, by: str | None = None, *, tenant: str | None = None
     ) -> TaskExecution:
         """Load, answer a question and save."""
-        return await self._decide(id, lambda execution: execution.answer(call_id, text, by))
+        return await self._decide(id, tenant, lambda e: e.answer(call_id, text, by))
 
     async def resolve(
         self,
@@ -286,15 +320,15 @@ class Engine:
         error: str | None = None,
         retry: bool = False,
         by: str | None = None,
+        tenant: str | None = None,
     ) -> TaskExecution:
         """Load, settle a call in doubt and save. It works straight after a crash too."""
-        storage = self._resources.require_storage()
+        storage, id = self._resources.require_storage(), Address.of(id, tenant)
         if (await self._read(lambda store: store.summary(id))).status is Status.RUNNING:
             with suppress(TaskBusyError):
                 await storage.recover(id)
         return await self._decide(
-            id,
-            lambda execution: execution.resolve(call_id, result, error=error, retry=retry, by=by),
+            id, tenant, lambda e: e.resolve(call_id, result, error=error, retry=retry, by=by)
         )
 
     async def signal(
@@ -305,11 +339,10 @@ class Engine:
         *,
         key: str | None = None,
         by: str | None = None,
+        tenant: str | None = None,
     ) -> TaskExecution:
         """Load, record a signal and save. See `TaskExecution.signal`."""
-        return await self._decide(
-            id, lambda execution: execution.signal(name, value, key=key, by=by)
-        )
+        return await self._decide(id, tenant, lambda e: e.signal(name, value, key=key, by=by))
 
     async def send(
         self,
@@ -319,23 +352,28 @@ class Engine:
         interrupt: bool = False,
         key: str | None = None,
         by: str | None = None,
+        tenant: str | None = None,
     ) -> TaskExecution:
         """Load, record a user's message and save. See `TaskExecution.send`."""
         return await self._decide(
-            id, lambda execution: execution.send(input, interrupt=interrupt, key=key, by=by)
+            id, tenant, lambda e: e.send(input, interrupt=interrupt, key=key, by=by)
         )
 
-    async def cancel(self, id: str) -> TaskExecution:
+    async def cancel(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """Load, end everything for good, and save."""
-        return await self._decide(id, TaskExecution.cancel)
+        return await self._decide(id, tenant, TaskExecution.cancel)
 
-    async def delete(self, id: str, *, if_finished: bool = False) -> None:
+    async def delete(
+        self, id: str, *, if_finished: bool = False, tenant: str | None = None
+    ) -> None:
         """See `Store.delete`."""
-        store = self._resources.require_storage().store
+        store, id = self._resources.require_storage().store, Address.of(id, tenant)
         await store.write(lambda store: store.delete(id, if_finished=if_finished))
 
-    async def _decide(self, id: str, decide: Callable[[TaskExecution], None]) -> TaskExecution:
-        return await self._resources.require_storage().decide(id, decide)
+    async def _decide(
+        self, id: str, tenant: str | None, decide: Callable[[TaskExecution], None]
+    ) -> TaskExecution:
+        return await self._resources.require_storage().decide(Address.of(id, tenant), decide)
 
     # Comparing a log with today's agents
 
@@ -344,7 +382,7 @@ class Engine:
     ) -> builtins.list[Obstacle]:
         """What a resume with this engine would run into. It writes nothing and calls no model."""
         only(options, ObstacleOptions)
-        given = await self._given(execution)
+        given = await self._given(execution, options.get("tenant"))
         env = await self._resources.environment(given, options, options.get("model"))
         return await drive.all_obstacles(env, replica_of(given).state)
 
@@ -358,7 +396,7 @@ class Engine:
         from treadle.runtime.replay.verify import verify
 
         only(options, VerifyOptions)
-        given = await self._given(execution)
+        given = await self._given(execution, options.get("tenant"))
         env = await self._resources.environment(given, options)
         return await verify(env, replica_of(given).state, after)
 
@@ -408,12 +446,16 @@ class Engine:
     ) -> drive.DriveRequest:
         only(options, DriveOptions)
         source: Literal["id", "object"] = "id" if isinstance(execution, str) else "object"
-        return drive.DriveRequest(self._resources, await self._given(execution), options, source)
+        given = await self._given(execution, options.get("tenant"))
+        return drive.DriveRequest(self._resources, given, options, source)
 
-    async def _given(self, execution: TaskExecution | str) -> TaskExecution:
+    async def _given(self, execution: TaskExecution | str, tenant: str | None) -> TaskExecution:
         if isinstance(execution, str):
-            return await self.load(execution)
+            return await self.load(execution, tenant=tenant)
         replica_of(execution)  # it raises for anything else
+        if tenant is not None and checked_tenant(tenant) != execution.tenant:
+            id = execution.id
+            raise TaskNotFoundError(f"Execution {id!r} does not belong to tenant {tenant!r}.", id)
         return execution
 
     async def _read(self, work: Callable[[Store], T]) -> T:

@@ -134,8 +134,8 @@ def _look(id: str, after: int, store: Store) -> tuple[ExecutionSummary, int, lis
 
 def _far_behind(summary: ExecutionSummary, after: int, store: Store) -> list[Event]:
     """This read has waited for its turn, so the status row may be out of date."""
-    events = _events(summary.id, after, store)
-    _require_same(summary, store.summary(summary.id))
+    events = _events(summary.address, after, store)
+    _require_same(summary, store.summary(summary.address))
     return events
 
 

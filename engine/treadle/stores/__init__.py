@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from treadle.execution.addresses import NO_TENANT, Address
 from treadle.exports import on_first_use
 from treadle.stores.batches import Batch, HeadMovedError
 
@@ -24,6 +25,8 @@ else:
     )
 
 __all__ = [
+    "NO_TENANT",
+    "Address",
     "Batch",
     "HeadMovedError",
     "PostgresStore",

@@ -25,8 +25,9 @@ from treadle.errors import (
     UnreadableLogError,
 )
 from treadle.execution import codec, fold, merge
-from treadle.execution.events import Event
-from treadle.execution.replica import DrivenError, Replica
+from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.events import ApprovalForgotten, Event, ExecutionCreated
+from treadle.execution.replica import DrivenError, News, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.execution.task_execution import TaskExecution, replica_of
@@ -66,6 +67,9 @@ class Store(ABC):
 
     has_queue = False
     """Whether saving a runnable execution hands it to workers."""
+
+    has_tenants = False
+    """Whether it keeps rows under `Batch.id` and honours `Query.tenant`, and so takes tenants."""
 
     @property
     @abstractmethod
@@ -136,8 +140,9 @@ class Store(ABC):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def load(self, id: str) -> TaskExecution:
+    def load(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """The stored execution. Raises `TaskNotFoundError`."""
+        id = Address.of(id, tenant)
         events = self._decoded_events(id) if is_id(id) else []
         if not events:
             raise self._not_found(id)
@@ -152,8 +157,9 @@ class Store(ABC):
         """
         return codec.from_lines(self.read(id, after), id, after)
 
-    def summary(self, id: str) -> ExecutionSummary:
+    def summary(self, id: str, *, tenant: str | None = None) -> ExecutionSummary:
         """The execution's status row, without loading its log. Raises `TaskNotFoundError`."""
+        id = Address.of(id, tenant)
         summary = self.find(id) if is_id(id) else None
         if summary is None:
             raise self._not_found(id)
@@ -165,16 +171,39 @@ class Store(ABC):
         Raises `TaskConflictError`, and saves nothing, if somebody has decided otherwise.
         """
         replica = replica_of(execution)
-        news, _ = saving.exchange(self, saving.offer(replica))
+        news, _ = self._exchange(saving.offer(replica))
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
         replica.raise_refusal()
 
-    def recover(self, id: str) -> TaskExecution:
+    def _exchange(self, offer: saving.Offer) -> tuple[News, Sequence[Event]]:
+        """Save the offer, and pass on to the rest of its session any approval that it forgets."""
+        news, appended = saving.exchange(self, offer)
+        created = offer.events[0]
+        for event in appended:
+            if isinstance(event, ApprovalForgotten) and isinstance(created, ExecutionCreated):
+                self._forget_in_session(created, event)
+        return news, appended
+
+    def _forget_in_session(self, created: ExecutionCreated, event: ApprovalForgotten) -> None:
+        """Oldest first, and to the very end: each task inherits from those before it."""
+        done, session = {created.id}, created.session_id
+        filters: ScanFilters = {"session_id": session, "tenant": created.tenant or NO_TENANT}
+        while session and (rows := [r for r in self.scan(**filters) if r.id not in done]):
+            for row in reversed(rows):
+                done.add(row.id)
+                with suppress(TaskNotFoundError, TaskConflictError):  # it will never run again
+                    state = replica_of(task := self.load(row.address)).state
+                    if state.awaits_history or any(e.tool == event.tool for e in state.remembered):
+                        task.forget(event.tool, by=event.by)
+                        saving.exchange(self, saving.offer(replica_of(task)))
+
+    def recover(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """Load an execution and, if its driver has died, record what was left in doubt.
 
         It needs no agents. Raises `TaskBusyError` if the driver is alive.
         """
+        id = Address.of(id, tenant)
         while (replica := replica_of(execution := self.load(id))).state.driving:
             merge.suspend(replica.state)
             batch = batch_of(replica.state, replica.saved, new_epoch(), claim=True, release=True)
@@ -183,12 +212,12 @@ class Store(ABC):
                 break
         return execution
 
-    def delete(self, id: str, *, if_finished: bool = False) -> None:
+    def delete(self, id: str, *, if_finished: bool = False, tenant: str | None = None) -> None:
         """Delete an execution for good. Raises `TaskBusyError` while somebody drives it.
 
         With `if_finished`, an unfinished one is spared, and `TaskConflictError` raised.
         """
-        if not is_id(id):
+        if not is_id(id := Address.of(id, tenant)):
             raise self._not_found(id)
         head = self.heads([id]).get(id) if if_finished else None
         if if_finished and not self.summary(id).finished:
@@ -207,19 +236,21 @@ class Store(ABC):
         limit: int = 100,
         oldest_first: bool = False,
         first_of_session: bool = False,
+        tenant: str | None = None,
     ) -> Page[ExecutionSummary]:
         """Status rows, newest first. `due_by` keeps those whose `deadline` has come by then.
 
-        `first_of_session` keeps the oldest task of each session, and so lists sessions.
+        `first_of_session` keeps the oldest task of each session, and so lists sessions. With no
+        `tenant`, every tenant's tasks are listed.
         """
         query = attrs.evolve(
-            checked_query(status, session_id, metadata, cursor, limit),
+            checked_query(status, session_id, metadata, cursor, limit, tenant),
             halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
             due_by=checked_time(due_by),
             oldest_first=oldest_first,
             first_of_session=first_of_session,
         )
-        return page_of(self.select(query), limit)
+        return page_of(self.select(query) if self._may_match(query) else (), limit)
 
     def scan(self, **filters: Unpack[ScanFilters]) -> Iterator[ExecutionSummary]:
         """`list` through all its pages. Each after the first is read when it is reached."""
@@ -242,17 +273,19 @@ class Store(ABC):
         metadata: Mapping[str, object] | None = None,
         cursor: str | None = None,
         limit: int = 100,
+        tenant: str | None = None,
     ) -> Page[ExecutionSummary]:
         """Status rows, the last updated first. `since` keeps those updated then or later.
 
         A row that changes between two pages moves to the front, and shifts none of the others.
         """
         query = attrs.evolve(
-            checked_query(status, session_id, metadata, None, limit),
+            checked_query(status, session_id, metadata, None, limit, tenant),
             halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
         )
         since, before = checked_time(since, "since"), updates.checked_place(cursor)
-        return page_of(self._select_by_update(query, since, before), limit)
+        rows = self._select_by_update(query, since, before) if self._may_match(query) else ()
+        return page_of(rows, limit)
 
     def wake_ups(self, *, abandoned: bool = True) -> builtins.list[WakeUp]:
         """What `Engine.wake` has work on, found without loading a log.
@@ -275,40 +308,44 @@ class Store(ABC):
         metadata: Mapping[str, object] | None = None,
         cursor: str | None = None,
         limit: int = 100,
+        tenant: str | None = None,
     ) -> Page[OpenCall]:
         """Calls that wait on a person, oldest first: approvals, doubts and questions.
 
         Open waits are given only if `kind` asks for them, as `"wait"`.
         """
         query = attrs.evolve(
-            checked_query(status, session_id, metadata, cursor, limit), oldest_first=True
+            checked_query(status, session_id, metadata, cursor, limit, tenant), oldest_first=True
         )
         kinds = choices(kind, CALL_KINDS, "kind") or INBOX_KINDS
-        return page_of(self.select_calls(query, kinds), limit)
+        return page_of(self.select_calls(query, kinds) if self._may_match(query) else (), limit)
 
     def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:
         """`open_calls`, for those that wait for approval."""
         return self.open_calls(kind="approval", **filters)
 
-    def salvage(self, id: str) -> TaskExecution:
+    def salvage(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """A copy of the execution, in no store, as far as its log can be read.
 
         It knows nothing of the calls after the damage, so resuming it may run them again.
         """
+        id = Address.of(id, tenant)
         if not (lines := self.read(id) if is_id(id) else []):
             raise self._not_found(id)
         return TaskExecution.from_events(readable_events(lines, id))
 
-    def repair(self, *ids: str, dry_run: bool = False) -> RepairReport:
+    def repair(self, *ids: str, dry_run: bool = False, tenant: str | None = None) -> RepairReport:
         """Rebuild the status rows, open calls and labels that differ from their logs.
 
         With no ids it checks every execution. It changes no log, and is safe while others drive.
         """
+        ids = tuple(Address.of(id, tenant) for id in ids)
         for id in ids:
             if not (is_id(id) and self.heads([id])):
                 raise self._not_found(id)
         checked, rebuilt, unreadable = 0, [], {}
-        for id in dict.fromkeys(ids) or self._every_id():
+        every = (row.address for row in self.scan(tenant=tenant)) if tenant else self._every_id()
+        for id in dict.fromkeys(ids) or every:
             try:
                 if self._repair_execution(id, dry_run):
                     rebuilt.append(id)
@@ -341,24 +378,24 @@ class Store(ABC):
 
     def _due_wake_ups(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
-        return (WakeUp(r.id, r.status, r.session_id) for r in rows if r.wake_at is not None)
+        return (_wake_up(row) for row in rows if row.wake_at is not None)
 
     def _abandoned_wake_ups(self) -> Iterable[WakeUp]:
         rows = [*self.scan(status=Status.RUNNING, oldest_first=True)]
         # No log is this long, so each claim is refused: for its live owner, or else for its head.
         claims = [
-            Batch(r.id, 1 << 62, (), epoch=new_epoch(), claim=True, release=True) for r in rows
+            Batch(r.address, 1 << 62, (), epoch=new_epoch(), claim=True, release=True) for r in rows
         ]
         for row, refusal in zip(rows, self.append(claims) if claims else (), strict=True):
             if not isinstance(refusal, TaskBusyError):
-                yield WakeUp(row.id, row.status, row.session_id)
+                yield _wake_up(row)
 
     def _pending_wake_ups(self) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.PENDING, oldest_first=True)
-        return (WakeUp(row.id, row.status, row.session_id) for row in rows)
+        return (_wake_up(row) for row in rows)
 
     def _every_id(self) -> Iterator[str]:
-        return (row.id for row in self.scan(oldest_first=True))
+        return (row.address for row in self.scan(oldest_first=True))
 
     def _has_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
         try:
@@ -375,6 +412,14 @@ class Store(ABC):
             raise refusal
         return refusal is None
 
+    def _may_match(self, query: Query) -> bool:
+        return self.has_tenants or query.tenant in (None, NO_TENANT)
+
     def _not_found(self, id: object) -> TaskNotFoundError:
         message = f"There is no execution {repr(id)[:300]} in {self.location}."
         return TaskNotFoundError(message, id if isinstance(id, str) else None)
+
+
+def _wake_up(row: ExecutionSummary) -> WakeUp:
+    session = row.session_id and Address.of(row.session_id, row.tenant)
+    return WakeUp(row.address, row.status, session)

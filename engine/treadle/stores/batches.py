@@ -44,6 +44,7 @@ class Batch:
 
     With `epoch`, the writer must be the owner, or with `claim` become it; with `release` it
     stops being the owner. A `summary` replaces the status row, and `calls` then the open calls.
+    The `id` of a tenant's execution is an `Address`.
     """
 
     id: str
@@ -87,7 +88,7 @@ def batch_of(
 ) -> Batch:
     events = state.events[saved:]
     lines: Any = lines_of(events)
-    batch = Batch(state.created.id, saved, lines, None, (), epoch, claim, release)
+    batch = Batch(state.address, saved, lines, None, (), epoch, claim, release)
     # After a cancel, the row names the calls that still have no outcome.
     closes_many = state.final or any(type(event) in _CLOSE_MANY_CALLS for event in events)
     if any(map(ev.changes_status, events)) or (closes_many and events):

@@ -8,11 +8,8 @@ from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, overload
 
 import attrs
 
-from treadle.errors import (
-    TaskCreationError,
-    TaskExecutionError,
-)
-from treadle.execution.creation import checked_id
+from treadle.errors import TaskExecutionError
+from treadle.execution.addresses import NO_TENANT, Address, checked_tenant, is_name
 from treadle.execution.status import HaltReason, Status
 from treadle.execution.values import UnstorableError, normalise
 
@@ -25,6 +22,7 @@ class _Filters(TypedDict, total=False):
     status: str | Iterable[str] | None
     session_id: str | None
     metadata: Mapping[str, object] | None
+    tenant: str | None
 
 
 class CallFilters(_Filters, total=False):
@@ -47,7 +45,8 @@ class ListFilters(ScanFilters, CallFilters, total=False):
 class Query:
     """A checked filter. Rows have a number that only grows, and `after` is the last one seen.
 
-    An execution matches `labels` if it has every one: see `labels_of`.
+    An execution matches `labels` if it has every one: see `labels_of`. A `tenant` of `None`
+    matches every tenant's tasks, and `NO_TENANT` those that have none.
     """
 
     statuses: tuple[str, ...] = ()
@@ -59,13 +58,14 @@ class Query:
     limit: int = 100
     oldest_first: bool = False
     first_of_session: bool = False
+    tenant: str | None = None
 
 
 class WakeUp(NamedTuple):
     """An execution that waits for a driver.
 
     `status` tells why: it is `pending`, it is `halted` and its time has come, or it still says
-    `running` and its driver has died.
+    `running` and its driver has died. A tenant's `id` and `session_id` are each an `Address`.
     """
 
     id: str
@@ -105,11 +105,7 @@ def labels_of(metadata: Mapping[str, object]) -> tuple[bytes, ...]:
 
 
 def is_id(id: object) -> bool:
-    try:
-        checked_id(id)
-    except TaskCreationError:
-        return False
-    return True
+    return isinstance(id, Address) or is_name(id)
 
 
 def _is_several(value: object) -> bool:
@@ -138,14 +134,19 @@ def checked_query(
     metadata: Mapping[str, object] | None,
     cursor: str | None,
     limit: int,
+    tenant: str | None,
 ) -> Query:
+    if tenant not in (None, NO_TENANT):
+        tenant = checked_tenant(tenant)
+    elif tenant is None and isinstance(session_id, Address):
+        tenant, session_id = session_id.tenant, session_id.id
     if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
         raise TaskExecutionError(f"limit must be from 1 to {MAX_PAGE}, not {limit!r}.")
     if cursor is not None and not (
         isinstance(cursor, str) and cursor.isascii() and cursor.isdigit() and len(cursor) < 19
     ):
         raise TaskExecutionError(f"cursor must be a page's next_cursor, not {repr(cursor)[:80]}.")
-    if session_id is not None and not is_id(session_id):
+    if session_id is not None and not is_name(session_id):
         raise TaskExecutionError(f"session_id {repr(session_id)[:80]} is no valid id.")
     try:
         labels = labels_of(normalise(metadata or {}))
@@ -157,6 +158,7 @@ def checked_query(
         labels=labels,
         after=None if cursor is None else int(cursor),
         limit=limit + 1,  # one more tells whether the list goes on
+        tenant=tenant,
     )
 
 

@@ -11,9 +11,10 @@ from typing import Protocol
 
 import msgspec
 
-from treadle.errors import TaskExecutionError, TaskNotFoundError
+from treadle.errors import StoreError, TaskExecutionError, TaskNotFoundError
 from treadle.execution import checkpoints, fold, merge
 from treadle.execution import events as ev
+from treadle.execution.addresses import Address
 from treadle.execution.replica import News, Owner, Position, Replica, id_taken
 from treadle.execution.state import State
 from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch, stale
@@ -23,6 +24,8 @@ _READS_TO_DRAW_LEVEL = 8
 
 class Log(Protocol):
     """The part of a `Store` that saving needs."""
+
+    has_tenants: bool
 
     @property
     def location(self) -> str: ...
@@ -74,6 +77,7 @@ def exchange(store: Log, offer: Offer) -> tuple[News, Sequence[ev.Event]]:
     Raises `TaskConflictError`, and saves nothing, if somebody has decided otherwise.
     """
     position = offer.position
+    require_room_for(store, position.id)
     own = offer.events[position.saved :]
     is_new = not position.saved and len(own) == 1  # so it just tries
     news = News(position, store.location, 0, ()) if is_new else fetch(store, position)
@@ -83,6 +87,15 @@ def exchange(store: Log, offer: Offer) -> tuple[News, Sequence[ev.Event]]:
         if not news.events and try_append(store, offer.batch):
             return News(position, news.home, news.after, own), own
     return _overtake(store, offer, news)
+
+
+def require_room_for(store: Log, id: str) -> None:
+    if isinstance(id, Address) and not store.has_tenants:
+        raise StoreError(
+            f"{type(store).__name__} does not keep tenants apart. A store that does sets "
+            "has_tenants, and passes the conformance suite with it.",
+            id,
+        )
 
 
 def require_only_decisions(id: str, stored: Sequence[ev.Event], own: Sequence[ev.Event]) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
+from treadle.execution.addresses import NO_TENANT, Address
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store
@@ -39,8 +40,12 @@ class SQLStore(Store):
     _MARK: ClassVar[str]
     _BYTES: ClassVar[str]  # reads a text column so that the driver cannot fail to decode it
     _JOIN: ClassVar[str]
+    _TENANT: ClassVar[str]  # of execution `e`, as the indexes hold it
+    _IN_ANY_SESSION: ClassVar[str]  # of this id, whichever tenant's it is
     _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
     _BY_UPDATE: ClassVar[str]  # holds a planner that has no statistics to that index
+
+    has_tenants = True
 
     def __init__(self) -> None:
         self._warned_of: set[str] = set()
@@ -79,7 +84,7 @@ class SQLStore(Store):
         beyond, order = (">", "ASC") if query.oldest_first else ("<", "DESC")
 
         def read(after: int | None, limit: int) -> list[Any]:
-            where = _conditions(query, self._MARK)
+            where = self._conditions(query)
             if after is not None:
                 where.add(f"{number} {beyond} {{}}", after)
             statement = f"{sql} {where} ORDER BY {number} {order} LIMIT {self._MARK}"
@@ -95,7 +100,7 @@ class SQLStore(Store):
         sql = f"SELECT {time}, n, id, {summary} FROM treadle_executions e {index}"
 
         def read(before: Place | None, limit: int) -> list[Any]:
-            where = _conditions(query, self._MARK)
+            where = self._conditions(query)
             if since is not None:
                 where.add(f"{time} >= {{}}", since - _MICROSECOND)
             if before is not None:
@@ -105,6 +110,36 @@ class SQLStore(Store):
             return [(Place(float(at), n), *columns) for at, n, *columns in rows]
 
         return _readable(read, before, query.limit, self._summary)
+
+    def _conditions(self, query: Query) -> _Where:
+        """The query's filters, over executions `e`."""
+        where = _Where(self._MARK)
+        if query.statuses:
+            where.add("e.status IN ({})", *query.statuses)
+        if query.halt_reasons:
+            where.add("e.halt_reason IN ({})", *query.halt_reasons)
+        tenant = None if query.tenant == NO_TENANT else query.tenant
+        if query.session_id is not None and query.tenant is None:
+            where.add_each(self._IN_ANY_SESSION, query.session_id)
+        elif query.session_id is not None:
+            where.add("e.session_id = {}", Address.of(query.session_id, tenant))
+        elif tenant is not None:
+            where.add(f"{self._TENANT} = {{}}", tenant)
+        elif query.tenant is not None:
+            where.add(f"{self._TENANT} IS NULL")
+        if query.first_of_session:
+            where.add(
+                "e.session_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM treadle_executions o"
+                " WHERE o.session_id = e.session_id AND o.n < e.n)"
+            )
+        if query.due_by is not None:
+            # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
+            where.add(
+                "e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by
+            )
+        for label in query.labels:
+            where.add("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
+        return where
 
     def _summary(self, id: str, text: bytes) -> ExecutionSummary | None:
         try:
@@ -122,7 +157,7 @@ class SQLStore(Store):
 
     def _stand_in(self, id: str) -> Batch | None:
         try:
-            rows = rows_from_log(self, id)
+            rows = rows_from_log(self, id := Address.stored(id))
         except TaskNotFoundError:
             return None  # it has just been deleted
         except UnreadableLogError as error:
@@ -145,13 +180,13 @@ class SQLStore(Store):
 
     def _wake_ups(self, status: Status, where: str, *values: object) -> list[WakeUp]:
         rows = self._select(f"SELECT id, session_id FROM treadle_executions WHERE {where}", values)
-        return [WakeUp(id, status, session_id) for id, session_id in rows]
+        return [stored_wake_up(id, status, session_id) for id, session_id in rows]
 
     def _every_id(self) -> Iterator[str]:
         sql = f"SELECT n, id FROM treadle_executions WHERE n > {self._MARK} ORDER BY n LIMIT "
         last = 0
         while rows := self._select(f"{sql}{MAX_PAGE}", (last,)):
-            yield from (id for _, id in rows)
+            yield from (Address.stored(id) for _, id in rows)
             last = rows[-1][0]
 
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
@@ -179,11 +214,15 @@ class SQLStore(Store):
         }
 
 
+def stored_wake_up(id: str, status: Status, session_id: str | None) -> WakeUp:
+    return WakeUp(Address.stored(id), status, session_id and Address.stored(session_id))
+
+
 def status_columns(summary: ExecutionSummary) -> dict[str, object]:
     return {
         "status": summary.status.value,
         "halt_reason": summary.halt_reason and summary.halt_reason.value,
-        "session_id": summary.session_id,
+        "session_id": summary.session_id and str(Address.of(summary.session_id, summary.tenant)),
         "deadline": summary.deadline,
         "summary": row_to_text(summary),
     }
@@ -232,27 +271,10 @@ class _Where:
         self._clauses.append(clause.format(", ".join([self._mark] * len(parameters))))
         self.values.extend(parameters)
 
+    def add_each(self, clause: str, parameter: object) -> None:
+        """For a clause that has the same parameter in several places."""
+        self._clauses.append(clause.replace("{}", self._mark))
+        self.values += [parameter] * clause.count("{}")
+
     def __str__(self) -> str:
         return f"WHERE {' AND '.join(self._clauses)}"
-
-
-def _conditions(query: Query, mark: str) -> _Where:
-    """The query's filters, over executions `e`."""
-    where = _Where(mark)
-    if query.statuses:
-        where.add("e.status IN ({})", *query.statuses)
-    if query.halt_reasons:
-        where.add("e.halt_reason IN ({})", *query.halt_reasons)
-    if query.session_id is not None:
-        where.add("e.session_id = {}", query.session_id)
-    if query.first_of_session:
-        where.add(
-            "e.session_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM treadle_executions o"
-            " WHERE o.session_id = e.session_id AND o.n < e.n)"
-        )
-    if query.due_by is not None:
-        # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
-        where.add("e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by)
-    for label in query.labels:
-        where.add("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
-    return where

@@ -25,7 +25,7 @@ from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp, labels_of
 from treadle.stores.sharing import Refusals, SharingStore
-from treadle.stores.sql import status_columns
+from treadle.stores.sql import status_columns, stored_wake_up
 from treadle.stores.sqlite_channel import channel_beside
 from treadle.stores.sqlite_locks import Locks, locks_for
 
@@ -52,6 +52,7 @@ class SQLiteStore(SharingStore, Store):
     """
 
     _MARK, _BYTES = "?", "CAST({} AS BLOB)"
+    _TENANT, _IN_ANY_SESSION = "e.tenant", "e.session_id >= {} AND e.session_id < {} || ' '"
     _UPDATED_AT, _BY_UPDATE = "e.updated_at", "INDEXED BY treadle_by_update"
     _AMONG = sqlite_values.AMONG
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
@@ -208,7 +209,7 @@ class SQLiteStore(SharingStore, Store):
         )
         ours, lives = self._presence.token, cache(self._presence.is_alive)
         return [
-            WakeUp(id, Status.RUNNING, session_id)
+            stored_wake_up(id, Status.RUNNING, session_id)
             for id, session_id, owner, epoch in self._select(sql, ())
             if not (epoch in self._owned or (owner not in (None, ours) and lives(owner)))
         ]
@@ -336,3 +337,7 @@ def _write_calls(
     if opened := [call for call in calls if (call.id, call.kind) not in listed]:
         insert = "INSERT INTO treadle_calls (execution, id, kind, call) VALUES (?, ?, ?, ?)"
         db.executemany(insert, [(n, call.id, call.kind, row_to_text(call)) for call in opened])
+    # A row changes in place only as people approve a call that needs more of them.
+    if counted := [call for call in calls if call.approved_by]:
+        update = "UPDATE treadle_calls SET call = ? WHERE execution = ? AND id = ? AND kind = ?"
+        db.executemany(update, [(row_to_text(call), n, call.id, call.kind) for call in counted])

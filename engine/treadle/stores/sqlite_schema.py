@@ -43,10 +43,23 @@ ALTER TABLE treadle_executions ADD COLUMN updated_at REAL AS (coalesce(
 CREATE INDEX treadle_by_update ON treadle_executions (updated_at);
 """
 
+# A tenant's id and session are stored with the tenant after them: see `Address`. A store with no
+# tenants has nothing in these indexes.
+_BY_TENANT = """
+ALTER TABLE treadle_executions ADD COLUMN tenant TEXT AS (
+    substr(id, nullif(instr(id, char(31)), 0) + 1));
+CREATE INDEX treadle_by_tenant ON treadle_executions (tenant) WHERE tenant IS NOT NULL;
+CREATE INDEX treadle_by_tenant_status ON treadle_executions (tenant, status)
+    WHERE tenant IS NOT NULL;
+CREATE INDEX treadle_by_tenant_halt_reason ON treadle_executions (tenant, halt_reason)
+    WHERE tenant IS NOT NULL;
+"""
+
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
     2: Step(sqlite_values.migrate, breaking=True),
     3: Step(_BY_UPDATE),
+    4: Step(_BY_TENANT),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

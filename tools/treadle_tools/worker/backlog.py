@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from treadle import Status, Store, TaskNotFoundError, UnreadableLogError
 from treadle.events import ExecutionCreated, GenerationStarted, HistoryAdded
-from treadle.stores import WakeUp
+from treadle.stores import NO_TENANT, Address, WakeUp
 
 _NOT_COMPLETED = [status for status in Status if status is not Status.COMPLETED]
 
@@ -70,8 +70,11 @@ class Backlog:
             return False
         line = self._lines.get(session)
         if line is None or not (id == line.first or id in line.behind):
-            tasks = store.scan(status=_NOT_COMPLETED, session_id=session, oldest_first=True)
-            first, *behind = [t.id for t in tasks if not (t.finished or t.refused)] or [id]
+            tenant = None if isinstance(session, Address) else NO_TENANT
+            tasks = store.scan(
+                status=_NOT_COMPLETED, session_id=session, tenant=tenant, oldest_first=True
+            )
+            first, *behind = [t.address for t in tasks if not (t.finished or t.refused)] or [id]
             line = self._lines[session] = _Line(first, frozenset(behind))
         if id not in line.behind:
             return False

@@ -8,7 +8,7 @@ A call is `new` once a reply asks for it, or a workflow awaits it. These are all
 | From                   | Event                                      | To                    |
 |------------------------|--------------------------------------------|-----------------------|
 | new, approval          | ApprovalRequested                          | approval              |
-| approval               | CallApproved                               | new                   |
+| approval               | CallApproved, once there are enough        | new                   |
 | approval               | ApprovalExpired                            | done                  |
 | new, approval          | CallRejected, CallFailed                   | done                  |
 | new                    | ChecksDecided (before_tool)                | new, done             |
@@ -43,7 +43,16 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 from treadle.errors import UnreadableLogError
 from treadle.execution import events as ev
-from treadle.execution.fold import board, calls, lifecycle, messages, threads, waits, workflows
+from treadle.execution.fold import (
+    approvals,
+    board,
+    calls,
+    lifecycle,
+    messages,
+    threads,
+    waits,
+    workflows,
+)
 from treadle.execution.state import Call, InvalidEvent, State, ThreadState
 
 P = ParamSpec("P")
@@ -152,10 +161,12 @@ _HANDLERS: dict[object, Callable[[State, ThreadState, Any], None]] = {
     ev.GenerationFailed: threads.generation_failed,
     ev.GenerationLost: threads.generation_lost,
     ev.ChecksDecided: threads.checks_decided,
-    ev.ApprovalRequested: calls.approval_requested,
-    ev.CallApproved: calls.call_approved,
-    ev.CallRejected: calls.call_rejected,
-    ev.ApprovalExpired: calls.approval_expired,
+    ev.ApprovalRequested: approvals.approval_requested,
+    ev.CallApproved: approvals.call_approved,
+    ev.CallRejected: approvals.call_rejected,
+    ev.ApprovalExpired: approvals.approval_expired,
+    ev.ApprovalRemembered: approvals.approval_remembered,
+    ev.ApprovalForgotten: approvals.approval_forgotten,
     ev.CallStarted: calls.call_started,
     ev.CallNotRun: calls.call_not_run,
     ev.CallCompleted: calls.call_completed,

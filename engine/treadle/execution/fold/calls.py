@@ -243,51 +243,11 @@ def commit_change(state: State, call: Call) -> None:
         state.values, call.change = kept | change.changed, None
 
 
-def approval_requested(state: State, thread: ThreadState, event: ev.ApprovalRequested) -> None:
-    if event.replaces is None:
-        call = find(state, thread, event.call_id, "new")
-    else:
-        call = find(state, thread, event.replaces, "new", "approval")
-        require_unused(state, event.call_id)
-        rename(state, call, event.call_id)
-    call.arguments, call.schema, call.deadline = event.arguments, event.schema, event.deadline
-    call.approved = False
-    wait(state, call, "approval", event.time, event.detail)
-
-
-def call_approved(state: State, thread: ThreadState, event: ev.CallApproved) -> None:
-    call = find(state, thread, event.call_id, "approval")
-    if call.deadline is not None and event.time > call.deadline:
-        raise InvalidEvent(f"the deadline for approving call {call.id!r} has passed")
-    call.approved = True
-    if event.arguments is not None:
-        call.arguments, call.edited, call.checked = event.arguments, True, False
-    state.decided["approval", call.id] = event
-    move(state, call, "new")
-    lift_halt(state, thread)
-
-
-def call_rejected(state: State, thread: ThreadState, event: ev.CallRejected) -> None:
-    call = find(state, thread, event.call_id, "approval", "new")
-    call.since = call.since or event.time
-    state.decided["approval", call.id] = event
-    reason = f" Reason: {event.reason}" if event.reason else ""
-    again = " again" if call.attempts else ""
-    settle(state, call, f"The call was rejected, and did not run{again}.{reason}", "rejected")
-    lift_halt(state, thread)
-
-
-def approval_expired(state: State, thread: ThreadState, event: ev.ApprovalExpired) -> None:
-    call = find(state, thread, event.call_id, "approval")
-    state.decided["approval", call.id] = event
-    settle(state, call, "The request for approval expired, and the call did not run.", "expired")
-
-
 def call_started(state: State, thread: ThreadState, event: ev.CallStarted) -> None:
     call = find(state, thread, event.call_id, "new")
     begin(state, call, "running")
     call.attempts += 1
-    call.repeatable, call.change = event.repeatable, None
+    call.repeatable, call.change, call.may_repeat = event.repeatable, None, True
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.alone:
@@ -364,6 +324,7 @@ def call_resolved(state: State, thread: ThreadState, event: ev.CallResolved) -> 
     call = find(state, thread, event.call_id, "doubt")
     state.decided["doubt", call.id] = event
     if event.outcome == "retry":
+        call.may_repeat, call.approvers = False, ()
         move(state, call, "new")
     else:
         settle(state, call, event.value, "failed" if event.outcome == "error" else None)

@@ -100,7 +100,7 @@ def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None
             call.key = call.key or event.parent_key
         if call.id in event.renamed:
             calls.rename(state, call, event.renamed[call.id])
-            call.approved = False
+            call.approved, call.approvers = False, ()
             if call.deadline is not None:
                 call.deadline += event.time - call.since
             calls.wait(state, call, "approval", event.time, None)
@@ -111,5 +111,5 @@ def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None
     state.running.clear()
     waiting = state.stop if state.stop and state.stop.reason is HaltReason.WAITING else None
     state.driving, state.requested, state.stop = False, None, state.person_halt() or waiting
-    state.outage = None
+    state.outage, state.remembered = None, ()
     state.fork, state.inherited = event, tokens_by_model(state.threads.values())

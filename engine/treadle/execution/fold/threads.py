@@ -82,6 +82,8 @@ def history_added(state: State, thread: ThreadState, event: ev.HistoryAdded) -> 
     thread.input_index += len(earlier)
     thread.history_length += len(earlier)
     thread.summary, thread.summary_covers = event.summary, event.covers
+    if event.remembered:
+        state.remembered = tuple(e for e in event.remembered if e.tool not in state.forgotten)
     if event.state:
         state.values = thread.values_at_results = event.state
 

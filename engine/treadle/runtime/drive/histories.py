@@ -33,8 +33,9 @@ def holds_all_before(state: State, created: ev.ExecutionCreated) -> bool:
     return state.has_history and state.created.continues == created.continues
 
 
-def history_of(earlier: Sequence[State], created: ev.ExecutionCreated) -> History:
-    """`earlier` are the tasks to show, oldest first. Their states are used up."""
+def history_of(tasks: Sequence[State], created: ev.ExecutionCreated) -> History:
+    """`tasks` go back to one that holds all before it, oldest first. Their states are used up."""
+    earlier = list(filter(is_shown, tasks))
     first = earlier[0] if earlier and holds_all_before(earlier[0], created) else None
     chain = _chain_of(first) if first else None
     for state in earlier:
@@ -49,6 +50,9 @@ def history_of(earlier: Sequence[State], created: ev.ExecutionCreated) -> Histor
         if first and first.main.summary:
             history.summary = first.main.summary
             history.covers = max(first.main.summary_covers - dropped, 0)
+    for task in tasks if created.continues else ():
+        kept = (each for each in history.remembered if each.tool not in task.forgotten)
+        history.remembered = tuple(dict.fromkeys([*kept, *task.remembered]))
     return history
 
 

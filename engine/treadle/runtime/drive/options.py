@@ -47,14 +47,17 @@ class TaskOptions(TypedDict, total=False):
     route: bool
     start_at: datetime | None
     client_tools: Sequence[ToolSpec]
+    submitted_by: str | None
+    tenant: str | None
 
 
 class VerifyOptions(TypedDict, total=False):
-    """What the agents' own functions and checks need."""
+    """What the agents' own functions and checks need, and whose execution an id names."""
 
     secure_context: Mapping[str, Any] | None
     deps: Any
     checks: Sequence[Check]
+    tenant: str | None
 
 
 class ObstacleOptions(VerifyOptions, total=False):

@@ -98,6 +98,7 @@ class DriveRequest:
         storage, options = self._storage, self._options
         if storage:
             await self._catch_up()
+            await storage.before_drive(self.execution)
         state = self._replica.state
         if state.final or not (self._lifts_halts or is_runnable(state, time.time())):
             await self._put_to_rest()
@@ -117,7 +118,7 @@ class DriveRequest:
                 await self._queue_behind(earlier)
                 return None
         if storage and state.driving and not self._lifts_halts:
-            await storage.require_no_owner(state.created.id)  # before deps are made
+            await storage.require_no_owner(state.address)  # before deps are made
         env = await self._resources.environment(self.execution, options, options.get("model"))
         if not self._lifts_halts and (lack := readiness.missing_keys(env, state)):
             await self._halt_for_keys(lack)
@@ -144,7 +145,7 @@ class DriveRequest:
         self._require_decisions_stand()
         if self._replica.state.driving:
             with suppress(TaskBusyError):
-                await self._storage.recover(self.execution.id)
+                await self._storage.recover(self._replica.id)
                 await self._storage.save(self.execution)
 
     def _require_decisions_stand(self) -> None:
@@ -174,7 +175,7 @@ class DriveRequest:
     async def _halt_for_keys(self, detail: str) -> None:
         storage = self._resources.require_storage()
         if self._replica.state.driving:
-            await storage.recover(self.execution.id)
+            await storage.recover(self._replica.id)
         self.execution.halt(HaltReason.AUTH_REQUIRED, detail)
         await storage.save(self.execution)
 

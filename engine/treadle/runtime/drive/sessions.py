@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from treadle.execution.addresses import NO_TENANT, Address
 from treadle.execution.events import ExecutionCreated
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.state import State
@@ -38,6 +39,10 @@ async def read(store: AsyncStore, created: ExecutionCreated) -> History | Sessio
     return await store.read(lambda store: _history(store, created))
 
 
+def _session_of(created: ExecutionCreated) -> Query:
+    return Query(session_id=created.session_id, tenant=created.tenant or NO_TENANT)
+
+
 def _rows(store: Store, query: Query) -> Iterator[tuple[int, ExecutionSummary]]:
     """Pages begin small, because the first rows nearly always settle the matter."""
     while True:
@@ -49,15 +54,13 @@ def _rows(store: Store, query: Query) -> Iterator[tuple[int, ExecutionSummary]]:
 
 def _place(store: Store, created: ExecutionCreated) -> SessionBusy | int | None:
     """An earlier task that has not ended; else this one's number, if it is stored and not done."""
-    query = Query(
-        statuses=_NOT_COMPLETED, session_id=created.session_id, limit=4, oldest_first=True
-    )
+    query = attrs.evolve(_session_of(created), statuses=_NOT_COMPLETED, limit=4, oldest_first=True)
     for number, task in _rows(store, query):
         if task.id == created.id:
             return number
         if _holds_session(task):
             # A task that has completed, and is given again, does not wait for those after it.
-            own = store.find(created.id)
+            own = store.find(Address.of(created.id, created.tenant))
             return None if own and own.status is Status.COMPLETED else SessionBusy(task.id)
     return None
 
@@ -70,12 +73,10 @@ def _history(store: Store, created: ExecutionCreated) -> History | SessionBusy:
     if isinstance(place := _place(store, created), SessionBusy):
         return place
     earlier: list[State] = []
-    for _, task in _rows(store, Query(session_id=created.session_id, after=place, limit=2)):
+    for _, task in _rows(store, attrs.evolve(_session_of(created), after=place, limit=2)):
         if _holds_session(task):  # it has been reopened this moment
             return SessionBusy(task.id)
-        state = replica_of(store.load(task.id)).state
-        if histories.is_shown(state):
-            earlier.insert(0, state)
-            if histories.holds_all_before(state, created):
-                break
+        earlier.insert(0, state := replica_of(store.load(task.address)).state)
+        if histories.is_shown(state) and histories.holds_all_before(state, created):
+            break
     return histories.history_of(earlier, created)

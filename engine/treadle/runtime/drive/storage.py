@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 
 from treadle.errors import TaskConflictError, TaskCreationError
-from treadle.execution.events import Event
+from treadle.execution.events import ApprovalForgotten, Event
 from treadle.execution.replica import DrivenError, ReadOutput, Replica
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive import loading
@@ -52,6 +52,14 @@ class Storage:
             self.store.recent.keep(live.execution)
         return Ownership(self.store, replica)
 
+    async def before_drive(self, execution: TaskExecution) -> None:
+        """What `save` sees to, and a drive's own commits do not."""
+        replica = replica_of(execution)
+        if execution.tenant is not None and not replica.saved:
+            await self.store.read(lambda store: saving.require_room_for(store, replica.id))
+        if replica.state.forgotten and any(type(e) is ApprovalForgotten for e in replica.unsaved()):
+            await self.save(execution)
+
     async def require_no_owner(self, id: str) -> None:
         """Raises `TaskBusyError` if a live driver has the execution."""
         with suppress(HeadMovedError):
@@ -80,7 +88,7 @@ class Storage:
                     return
         key = replica.state.created.key
         live = self._live.get(key)
-        news, appended = await self.store.write(lambda store: saving.exchange(store, offer))
+        news, appended = await self.store.write(lambda store: store._exchange(offer))
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
             replica.announced = replica.saved
@@ -103,7 +111,7 @@ class Storage:
             await self.adopt_stored(execution)
 
     async def adopt_stored(self, new: TaskExecution) -> None:
-        stored = await self.load(new.id)
+        stored = await self.load(new.address)
         same_input = replica_of(new).state.created.input == replica_of(stored).state.created.input
         if not same_input or new.context != stored.context:
             what = "context" if same_input else "input"

@@ -15,21 +15,21 @@ from treadle.execution import events as ev
 from treadle.execution.requests import Request
 from treadle.execution.values import Json, copied
 from treadle.runtime.jobs.attachments import fetch, fetch_attachments
-from treadle.runtime.loops import awaited, call_user, raise_if_cancelled
+from treadle.runtime.loops import call_user, raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
-from treadle.runtime.plan.rules import ask_rule
+from treadle.runtime.plan.rules import ask_rule, fallback_of, ruling_of
 from treadle.runtime.plan.step import AskRule, Checked, Ruled, RunChecks
 
 _REPLACED_BY = {"input": str, "answer": str, "before_tool": dict, "before_model": Request}
 
 
 async def run_rule(job: AskRule) -> Ruled:
-    """A rule that raises gates its call."""
     try:
-        return Ruled(bool(await awaited(ask_rule(job.tool, job.arguments, job.ctx))))
+        said = ask_rule(job.tool, job.arguments, job.ctx)
+        return said if isinstance(said, Ruled) else ruling_of(await said)
     except BaseException as error:  # noqa: BLE001
         raise_if_cancelled(error)
-        return Ruled(True)
+        return fallback_of(job.tool)
 
 
 async def run_checks(env: Environment, job: RunChecks) -> Checked:

@@ -19,7 +19,7 @@ class Feed:
     __slots__ = ("drives", "head", "id", "inboxes", "is_expected", "outboxes", "so_far")
 
     def __init__(self, id: str) -> None:
-        self.id = id
+        self.id = str(id)  # plain text, which can be sent to another process
         self.drives = self.head = 0
         self.is_expected = False
         self.inboxes: list[Inbox] = []

@@ -13,6 +13,7 @@ import anyio
 import msgspec
 
 from treadle.execution import events as ev
+from treadle.execution.addresses import Address
 from treadle.execution.requests import Request
 from treadle.execution.values import Json, clean_text
 from treadle.runtime.deltas import Delta, TextDelta
@@ -47,7 +48,7 @@ class Output:
     def open(self, created: ev.ExecutionCreated, head: int) -> None:
         self.head, self._is_conversation = head, created.continues
         if self._relay:
-            self._feed = self._relay.feeds.begin_drive(created.id)
+            self._feed = self._relay.feeds.begin_drive(Address.of(created.id, created.tenant))
             self.look = self._relay.find_followers()
 
     def close(self, head: int) -> None:

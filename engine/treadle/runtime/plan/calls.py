@@ -117,6 +117,8 @@ def _is_too_early(draft: Draft, failed: ev.CallRetrying) -> bool:
 def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
     cleared, thread = notes.cleared.pop(call.id), call.thread
     tool, values, shown = cleared.tool, cleared.values, cleared.shown
+    if cleared.is_remembered:
+        _record_remembered(draft, call)
     changed = None if shown == call.arguments else shown
     repeatable = tool.idempotent and call.attempts - call.failed_attempts + 1 < MAX_ATTEMPTS
     draft.record(thread, ev.CallStarted, call.id, changed, repeatable, tool.sequential)
@@ -131,13 +133,21 @@ def _delegate(draft: Draft, call: Call, cleared: Cleared) -> bool:
     """False if a limit holds it back."""
     if problem := limits.too_deep(draft, call.thread):
         draft.record(call.thread, ev.CallFailed, call.id, problem)
-    elif not limits.may_delegate(draft, call.thread):
+        return True
+    if not limits.may_delegate(draft, call.thread):
         return False
-    elif cleared.tool is builtins.ask_agent:
+    if cleared.is_remembered:
+        _record_remembered(draft, call)
+    if cleared.tool is builtins.ask_agent:
         draft.open_thread(call, cleared.shown["agent"], cleared.shown["task"])
     else:
         draft.open_thread(call, call.name, to_text(cleared.shown), takes_arguments=True)
     return True
+
+
+def _record_remembered(draft: Draft, call: Call) -> None:
+    standing = draft.state.standing_approval(call)
+    draft.record(call.thread, ev.ApprovalRemembered, call.id, standing.by if standing else None)
 
 
 def _hand_over(draft: Draft, call: Call, cleared: Cleared) -> None:

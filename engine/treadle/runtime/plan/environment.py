@@ -113,6 +113,8 @@ class Environment(msgspec.Struct, eq=False):
             self.deps,
             self.secure_context,
             session_id=created.session_id,
+            tenant=created.tenant,
+            submitted_by=created.submitted_by,
             metadata=created.metadata,
             state=thread.values_at_results if values is None else values,
         )
@@ -134,6 +136,8 @@ class Environment(msgspec.Struct, eq=False):
             call.id,
             idempotency_key(state, call),
             session_id=created.session_id,
+            tenant=created.tenant,
+            submitted_by=created.submitted_by,
             metadata=created.metadata,
             state=values,
         )

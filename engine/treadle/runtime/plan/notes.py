@@ -18,6 +18,7 @@ from treadle.execution.values import Json
 from treadle.models.estimates import count_message, count_text, count_tools
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.function_run import FunctionRun
+from treadle.runtime.plan.step import Ruled
 from treadle.runtime.plan.transcript import Transcript
 
 _SUMMARISE = (
@@ -35,6 +36,7 @@ class Cleared(msgspec.Struct):
     tool: AnyTool
     values: dict[str, Any]
     shown: dict[str, Json]
+    is_remembered: bool = False  # its approval is an earlier call's, which may yet be forgotten
 
 
 class ThreadNotes:
@@ -45,7 +47,7 @@ class ThreadNotes:
         self.member, self.checks = member, checks
         self.transcript = Transcript(thread, member.agent)
         self.cleared: dict[str, Cleared] = {}
-        self.rulings: dict[str, bool] = {}  # what async approval rules said, by call id
+        self.rulings: dict[str, tuple[Json, Ruled]] = {}  # of async rules, and on what arguments
 
         self.setup: Setup | None = None
         self.setup_at = 0  # the length of the thread when the agent's functions were last asked

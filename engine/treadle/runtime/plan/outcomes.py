@@ -169,15 +169,16 @@ def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) ->
     match job, outcome:
         case step.RunChecks() as checks, step.Checked() as checked:
             _checked(draft, thread, checks, checked)
-        case step.AskRule(call_id=call_id), step.Ruled(needs_approval) if notes:
-            notes.rulings[call_id] = needs_approval
+        case step.AskRule(call_id=call_id, arguments=arguments), step.Ruled() as ruled if notes:
+            notes.rulings[call_id] = arguments, ruled
         case _, Setup() as setup if notes:
             notes.setup, notes.setup_at = setup, len(thread.messages)
         case _, step.SetUpFailed(error):
             detail = f"Agent {thread.agent_id!r} cannot be set up. {error}"
             draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
-        case _, step.History(messages, agent, state, summary, covers) if draft.state.awaits_history:
-            draft.record(thread, ev.HistoryAdded, messages, agent, state, summary, covers)
+        case _, step.History() as h if draft.state.awaits_history:
+            kept = h.agent_id, h.state, h.summary, h.covers, h.remembered
+            draft.record(thread, ev.HistoryAdded, h.messages, *kept)
 
 
 def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:

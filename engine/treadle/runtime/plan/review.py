@@ -1,7 +1,7 @@
 """Reviews the calls of a reply before any starts: arguments, checks, then approval.
 
-Each drive reviews afresh, against today's tools. So a call whose schema has changed since it
-was put to a person is asked again, under a new id.
+Each drive reviews afresh, against today's tools. So a call is asked again, under a new id, if its
+schema has changed since it was put to a person, or its approvers do not satisfy today's rule.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ from __future__ import annotations
 import inspect
 import time
 from contextlib import suppress
+
+import attrs
 
 from treadle.agents.builtins import ask_agent, handover_to_agent
 from treadle.agents.schemas import ArgumentError
@@ -18,12 +20,14 @@ from treadle.agents.workflow import arguments_for_text
 from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.messages import ToolRequest
+from treadle.execution.policies import Approval, is_restricted, is_satisfied
 from treadle.execution.state import Call
 from treadle.execution.values import Json, copied
 from treadle.runtime.plan.draft import FOR_A_JOB, Draft
+from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.rules import ask_rule
-from treadle.runtime.plan.step import AskRule, Timer
+from treadle.runtime.plan.step import AskRule, Ruled, Timer
 
 _INCOMPLETE = {
     "length": "Your reply was cut off by the output limit, so its calls did not run. Ask for less.",
@@ -74,6 +78,9 @@ def review(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> bool:
     """False while user code has yet to answer."""
     thread = notes.thread
     for call in thread.calls[thread.cursor :]:
+        known = notes.cleared.get(call.id)
+        if known and known.is_remembered and not draft.state.standing_approval(call):
+            del notes.cleared[call.id]
         if call.stage == "approval":
             _review_waiting(draft, notes, toolbox, call)
         elif call.stage == "new" and call.id not in notes.cleared and not call.is_flow_wait:
@@ -110,25 +117,47 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
     elif not call.checked and "before_tool" in notes.checks:
         subject = ToolRequest(call.name, copied(cleared.shown), call.id)
         draft.wait_for_checks(notes, "before_tool", subject, call.id)
-    elif call.schema is not None and not call.approved:
-        _ask(draft, call, tool, gate, cleared.shown, "A check changed its arguments.")
-    elif gate.approval is False or call.approved or call.attempts:
+    elif (gate.approval is False and call.schema is None) or (call.may_repeat and call.attempts):
         notes.cleared[call.id] = cleared
-    elif gated := _is_gated(draft, notes, call, gate, arguments):
-        _ask(draft, call, tool, gate, cleared.shown)
-    elif gated is not None:
+    elif ruled := _ruling(draft, notes, call, gate, arguments):
+        _apply(draft, notes, call, cleared, gate, ruled)
+
+
+def _apply(
+    draft: Draft, notes: ThreadNotes, call: Call, cleared: Cleared, gate: AnyTool, ruled: Ruled
+) -> None:
+    """Clear the call or ask about it, by what today's rule says of its final arguments."""
+    policy, why_again = ruled.policy, None
+    if call.schema is not None and not call.approved:
+        policy, why_again = policy or call.policy, "A check changed its arguments."
+    elif call.attempts and not call.approvers:  # somebody has resolved its doubt with a retry
+        policy = next(filter(is_restricted, (policy, call.policy)), None)
+        why_again = "It is to run again, and nobody knows whether its last attempt took effect."
+    elif policy and call.approved:
+        why_again = f"It now needs the approval of {policy}."
+        policy = None if is_satisfied(policy, call.approvers) else policy
+    elif policy and may_be_remembered(ruled) and draft.state.standing_approval(call):
+        policy, cleared.is_remembered = None, True
+    if policy:
+        _ask(draft, call, cleared.tool, gate, cleared.shown, policy, why_again)
+    else:
         notes.cleared[call.id] = cleared
 
 
-def _is_gated(
+def may_be_remembered(ruled: Ruled) -> bool:
+    return not (ruled.has_raised or is_restricted(ruled.policy))
+
+
+def _ruling(
     draft: Draft, notes: ThreadNotes, call: Call, tool: AnyTool, arguments: Json
-) -> bool | None:
+) -> Ruled | None:
     """`None` while an async rule has yet to answer."""
-    if call.id in notes.rulings:
-        return notes.rulings.pop(call.id)
+    asked_about, ruled = notes.rulings.pop(call.id, (None, None))
+    if ruled and asked_about == arguments:
+        return ruled
     ctx = draft.env.tool_context(draft.state, call, tool, call.thread.values_at_reply)
     said = ask_rule(tool, arguments, ctx)
-    if isinstance(said, bool):
+    if isinstance(said, Ruled):
         return said
     if inspect.iscoroutine(said):
         said.close()  # this step may yet be dropped, so the job asks again
@@ -145,7 +174,7 @@ def _asked_again(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call)
         arguments = bind(notes.member, toolbox, call).shown
     except ArgumentError as error:
         arguments, detail = call.arguments, f"{detail} Edit the arguments, or reject: {error}"
-    _ask(draft, call, tool, tool, arguments, draft.env.loggable(detail))
+    _ask(draft, call, tool, tool, arguments, call.policy, draft.env.loggable(detail))
     return True
 
 
@@ -157,17 +186,22 @@ def schema_change(old: dict[str, Json], new: dict[str, Json]) -> str:
     return f"The tool's schema has changed{': ' if changes else ''}{', '.join(changes)}."
 
 
+def as_logged(env: Environment, policy: Approval) -> Approval:
+    return attrs.evolve(policy, reason=env.loggable(policy.reason)) if policy.reason else policy
+
+
 def _ask(
     draft: Draft,
     call: Call,
     tool: AnyTool,
     gate: AnyTool,
     arguments: Json,
-    why_again: str | None = None,
+    policy: Approval,
+    why_again: str | None,
 ) -> None:
     deadline = None if gate.approval_timeout is None else time.time() + gate.approval_timeout
     call_id, replaces = (draft.mint(), call.id) if why_again else (call.id, None)
     fields = call.name, arguments, copied(tool._spec.parameters), deadline, replaces, why_again
-    draft.record(call.thread, ev.ApprovalRequested, call_id, *fields)
+    draft.record(call.thread, ev.ApprovalRequested, call_id, *fields, as_logged(draft.env, policy))
     if deadline is not None:
         draft.timers.append(Timer(deadline, call.thread.id))

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Awaitable
 from typing import Any
 
 from treadle.agents.context import ToolContext
 from treadle.agents.toolbox import AnyTool
+from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.values import Json
+from treadle.runtime.plan.step import Ruled
 
 
-def ask_rule(tool: AnyTool, arguments: Json, ctx: ToolContext[Any] | None) -> Any:
-    """Whether a call needs approval, or an awaitable of that. A rule that raises gates it."""
-    if isinstance(tool.approval, bool):
-        return tool.approval
+def ask_rule(
+    tool: AnyTool, arguments: Json, ctx: ToolContext[Any] | None
+) -> Ruled | Awaitable[object]:
+    """What the rule says of a call, or an awaitable of what it returns."""
+    if not callable(tool.approval):
+        return ruling_of(tool.approval)
     try:
         values, _ = tool._bind(arguments)  # its own, so that it cannot change what runs
         said = tool._ask_approval(values, ctx)
-        return said if inspect.isawaitable(said) else bool(said)
+        return said if inspect.isawaitable(said) else ruling_of(said)
     except Exception:  # noqa: BLE001
-        return True
+        return fallback_of(tool)
+
+
+def ruling_of(said: object) -> Ruled:
+    return Ruled(said if isinstance(said, Approval) else ANYBODY if said else None)
+
+
+def fallback_of(tool: AnyTool) -> Ruled:
+    """A rule that raises gates its call."""
+    return Ruled(tool.approval_fallback, has_raised=True)

@@ -19,6 +19,7 @@ from treadle.agents.toolbox import AnyTool
 from treadle.errors import FailureKind
 from treadle.execution import events as ev
 from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason
+from treadle.execution.policies import Approval
 from treadle.execution.requests import Request
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -172,7 +173,10 @@ class Checked(Struct):
 
 
 class Ruled(Struct):
-    needs_approval: bool
+    """What an approval rule said. With no `policy`, the call needs no approval."""
+
+    policy: Approval | None
+    has_raised: bool = False
 
 
 class SetUpFailed(Struct):
@@ -187,6 +191,7 @@ class History(Struct):
     state: dict[str, Json] = {}
     summary: str | None = None
     covers: int = 0
+    remembered: tuple[ev.StandingApproval, ...] = ()
 
 
 class SessionBusy(Struct):

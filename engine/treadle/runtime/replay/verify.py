@@ -21,6 +21,7 @@ from treadle.agents.toolbox import Toolbox
 from treadle.errors import TaskExecutionError
 from treadle.execution import events as ev
 from treadle.execution import fold
+from treadle.execution.policies import is_satisfied, same_people
 from treadle.execution.requests import Reply, Request
 from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.values import Json, excerpt, to_text
@@ -33,8 +34,8 @@ from treadle.runtime.plan.answers import output_of
 from treadle.runtime.plan.environment import Environment, Setup
 from treadle.runtime.plan.function_run import Mismatch
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
-from treadle.runtime.plan.review import bind, gate_of, schema_change
-from treadle.runtime.plan.step import AskRule
+from treadle.runtime.plan.review import bind, gate_of, may_be_remembered, schema_change
+from treadle.runtime.plan.step import AskRule, Ruled
 from treadle.runtime.plan.turns import last_agent
 from treadle.runtime.secrets import MARK
 
@@ -323,19 +324,21 @@ class _Replay:
         _require_ran(notes, "before_tool", call.checked)
         return cleared
 
-    async def _is_gated(self, notes: ThreadNotes, call: Call, cleared: Cleared) -> bool:
+    async def _ruling(self, notes: ThreadNotes, call: Call, cleared: Cleared) -> Ruled:
         gate, arguments = gate_of(notes.member, call, cleared.tool)
         ctx = self.env.tool_context(self.state, call, gate, call.thread.values_at_reply)
-        job = AskRule(call.thread.id, call.id, gate, arguments, ctx)
-        return (await run_rule(job)).needs_approval
+        return await run_rule(AskRule(call.thread.id, call.id, gate, arguments, ctx))
 
     async def approval_requested(self, notes: ThreadNotes, event: ev.ApprovalRequested) -> None:
         call = self._call(event.replaces or event.call_id)
         await self._require_schema(notes, call, event.schema)
         if event.replaces is None:  # one that is asked again is asked whatever its rule says
             cleared = await self._cleared(notes, call)
-            if not await self._is_gated(notes, call, cleared):
+            if not (policy := (await self._ruling(notes, call, cleared)).policy):
                 raise _Differs("approval", f"{_named(call)} no longer needs approval.")
+            if not same_people(policy, event.policy):
+                detail = f"{_named(call)} needed {event.policy}, and now needs {policy}."
+                raise _Differs("approval", detail)
 
     async def call_started(self, notes: ThreadNotes, event: ev.CallStarted) -> None:
         await self._require_allowed(notes, self._call(event.call_id))
@@ -344,7 +347,11 @@ class _Replay:
         if call.schema is not None:
             await self._require_schema(notes, call, call.schema)
         cleared = await self._cleared(notes, call)
-        if not (call.approved or call.attempts) and await self._is_gated(notes, call, cleared):
+        if call.attempts or not (ruled := await self._ruling(notes, call, cleared)).policy:
+            return
+        if call.approved and not is_satisfied(ruled.policy, call.approvers):
+            raise _Differs("approval", f"{_named(call)} would now need {ruled.policy}.")
+        if not (call.approved or (call.remembered and may_be_remembered(ruled))):
             tool = cleared.tool
             may_lack_deps = tool._takes_context and callable(tool.approval) and not self.env.deps
             hint = " If its rule uses deps, pass them." if may_lack_deps else ""

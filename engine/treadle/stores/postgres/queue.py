@@ -21,6 +21,7 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 
 from treadle.errors import StoreError
+from treadle.execution.addresses import Address
 from treadle.stores.postgres.connector import Connector
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.lease import Lease
@@ -54,7 +55,7 @@ async def consume(
 
     @app.task(name="treadle.wake", queue="treadle", pass_context=True)
     async def _(context: JobContext, id: str) -> None:
-        if not await wake(id, context.job.attempts):
+        if not await wake(Address.stored(id), context.job.attempts):
             jobs.unfinished.add(context.job.id)
 
     # Procrastinate's own shutdown stops the heartbeat first, so it comes only after the drain.

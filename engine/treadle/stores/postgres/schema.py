@@ -30,6 +30,7 @@ STEPS: dict[int, Step[Connection]] = {
     3: Step(_store_values_once, breaking=True),
     4: Step(_sql("updates.sql")),
     5: Step(_sql("followers.sql")),
+    6: Step(_sql("tenants.sql")),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

@@ -10,6 +10,7 @@ import attrs
 import msgspec
 
 from treadle.errors import StoreError, TaskExecutionError, missing_extra
+from treadle.execution.addresses import Address
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.stores.base import Store
@@ -50,6 +51,9 @@ class PostgresStore(SharingStore, Store):
     """
 
     has_queue = True
+    _TENANT = "treadle_tenant(e.id)"
+    _IN_ANY_SESSION = """(e.session_id = {} OR treadle_tenant(e.session_id) IS NOT NULL
+        AND split_part(e.session_id, chr(31), 1) = {})"""
     _UPDATED_AT, _BY_UPDATE = "treadle_updated_at(e.summary)", ""
     _AMONG = large_values.AMONG
     _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
@@ -103,7 +107,7 @@ class PostgresStore(SharingStore, Store):
         def hear(payload: str) -> None:
             head, _, id = payload.partition(" ")
             if head.isdecimal():
-                notify(id, int(head))
+                notify(Address.stored(id), int(head))
 
         self._database.refuse_if_inherited()
         self._stops.append(stop := Listener(self._database, "treadle", hear).stop)
@@ -158,7 +162,7 @@ class PostgresStore(SharingStore, Store):
         arguments: list[object] = [payload.decode(), self._lease.token]
         if any(write.uses for write in writes):
             call = "treadle_append_sharing(%s::jsonb, %s, %s::jsonb, %b::bytea[], %s::text[])"
-            arguments += large_values.arguments([({"id": b.id}, write) for b, write in both])
+            arguments += large_values.arguments([({"id": str(b.id)}, write) for b, write in both])
             arguments.append(list({hash for write in writes for hash in write.relies_on}))
         sessions = {b.summary.session_id for b in batches if b.summary and not b.after} - {None}
         statement = f"SELECT {call} {self._as_this_version}, {_SESSION_LOCKS}"
@@ -233,7 +237,7 @@ def _holds_session(summary: ExecutionSummary) -> bool:
 
 def _as_json(batch: Batch, lines: Sequence[str]) -> dict[str, object]:
     data: dict[str, object] = {
-        "id": batch.id,
+        "id": str(batch.id),  # the encoder takes no subclass
         "after": batch.after,
         "lines": lines,
         "epoch": batch.epoch,
