@@ -1,8 +1,9 @@
-"""Signals and decisions that go through an engine by id, and so through what it has held lately."""
+"""Signals, messages and decisions that go through an engine by id, and what it has held lately."""
 
 import asyncio
 from functools import partial
 
+from treadle import TaskConflictError
 from treadle import events as ev
 
 
@@ -23,6 +24,27 @@ def signal(case, event=None):
             case.ledger.compare_live(execution)
 
     world.spawn(process, send)
+
+
+def send(case):
+    world, process = case.world, case.world.process()
+    if not (message := case.people.make_message()):
+        return
+    words, input, options = message
+
+    async def request():
+        _count_recall(case, process)
+        try:
+            execution = await process.engine.send(case.id, input, **options)
+        except TaskConflictError as error:
+            world.require(case.ledger.talk.is_deaf, "message", f"it is refused: {error}")
+            return
+        if not process.is_dead:
+            world.counts["message by id"] += 1
+            case.ledger.talk.require_stored(words, options["key"])
+            case.ledger.compare_live(execution)
+
+    world.spawn(process, request)
 
 
 def decide(case):

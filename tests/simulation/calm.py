@@ -52,7 +52,7 @@ async def _wake_on_time(case):
     world.process().skip_to(due := log.wake_at)
     before = len(case.ledger.lines)
     await asyncio.wait([Drive(case, "wake").task])
-    moved = len(case.ledger.lines) > before or case.in_session
+    moved = len(case.ledger.lines) > before or case.history
     world.require(moved, "wake", f"nothing happened at {due}")
 
 

@@ -10,14 +10,16 @@ from treadle import Workflow
 
 
 class Case:
-    """A task, a task of the world's session, or the fork of `parent` after event `seq`."""
+    """A task, which follows the world's session if it has `history`, or a fork of `parent`."""
 
-    def __init__(self, world, *, in_session=False, parent=None, seq=None):
+    def __init__(self, world, *, history=None, parent=None, seq=None):
         self.world, self.id = world, f"{world.name}-{len(world.cases)}"
-        self.in_session, self.input = in_session, f"Do job {len(world.cases)}."
+        self.history, self.input = history, f"Do job {len(world.cases)}."
         self.ancestors = [parent, *parent.ancestors] if parent else []
         self.fork = parent.ledger.log.fork(seq, id=self.id) if parent else None  # as it was taken
-        self.replies_left = world.rng.randint(*((0, 2) if parent or in_session else (2, 7)))
+        self.replies_left = world.rng.randint(
+            *((0, 2) if parent else (1, 2) if history else (2, 7))
+        )
         self._route = world.rng.random() < 0.1 and not isinstance(world.team[0], Workflow)
         is_later = world.rng.random() < (0.15 if world.theme == "waits" else 0.02)
         self._start_at = EPOCH + world.rng.choice((0.5, 2, 7200)) if is_later else None
@@ -34,7 +36,7 @@ class Case:
             "limits": self.world.limits,
             "context": {"customer": {"plan": "basic"}},
             "session_id": self.world.name,
-            "history": "session" if self.in_session else None,
+            "history": self.history,
             "route": self._route,
             "start_at": self._start_at and datetime.fromtimestamp(self._start_at, UTC),
         }
@@ -43,6 +45,12 @@ class Case:
         """The case in which event `seq` happened, which for a fork may be an ancestor."""
         line = [self, *self.ancestors]
         return next(each for each in line if not each.fork or seq >= len(each.fork.events))
+
+    def maker_of(self, ticket):
+        """The case in which a call was made, which may be an earlier task of the session."""
+        if ticket in self.ledger.thread_of:
+            return self
+        return next((each for each in self.world.stored if ticket in each.ledger.thread_of), self)
 
     def live_drives(self):
         return [drive for drive in self.drives if not drive.task.done()]

@@ -3,6 +3,7 @@
 import attrs
 
 from tests.simulation.machines import DRIVE
+from tests.simulation.pieces import Pieces
 from tests.simulation.scribbles import scribble, scribble_on_readings
 from treadle import Event
 from treadle import events as ev
@@ -70,9 +71,11 @@ class Drive:
         await self.process.engine.resume(self.execution, stop=self.process.stop)
 
     async def _stream(self):
-        world, ledger = self.world, self.case.ledger
+        world, ledger, pieces = self.world, self.case.ledger, Pieces(self.world)
         async with self.process.engine.stream(self.execution, stop=self.process.stop) as stream:
             async for item in stream:
+                if not self.process.is_dead:
+                    pieces.take(item)
                 if isinstance(item, Event) and not self.process.is_dead:
                     ledger.announced(_with_held_text(item, ledger.state.events))
                     scribble(item)

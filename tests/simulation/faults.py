@@ -30,6 +30,9 @@ class Faults:
         is_common = self._world.theme == "stops" and thread_id != MAIN_THREAD_ID
         return self._happens(0.4 if is_common else 0.06)
 
+    def request_is_refused(self):
+        return self._happens(0.25)
+
     def reply_is_lost(self):
         return self._happens(self._doubt_rate)
 

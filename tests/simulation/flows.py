@@ -16,6 +16,7 @@ from tests.simulation.tools import QUOTE, TOOLS
 from treadle import Flow, StepError, workflow
 
 _TOOLS = (*TOOLS.values(), QUOTE, QUOTE, QUOTE)
+_UNJUDGED = (TOOLS["watch"], TOOLS["photo"])
 
 
 class Script:
@@ -69,7 +70,7 @@ class Script:
         else:
             values = await flow.gather(*steps, return_exceptions=luck < 0.8)
         for ticket, step, value in zip(tickets, steps, values, strict=True):
-            if self._drive and step._kind == "call" and step._target is not TOOLS["watch"]:
+            if self._drive and step._kind == "call" and step._target not in _UNJUDGED:
                 self._judge(ticket, value)
         return values
 

@@ -2,22 +2,28 @@
 
 import json
 import math
+import re
 from collections import Counter
 
 import attrs
 
 from tests.simulation import sessions
+from tests.simulation.interrupts import Interrupts
 from tests.simulation.mail import Mail
 from tests.simulation.states import States
+from tests.simulation.talk import Talk
 from tests.simulation.tools import RETRY
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
 from treadle.execution import codec, fold, readings
 
+_DONE = re.compile(r"done [\w.-]+")
+
 
 class Ledger:
     log = state = None  # an execution folded from the stored lines, one append at a time
-    was_refused = False  # by an input check
+    legacy = None  # set once it has let go of its session
+    due_agent = None  # that of its conversation, until its first model call
 
     def __init__(self, case):
         self._case, self._world, self._require = case, case.world, case.world.require
@@ -31,7 +37,9 @@ class Ledger:
         self.results = set()
         self.retried = Counter()  # by ticket, the failures that its tool's `retry` has followed
         self.waited = set()  # tickets
-        self.mail, self.states = Mail(case), States()
+        self.thread_of = {}  # by ticket
+        self.mail, self.talk, self.states = Mail(case), Talk(case), States()
+        self.interrupts = Interrupts(self, case.world)
         self._tickets, self._depths = {}, {MAIN_THREAD_ID: 0}
         self._boards = {}  # by the leader's thread, then by task
         self._turns = Counter()
@@ -56,6 +64,13 @@ class Ledger:
         self._require(values == due, "state", lambda: f"the state is {values}, and not {due}")
         if summary.halt_reason == "waiting":
             self._judge_waiting(summary.wake_at)
+        self.talk.judge_rest(summary)
+        self.interrupts.judge_rest(summary)
+        if self._case.history and not self.legacy and (summary.finished or summary.refused):
+            self.legacy = sessions.legacy_of(self._case)
+
+    def started_in(self, thread_id):
+        return [ticket for ticket in +self.starts if self.thread_of[ticket] == thread_id]
 
     def _judge_waiting(self, wake_at):
         if self.state.drives:
@@ -66,6 +81,10 @@ class Ledger:
 
     def _take(self, event):
         case = self._case
+        self.talk.take(event, self._writer)
+        self.interrupts.take(event)
+        if isinstance(event, ev.MessageSent) and self.state.final:
+            self._followed_up(event)
         if self.log is None:
             self.log = TaskExecution.from_events([event])
             self.state = self.log._replica.state
@@ -75,7 +94,7 @@ class Ledger:
         if judge := _JUDGES.get(type(event)):
             judge(self, event)
         self.mail.take(event)
-        if case.in_session:
+        if case.history:
             sessions.judge(case, event)
         if self._is_own(event):
             self._world.note(event.type, event)
@@ -141,10 +160,11 @@ class Ledger:
             self._require(task.status != "blocked" or waits, "board", f"{id} is blocked by nothing")
             self._require(not task.returned, "board", f"{id} still {task.status} after its thread")
 
-    def _calls_made(self, calls):
+    def _calls_made(self, event, calls):
         for call in calls:
             if isinstance(call.arguments, dict):
-                self._tickets[call.id] = call.arguments.get("ticket")
+                self._tickets[call.id] = ticket = call.arguments.get("ticket")
+                self.thread_of[ticket] = event.thread_id
 
     def _place_freed(self, event):
         self.places_freed += 1
@@ -162,7 +182,7 @@ class Ledger:
             self.attempts[ticket] = _Attempt(self._writer, self._world.loop.now)
 
     def _call_completed(self, event):
-        self.results.add(str(event.result))
+        self.results.update(_DONE.findall(str(event.result)))
         self.states.returned(event.call_id)
 
     def _wait_began(self, event):
@@ -209,11 +229,13 @@ class Ledger:
             self._world.counts["halted, with a time to try again"] += 1
             wakes = (self.log.wake_at or math.inf) <= event.retry_at
             self._require(wakes, "wake", "it will not be tried again in time")
-        self.was_refused |= event.cause == "input"
         self._world.counts[f"halted: {event.reason}"] += 1
 
     def _followed_up(self, event):
         self._stopped, self._turns[event.thread_id] = False, 0
+
+    def _history_added(self, event):
+        self.states.due = event.state  # `sessions` judges whether that is right
 
     # Threads and boards
 
@@ -279,8 +301,8 @@ _JUDGES = {
     ev.ExecutionCreated: Ledger._created,
     ev.LimitsChanged: lambda ledger, event: ledger._set_limits(event.changes),
     ev.GenerationStarted: Ledger._generation_started,
-    ev.GenerationCompleted: lambda ledger, event: ledger._calls_made(event.tool_calls),
-    ev.StepsBegan: lambda ledger, event: ledger._calls_made(event.steps),
+    ev.GenerationCompleted: lambda ledger, event: ledger._calls_made(event, event.tool_calls),
+    ev.StepsBegan: lambda ledger, event: ledger._calls_made(event, event.steps),
     ev.WaitBegan: Ledger._wait_began,
     ev.QuestionAsked: lambda ledger, event: ledger.states.returned(event.call_id),
     ev.CallRetrying: Ledger._call_retrying,
@@ -297,11 +319,13 @@ _JUDGES = {
     ev.ExecutionResumed: Ledger._stop,
     ev.ResumeRequested: Ledger._stop,
     ev.ExecutionHalted: Ledger._halted,
+    ev.HistoryAdded: Ledger._history_added,
     ev.FollowUpAdded: Ledger._followed_up,
     ev.ThreadOpened: Ledger._thread_opened,
     ev.ThreadCompleted: Ledger._thread_ended,
     ev.ThreadFailed: Ledger._thread_ended,
     ev.ThreadCancelled: Ledger._thread_ended,
+    ev.ThreadInterrupted: Ledger._thread_ended,
     ev.TaskCreated: Ledger._task_created,
     ev.TaskUpdated: Ledger._task_updated,
     ev.TaskIterationStarted: Ledger._iteration_started,
@@ -319,6 +343,7 @@ _READINGS = (
     "tool_calls_in_doubt",
     "pending_questions",
     "waits",
+    "unread",
     "state",
 )
 

@@ -41,7 +41,9 @@ class Mail:
                 wait = self._open[event.call_id]
                 self._require(event.time >= wait.deadline, "wait", f"{wait} expired early")
                 self._require_no_signal(wait, self._open.values())
-            case ev.CallCompleted() | ev.CallFailed() if event.call_id in self._open:
+            case ev.CallCompleted() | ev.CallFailed() | ev.CallInterrupted() if (
+                event.call_id in self._open
+            ):
                 wait = self._open.pop(event.call_id)
                 if wait.name and isinstance(event, ev.CallCompleted):
                     self._consumed(wait, event.result)

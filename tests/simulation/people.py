@@ -6,16 +6,19 @@ import attrs
 
 from tests.simulation.mail import SIGNALS
 from tests.simulation.scribbles import scribble
+from tests.simulation.tools import picture
 from treadle import MAIN_THREAD_ID, TaskConflictError
 from treadle import events as ev
 
 _COUNTED = ("max_generations", "max_delegations", "max_board_iterations", "max_iterations")
+_KEYS = (None, None, "a", "b", "c")
 
 
 class People:
     def __init__(self, case):
         self._case, self._witness = case, case.witness
         self._world, self._rng = case.world, case.world.rng
+        self._messages_left = self._rng.randint(1, 5)
 
     def decide(self, execution, share=None, act=None):
         """Make some decisions on `execution`, or `act` on it. Gives the events that they became."""
@@ -23,6 +26,9 @@ class People:
         with suppress(TaskConflictError):  # it has ended, or a deadline has passed
             if act:
                 act(execution)
+            elif rng.random() < 0.3 * self._world.talkativeness:
+                self.speak(execution)
+                self.unblock(execution, rng.choice((0, 0.5)))
             elif rng.random() < 0.25:
                 self._interfere(execution)
             else:
@@ -59,9 +65,29 @@ class People:
             more = (getattr(execution.limits, name) or 0) + step
             execution.set_limits(**{name.value: more if self._world.is_stormy else None})
 
+    def speak(self, execution):
+        for _ in range(self._rng.choice((1, 1, 2))):
+            if message := self.make_message():
+                _, input, options = message
+                execution.send(input, **options, follow_up=self._rng.random() < 0.8)
+
+    def make_message(self):
+        """Words that no other message has, the input with them, and the options of `send`."""
+        if not self._messages_left:
+            return None
+        rng, words = self._rng, self._new_words()
+        self._messages_left -= 1
+        self._case.replies_left += rng.randrange(2)
+        input = [words, picture(words)] if rng.random() < 0.15 else words
+        interrupt = rng.random() < (0.8 if self._world.theme == "interrupts" else 0.3)
+        return words, input, {"interrupt": interrupt, "key": rng.choice(_KEYS)}
+
+    def _new_words(self):
+        return f"Message {next(self._world.numbers)}."
+
     def make_signal(self, name=None):
         """A name, a value that no other signal has, and a key that others often do."""
-        key = self._rng.choice((None, None, "a", "b", "c")) if self._world.is_stormy else None
+        key = self._rng.choice(_KEYS) if self._world.is_stormy else None
         return name or self._rng.choice(SIGNALS), f"signal {next(self._world.numbers)}", key
 
     def signal_acknowledged(self, value, key):
@@ -97,9 +123,8 @@ class People:
         rng, luck = self._rng, self._rng.random()
         threads = [thread.id for thread in execution._replica.state.open_threads()]
         approvals = [e for e in execution.events[-5:] if isinstance(e, ev.CallApproved)]
-        takes_follow_ups = not (self._case.in_session or execution._replica.state.main.workflow)
-        if execution.status == "completed" and takes_follow_ups:
-            execution.add_follow_up_user_message("One more thing.")
+        if execution.status == "completed" and not execution._replica.state.main.workflow:
+            execution.add_follow_up_user_message(self._new_words())
             self._case.replies_left += 2
         elif approvals and luck < 0.5:
             execution.reject(approvals[-1].call_id, withdraw=True)
@@ -122,6 +147,9 @@ class People:
             self._world.counts["decision acknowledged"] += 1
             if isinstance(decision, ev.SignalSent):
                 self.signal_acknowledged(decision.value, decision.key)
+                continue
+            if isinstance(decision, ev.MessageSent):
+                self._case.ledger.talk.require_stored(decision.message.text, decision.key)
                 continue
             kept = any(_same(decision, event) for event in reversed(log._replica.state.events))
             kept = kept or _was_needless(decision, log)

@@ -12,6 +12,7 @@ _READINGS = (
     "tool_calls_in_doubt",
     "pending_questions",
     "waits",
+    "unread",
     "state",
 )
 _SCALARS = frozenset((str, int, float, bool, type(None)))
@@ -41,4 +42,6 @@ def scribble_on_readings(execution):
 
 @cache
 def _fields(kind):
+    if kind.__name__ == "HistoryAdded":  # its messages are shared, and not copied for a reader
+        return ()
     return [field.name for field in attrs.fields(kind)] if attrs.has(kind) else ()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tests.simulation import by_id, saves
 from tests.simulation.cases import Case
 from tests.simulation.drives import Drive
+from tests.simulation.themes import THEMES
 from treadle import MAIN_THREAD_ID
 from treadle import events as ev
 
@@ -20,9 +21,8 @@ _THEME_FACTOR = 12
 async def storm(world):
     rng, pace = world.rng, world.rng.choice((0.5, 2, 4))
     world.before_append, world.after_commit = saves.meddle, _lie_in_wait
-    in_session = world.theme == "sessions" or rng.random() < 0.02
-    for _ in range(rng.randint(2, 3) if in_session else 1):
-        Drive(Case(world, in_session=in_session))
+    for history in _histories(world):
+        Drive(Case(world, history=history))
     for _ in range(rng.choice((4, 8, 12, 20))):
         await asyncio.sleep(rng.choice((0, 0.02, 0.2, 0.5)) * rng.random() * pace)
         cases = list(world.cases.values())
@@ -32,6 +32,15 @@ async def storm(world):
         case = rng.choice(going or cases)
         weights = [_weight(move, case) for move in _MOVES]
         rng.choices(_MOVES, weights)[0].act(case)
+
+
+def _histories(world):
+    """That of each task that the run begins with. A session seldom mixes the two kinds."""
+    rng, kinds = world.rng, ("session", "conversation", "conversation")
+    if world.theme != "sessions" and rng.random() > 0.02:
+        return [None]
+    usual = rng.choice(kinds)
+    return [usual if rng.random() < 0.9 else rng.choice(kinds) for _ in range(rng.randint(2, 3))]
 
 
 def _weight(move, case):
@@ -44,11 +53,15 @@ def _weight(move, case):
 
 def _lie_in_wait(case, event):
     world = case.world
-    if world.is_stormy and (ambush := _AMBUSHES.get(type(event))):
-        theme, act = ambush
-        if world.rng.random() < (0.6 if theme == world.theme else 0.02):
-            delay = world.rng.choice((0, 0, world.faults.slowest_store * world.rng.random()))
-            world.loop.call_later(delay, lambda: world.is_stormy and act(case, event))
+    if not world.is_stormy:
+        return
+    theme = world.theme if world.rng.random() < 0.6 else world.rng.choice(THEMES)
+    act = _AMBUSHES.get(theme, {}).get(type(event))
+    if not act and world.rng.random() < 0.05 * world.talkativeness:
+        act = _speak
+    if act:
+        delay = world.rng.choice((0, 0, world.faults.slowest_store * world.rng.random()))
+        world.loop.call_later(delay, lambda: world.is_stormy and act(case, event))
 
 
 def _to_a_drive(act):
@@ -100,6 +113,31 @@ def _pause(case):
     saves.decide_at_the_desk(case, lambda execution: execution.halt())
 
 
+def _speak(case, event=None):
+    if case.world.rng.random() < 0.5:
+        by_id.send(case)
+    else:
+        saves.decide_at_the_desk(case, case.people.speak)
+
+
+def _speak_soon(case, event):
+    """A moment later a tool may have ended, or a check's halt stands."""
+    world = case.world
+    world.loop.call_later(world.rng.random() * 0.6, lambda: world.is_stormy and _speak(case))
+
+
+def _interrupt_work(case, event):
+    """Mostly that of a sub-thread, whose parent must then be told what ran."""
+    if event.thread_id != MAIN_THREAD_ID or case.world.rng.random() < 0.2:
+        case.world.rng.choice((_speak, _speak_soon))(case, event)
+
+
+def _give_up_on_task(case, event):
+    """Later tasks of its session must still be told of what it has done."""
+    if case.world.rng.random() < 0.3:
+        saves.decide_at_the_desk(case, lambda execution: execution.cancel())
+
+
 def _fork(case, event=None):
     world = case.world
     seq = event.seq if event else world.rng.randint(1, len(case.ledger.lines))
@@ -111,7 +149,7 @@ def _fork(case, event=None):
 
 
 def _upset(case, event):
-    """Give a workflow a reason to be replayed, or a signal that it has yet to ask for."""
+    """Make an execution be replayed, or give it a signal that it has yet to ask for."""
     case.world.rng.choice((_crash, _cancel, _stop, _fork, by_id.signal, by_id.signal))(case)
 
 
@@ -132,6 +170,7 @@ _MOVES = (
     Move(saves.share_an_object, 0.2, 0.5, 0.1, "saves"),
     Move(by_id.decide, 1, 2, 0.4),
     Move(by_id.signal, 0.3, 0.3, 0.2, "waits"),
+    Move(_speak, 0.15, 0.15, 0.1, "messages"),
     Move(_pause, 0.2, 0.1, 0.2, "pauses"),
     Move(_fork, 0.15, 0.15, 0.15, "forks"),
     Move(_stop, 0.4, needs_log=False),
@@ -140,13 +179,19 @@ _MOVES = (
     Move(_lose_lease, 0.7, needs_log=False),
 )
 
+# By theme, in which they are common, and then by the event that they wait for.
 _AMBUSHES = {
-    ev.AttemptFailed: ("stops", _stop),
-    ev.GenerationFailed: ("stops", _give_up_on_thread),
-    ev.CallStarted: ("cancels", _cancel),
-    ev.ApprovalRequested: ("saves", saves.share_an_object),
-    ev.CallDoubted: ("saves", saves.share_an_object),
-    ev.WaitBegan: ("waits", by_id.signal),
-    ev.StepsBegan: ("workflows", _upset),
-    ev.CallResolved: ("forks", _fork),
+    "stops": {ev.AttemptFailed: _stop, ev.GenerationFailed: _give_up_on_thread},
+    "cancels": {ev.CallStarted: _cancel},
+    "saves": dict.fromkeys((ev.ApprovalRequested, ev.CallDoubted), saves.share_an_object),
+    "waits": {ev.WaitBegan: by_id.signal},
+    "workflows": {ev.StepsBegan: _upset},
+    "forks": {ev.CallResolved: _fork},
+    "sessions": dict.fromkeys((ev.CallStarted, ev.CallCompleted), _give_up_on_task),
+    "messages": {ev.ChecksDecided: _speak_soon, ev.MessageRead: _upset},
+    "interrupts": {
+        ev.CallStarted: _interrupt_work,
+        ev.CallInterrupted: _upset,
+        **dict.fromkeys((ev.CallDoubted, ev.QuestionAsked, ev.CallRetrying), _speak),
+    },
 }

@@ -32,8 +32,10 @@ async def _check(stage, value):
         return None
     world = current_drive().world
     await world.take_a_while()
-    luck = world.rng.random()
-    if luck > 0.25 or not world.is_stormy:
+    luck = world.rng.random() if world.is_stormy else 1
+    if stage == "input":
+        return _judge_input(value, luck / 3 if world.theme == "messages" and luck < 1 else luck)
+    if luck > 0.25:
         return None
     if luck < 0.05:
         return Verdict.halt("Not now.")
@@ -43,7 +45,20 @@ async def _check(stage, value):
         return Verdict.send_back("Think again.")
     if stage == "before_tool" and "amount" in value.arguments:
         return Verdict.replace({**value.arguments, "amount": world.rng.randrange(200)})
-    return Verdict.replace(f"{value}!") if stage in ("input", "answer") else None
+    if stage == "after_tool" and value.attachments:
+        return Verdict.replace(f"blurred: {value.value}")
+    return Verdict.replace(f"{value}!") if stage == "answer" else None
+
+
+def _judge_input(text, luck):
+    """Each verdict quotes what it is about, so that the log says which message that was."""
+    if luck > 0.25:
+        return Verdict("pass", text)
+    if luck < 0.1:
+        return Verdict.halt(text)
+    return (
+        Verdict.send_back(f"Beware of {text}") if luck < 0.15 else Verdict.replace(f"{text}!", text)
+    )
 
 
 def _check_at(stage):
@@ -60,6 +75,8 @@ async def _respond(request):
     drive = current_drive()
     world, rng, case = drive.world, drive.world.rng, drive.case
     with case.witness.model_runs(drive, request) as number:
+        if case.history and case.ledger.starts and world.faults.request_is_refused():
+            raise ModelError("Never.", "invalid_request")  # its session goes on without it
         if world.faults.model_fails(request.thread_id):
             await world.take_a_while()
             kind, mended = rng.choice(("transient", "other")), rng.random() < 0.2
@@ -67,6 +84,12 @@ async def _respond(request):
             wait = 2 if rng.random() < 0.3 else None  # too long for a drive to stay
             raise ModelError("Overloaded.", kind, retry_after=wait, mended=mended)
         await (asyncio.sleep(rng.random()) if world.theme == "stops" else world.take_a_while())
+        if (
+            case.ledger.interrupts.is_pending
+            and request.purpose != "routing"
+            and rng.random() < 0.6
+        ):
+            await case.witness.wait_to_be_cut_off(drive, request.thread_id)
     agent = next(each for each in world.team if each.name == request.agent_id)
     thread = case.ledger.log and case.ledger.state.threads.get(request.thread_id)
     tasks = (
@@ -106,8 +129,11 @@ def _improvise(world, request, agent, tasks, number):
         return rng.choice((_call("nothing"), ToolRequest("pay", '{"tick'), _call("send")))
 
     offered = {spec.name for spec in request.tools}
-    if world.theme == "stops" and "ask_agent" in offered and request.thread_id == MAIN_THREAD_ID:
+    may_fan_out = "ask_agent" in offered and request.thread_id == MAIN_THREAD_ID
+    if world.theme == "stops" and may_fan_out:
         return [delegate(None) for _ in range(3)]  # so that one fails while others go on
+    if world.theme == "interrupts" and may_fan_out and not request.turn:
+        return [delegate(None) for _ in range(rng.randint(1, 2))]
     tools = [name for name in (*TOOLS, errand.name) if name in offered]
     moves = [partial(use, name) for name in tools] * 2 + [blunder]
     moves += [delegate] * 5 * ("ask_agent" in offered)
@@ -150,9 +176,12 @@ async def _instructions(ctx):
 def make_team(rng, theme):
     """One to four agents that may call on each other, in cycles too, and perhaps workflows."""
     fans_out = theme == "stops"
-    names = [f"agent{n}" for n in range(2 if fans_out else rng.choice((1, 2, 2, 3, 4)))]
-    has_flows = rng.random() < (1 if theme == "workflows" else 0.15)
-    is_entry = has_flows and not fans_out and rng.random() < 0.6
+    names = [
+        f"agent{n}"
+        for n in range(2 if fans_out else rng.choice((1 + (theme == "interrupts"), 2, 2, 3, 4)))
+    ]
+    has_flows = rng.random() < {"workflows": 1, "interrupts": 0.4}.get(theme, 0.15)
+    is_entry = has_flows and theme not in ("stops", "messages", "interrupts") and rng.random() < 0.6
     team = []
     for name in names:
         others = [other for other in names if other != name]
@@ -161,6 +190,9 @@ def make_team(rng, theme):
         tools = rng.sample(list(TOOLS.values()), rng.randint(1, 5))
         if theme == "waits":
             tools = list(dict.fromkeys([TOOLS["watch"], *tools[:1]]))
+        checks = rng.sample(_CHECKS, rng.choice((0, 0, 0, 1, 2)))
+        if theme == "messages" and rng.random() < 0.5:
+            checks = list(dict.fromkeys([_CHECKS[0], *checks]))
         agent = Agent(
             name,
             _MODEL,
@@ -169,7 +201,7 @@ def make_team(rng, theme):
             delegates=delegates,
             transfers=[other for other in others if rng.random() < 0.3],
             mode="tasks" if delegates and not fans_out and rng.random() < 0.3 else "chat",
-            checks=rng.sample(_CHECKS, rng.choice((0, 0, 0, 1, 2))),
+            checks=checks,
             sees_request=rng.random() < 0.2,
             window=rng.randint(1, 6) if rng.random() < 0.1 else None,
             summarize_at=rng.randint(100, 600) if rng.random() < 0.05 else None,

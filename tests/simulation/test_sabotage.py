@@ -2,12 +2,11 @@
 
 import asyncio
 from collections import deque
-from itertools import count, islice
+from itertools import count
 
 import pytest
 
-from tests.simulation import simulate
-from tests.simulation.themes import seeds_of
+from tests.simulation.sabotage import always, is_caught
 from treadle import Tool
 from treadle import events as ev
 from treadle.execution import fold, readings, task_execution
@@ -17,7 +16,7 @@ from treadle.execution.fold import calls as folded_calls
 from treadle.execution.fold import waits as folded_waits
 from treadle.execution.replica import Replica
 from treadle.execution.state import State
-from treadle.runtime.drive import hooks, sessions
+from treadle.runtime.drive import histories, hooks, sessions
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.driver import Driver
 from treadle.runtime.drive.storage import Storage
@@ -27,15 +26,11 @@ from treadle.runtime.plan import calls, environment, limits, outcomes, review
 from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.notes import ThreadNotes
 from treadle.runtime.plan.planner import Planner
-from treadle.runtime.plan.step import CutOff
+from treadle.runtime.plan.step import CutOff, Ruled
 from treadle.runtime.plan.steps import Steps
 from treadle.stores import SQLiteStore, sqlite
 
 _numbers = count()
-
-
-def always(value):
-    return lambda real, *args: value
 
 
 async def retry_a_time_out(real, *call):
@@ -162,7 +157,7 @@ def wake_late(real, state):
 
 
 SABOTAGE = [
-    ("approval", "unapproved", review, "_is_gated", always(False)),
+    ("approval", "unapproved", review, "_ruling", always(Ruled(None))),
     ("once", "2 times", Tool, "_invoke", retry_a_time_out),
     ("key", "shared", environment, "idempotency_key", always("same")),
     ("recorded", "unrecorded", AsyncStore, "append", do_not_wait_for_commits),
@@ -199,7 +194,7 @@ THEMED = [
     ("cancels", "doubt", "ran, and", ToolCall, "cut_off", always(CutOff(begun=False))),
     ("pauses", "stop", "after a halt", Planner, "starts_nothing", always(False)),
     ("pauses", "pause", "left a pause", Planner, "__init__", order_halts_by_the_clock),
-    ("sessions", "session", "not all of", sessions, "_said_in", always(())),
+    ("sessions", "session", "not all of", histories, "_messages_of", always([])),
     ("sessions", "session", "at once", sessions, "_holds_session", always(False)),
     ("forks", "fork", "resolve", fold._HANDLERS, ev.ExecutionForked, keep_the_parents_resolutions),
     ("plain", "replay", "context", hooks, "detached", unchanged),
@@ -229,10 +224,4 @@ THEMED = [
     ],
 )
 def test_the_simulator_catches_it(theme, invariant, words, owner, name, broken, store, monkeypatch):
-    is_table = isinstance(owner, dict)
-    real = owner[name] if is_table else getattr(owner, name)
-    replace = monkeypatch.setitem if is_table else monkeypatch.setattr
-    replace(owner, name, lambda *args: broken(real, *args))
-    seeds = islice(seeds_of(theme), 300)
-    violations = (each for seed in seeds for each in simulate(seed, store).violations)
-    assert any(found == invariant and words in detail for found, detail in violations)
+    assert is_caught(theme, invariant, words, owner, name, broken, store, monkeypatch)

@@ -5,6 +5,8 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from benchmarks import simulate as command
 from tests.simulation import FAULTS, simulate, sweep
 from tests.simulation.themes import THEMES
@@ -26,21 +28,36 @@ _MUST_HAPPEN = {
     *("step raised: failed", "step raised: timed_out", "step raised: rejected", "CallRetrying"),
     *("decision by id", "recalled: taken over", "recalled: copied", "model mended"),
     "halted, with a time to try again",
+    *("message by id", "halted message replaced", "CallInterrupted", "ThreadInterrupted"),
+    *("conversation continued", "picture shown", "text streamed"),
+}
+_RARE = {
+    *("message halted", "model waits to be cut off", "interrupted work reported"),
+    *(f"interrupted: {what}" for what in ("new", "approval", "question", "wait")),
+    *(f"interrupted: {what}" for what in ("delegate", "board task", "workflow")),
+    *(f"earlier call seen: {ending}" for ending in ("completed", "cancelled", "error")),
 }
 
 
-def test_no_seed_breaks_an_invariant(store):
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        pytest.param(_MUST_HAPPEN, id="common"),
+        pytest.param(_RARE, id="rare", marks=pytest.mark.slow),
+    ],
+)
+def test_no_seed_breaks_an_invariant(wanted, store):
     """To see why one does: python -m benchmarks.simulate --show SEED"""
     counts, failures = Counter(), {}
-    for seed in range(1000):
-        if seed >= 140 and all(counts[name] for name in _MUST_HAPPEN):  # a few of them are rare
+    for seed in range(3000):
+        if seed >= 140 and all(counts[name] for name in wanted):
             break
         outcome = simulate(seed, store)
         counts.update(outcome.counts)
         if outcome.violations:
             failures[seed] = outcome.violations[0]
     assert failures == {}
-    assert _MUST_HAPPEN - {name for name in counts if counts[name]} == set()
+    assert wanted - {name for name in counts if counts[name]} == set()
     assert store.list() == []
 
 

@@ -2,7 +2,15 @@
 
 from itertools import count
 
-THEMES = ("plain", "stops", "forks", "sessions", "saves", "cancels", "pauses", "workflows", "waits")
+THEMES = (
+    *("plain", "stops", "forks", "sessions", "saves", "cancels", "pauses", "workflows", "waits"),
+    *("messages", "interrupts"),
+)
+TALKATIVE = {
+    "messages": 1,
+    "interrupts": 0.4,
+    "sessions": 0.2,
+}  # how much, where the rest have 0.05
 
 
 def theme_of(seed):

@@ -2,15 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from zlib import crc32
 
 from tests.simulation.loop import PROCESS
 from tests.simulation.machines import DRIVE, current_drive
 from tests.simulation.mail import SIGNALS, TIMEOUTS
 from tests.simulation.states import touch
-from treadle import OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
+from treadle import Attachment, OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
 
 RETRY = Retry(attempts=3, initial_delay=0.15, max_retry_after=1)
 _TIMEOUT = 2
+_PNG = "iVBORw0KGgoA"
 
 
 def _new_number():
@@ -24,6 +26,13 @@ class Quote:
 
     text: str
     number: int = field(default_factory=_new_number)
+
+
+def picture(name):
+    """One in four is large enough for a store to keep it apart from its event."""
+    return Attachment(
+        "image/png", _PNG + "A" * (4096 if crc32(name.encode()) % 4 == 0 else 0), name=name
+    )
 
 
 def _tool(name, returns=str, **options):
@@ -50,7 +59,7 @@ def _tool(name, returns=str, **options):
         if returns is Quote:
             return {"text": f"done {ticket}"}
         drive.returned.append(ticket)
-        return f"done {ticket}"
+        return [f"done {ticket}", picture(ticket)] if name == "photo" else f"done {ticket}"
 
     made = tool(name=name, in_doubt_on=TimeoutError, **options)(function)
     return made
@@ -71,6 +80,7 @@ TOOLS = {
         _tool("write", sequential=True),
         _tool("ask", str | Question, idempotent=True),
         _tool("watch", Wait),
+        _tool("photo", list[str | Attachment]),
         _tool("fetch", retry=RETRY),
         _tool("pay", approval=True),
         _tool("refund", approval=lambda amount: amount > 100),

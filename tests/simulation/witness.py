@@ -1,8 +1,11 @@
 """Counts what models, tools and people really did, outside the engine, and judges each start."""
 
+import asyncio
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
+from tests.simulation.talk import WORDS
+from tests.simulation.tools import picture
 from treadle import MAIN_THREAD_ID
 
 _ATTEMPTS_OF_AN_IDEMPOTENT_CALL = 3
@@ -78,13 +81,22 @@ class Witness:
         if id(request) not in self._requests:
             self._requests[id(request)] = next(self._world.numbers), request
             self._count_generation(request.thread_id)
-            self._read(request.messages)
+            self.judge_messages(request.messages)
+            self._ledger.talk.judge_request(request, drive.process)
+            self._ledger.talk.require_unseen(request.messages)
         else:
             is_late = drive.process.stop.is_set()
             self._require(not is_late, "stop", "a model is tried again after a stop")
         number = self._requests[id(request)][0]
         with self._in_flight(drive, request.thread_id, False, number):
             yield number
+
+    async def wait_to_be_cut_off(self, drive, thread_id):
+        """A model that is slow, just when an interrupt should end it."""
+        self._world.counts["model waits to be cut off"] += 1
+        await asyncio.sleep(3)
+        is_excused = drive.process.faults_at or self._ledger.state.threads[thread_id].ending
+        self._require(is_excused, "interrupt", "a model call is not cut off")
 
     def _count_generation(self, thread_id):
         asked, ledger = self._asked, self._ledger
@@ -110,8 +122,11 @@ class Witness:
         most = self._ledger.highest[limit]
         self._require(count <= most, "limit", f"{limit} is {most}, and the count {count}")
 
-    def _read(self, messages):
-        """A request has one result per call, in order, and each is that call's true outcome."""
+    def judge_messages(self, messages):
+        """A history has one result per call, in order, and each is that call's true outcome."""
+        self._require(not messages or messages[0].role == "user", "results", "no user begins")
+        ids = [call.id for message in messages for call in message.tool_calls]
+        self._require(len(set(ids)) == len(ids), "results", "a call is shown twice")
         due = []
         for message in messages:
             if message.role != "tool":
@@ -119,15 +134,28 @@ class Witness:
                 due = list(message.tool_calls)
             elif not due or message.call_id != due[0].id:
                 self._require(False, "results", "a result follows no call, or is out of order")
-            elif isinstance(arguments := due.pop(0).arguments, dict) and "ticket" in arguments:
-                self.judge_result(arguments["ticket"], message.text, message.is_error)
+            elif isinstance((call := due.pop(0)).arguments, dict) and "ticket" in call.arguments:
+                self._judge_reply(call.name, call.arguments["ticket"], message)
         self._require(not due, "results", "the last calls have no results")
+
+    def _judge_reply(self, name, ticket, message):
+        text = message.text
+        self._case.maker_of(ticket).witness.judge_result(ticket, text, message.is_error)
+        is_own = message.is_error or not WORDS.search(text)
+        self._require(is_own, "decide", f"a message is the result of {ticket}")
+        has_picture = name == "photo" and text.endswith(f"done {ticket}") and "blurred" not in text
+        self._world.counts["picture shown"] += has_picture
+        is_whole = message.attachments == (picture(ticket),) * has_picture
+        self._require(is_whole, "attachment", lambda: f"{ticket} has {message.attachments}")
 
     def judge_result(self, ticket, text, is_error):
         if ticket in self._ledger.waited:  # the mail judges these
             return
-        if is_error:
-            true = not self.starts[ticket] or ticket in self.may_fail
+        if is_error and self.starts[ticket] and "The user interrupted" in text:
+            true = not text.endswith("did not run.")
+        elif is_error:
+            is_given_up = self._ledger.legacy and "The call was cancelled" in text
+            true = not self.starts[ticket] or ticket in self.may_fail or is_given_up
         else:
             has_run = self.starts[ticket] or ticket in self._ran_before
             ran = has_run and text.endswith(f"done {ticket}")

@@ -11,7 +11,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.machines import Process
 from tests.simulation.teams import make_limits, make_team
-from tests.simulation.themes import theme_of
+from tests.simulation.themes import TALKATIVE, theme_of
 from treadle import StoreError, TaskBusyError, TaskConflictError, UnreadableLogError
 
 
@@ -21,6 +21,7 @@ class World:
 
     def __init__(self, seed, store, fault_at):
         self.name, self.store, self.theme = f"simulated-{seed}", store, theme_of(seed)
+        self.talkativeness = TALKATIVE.get(self.theme, 0.05)
         self.rng = rng = random.Random(seed)
         self.loop = VirtualLoop(rng)
         self.loop.set_exception_handler(lambda _, found: self.require(False, "error", str(found)))
