@@ -1,0 +1,209 @@
+"""Many conversations that stream at once, and how long their text takes to reach its readers.
+
+    python -m benchmarks.conversations [sqlite] [postgres] [--conversations N] [--smoke]
+
+On SQLite, `treadle serve` holds 500 conversations. On PostgreSQL, `treadle worker` drives 200 and a
+separate `treadle serve` streams them. The provider is a process of its own, reached through
+`OpenAIChat`, and each piece of its text is the time at which it left. A reader takes that from the
+time at which it first sees the piece, so one that no delta brought counts as late as the event that
+did. Conversations begin evenly over the length of one reply, and each sends its next message as
+soon as it has an answer, so from then on all of them stream at once. Memory is the largest resident
+size, sampled every 100 ms. All is on loopback. It exits with 1 if a target is missed.
+"""
+
+import asyncio
+import json
+import multiprocessing
+import os
+import re
+import socket
+import statistics
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import attrs
+import psutil
+
+from benchmarks.workers_shared import STORES, new_store, parser_of_stores, started
+
+APP, TOKEN = "benchmarks/conversations_app.py", "benchmark"
+CONVERSATIONS = {"sqlite": 500, "postgres": 200}
+MOST_MS = {"sqlite": 100, "postgres": 250}
+MOST_MEGABYTES = 300
+PIECE = re.compile(rb"<(\d+\.\d+)>")
+
+
+@attrs.frozen
+class Pace:
+    turns: int = 3
+    reply_seconds: float = 15
+    pieces_a_second: float = 4
+
+    @property
+    def pieces(self):
+        return round(self.reply_seconds * self.pieces_a_second)
+
+
+# The provider
+
+
+def chunk(data):
+    event = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
+    return b"%x\r\n%b\r\n" % (len(event), event)
+
+
+def provide(listener, pace):
+    async def reply(writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
+        writer.write(b"Transfer-Encoding: chunked\r\n\r\n")
+        for _ in range(pace.pieces):
+            await asyncio.sleep(1 / pace.pieces_a_second)
+            text = f"<{time.monotonic():.6f}> "  # this clock is the same in every process
+            writer.write(chunk({"choices": [{"index": 0, "delta": {"content": text}}]}))
+        usage = {"prompt_tokens": 10, "completion_tokens": pace.pieces}
+        end = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": usage}
+        writer.write(chunk(end) + chunk("[DONE]") + b"0\r\n\r\n")
+
+    async def talk(reader, writer):
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                await reply(writer)
+
+    async def run():
+        await (await asyncio.start_server(talk, sock=listener, backlog=2048)).serve_forever()
+
+    asyncio.run(run())
+
+
+@contextmanager
+def provider(pace):
+    """Gives its URL."""
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        process = multiprocessing.get_context("spawn").Process(None, provide, args=(listener, pace))
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            process.kill()
+            process.join()
+
+
+# The readers
+
+
+async def lines_of(port, method, path, body=""):
+    """With a bare socket, so that the readers leave the machine to the server."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
+    fields = f"Host: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nConnection: close"
+    request = f"{method} {path} HTTP/1.1\r\n{fields}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    writer.write(request.encode())
+    try:
+        status = await reader.readline()
+        assert status.startswith(b"HTTP/1.1 20"), status
+        async for line in reader:
+            yield line
+    finally:
+        writer.close()
+
+
+@attrs.define
+class Readers:
+    port: int
+    pace: Pace
+    delays_ms: list[float] = attrs.Factory(list)
+    streaming: set[str] = attrs.Factory(set)
+    most_streaming: int = 0
+
+    async def converse(self, session, wait=0):
+        await asyncio.sleep(wait)
+        seen = set()
+        for turn in range(self.pace.turns):
+            await self.ask(session, f"{session}-{turn}", seen)
+        assert len(seen) == self.pace.turns * self.pace.pieces, f"{session} lost text"
+
+    async def ask(self, session, id, seen):
+        task = {"input": "Go on.", "task_id": id, "session_id": session, "history": "conversation"}
+        async for _ in lines_of(self.port, "POST", "/tasks", json.dumps(task)):
+            pass
+        async for line in lines_of(self.port, "GET", f"/tasks/{id}/stream?deltas=true"):
+            now = time.monotonic()
+            assert b'"ExecutionHalted"' not in line, line
+            if pieces := set(PIECE.findall(line)) - seen:
+                seen |= pieces
+                self.delays_ms += [(now - float(piece)) * 1000 for piece in pieces]
+                self.streaming.add(id)
+                self.most_streaming = max(self.most_streaming, len(self.streaming))
+        self.streaming.discard(id)
+
+
+# The measurement
+
+
+async def sample(processes, megabytes):
+    while True:
+        for name, process in processes.items():
+            megabytes[name] = max(megabytes[name], process.memory_info().rss / 1e6)
+        await asyncio.sleep(0.1)
+
+
+async def hold(processes, conversations, pace):
+    connections = processes["server"].net_connections()
+    (port,) = [each.laddr.port for each in connections if each.status == psutil.CONN_LISTEN]
+    # The first model call of a process imports its client, which is no part of streaming.
+    await Readers(port, attrs.evolve(pace, turns=1)).converse("first")
+    readers, megabytes = Readers(port, pace), dict.fromkeys(processes, 0)
+    sampler = asyncio.create_task(sample(processes, megabytes))
+    for process in processes.values():
+        process.cpu_percent()
+    async with asyncio.timeout(10 * pace.turns * pace.reply_seconds), asyncio.TaskGroup() as group:
+        for n in range(conversations):
+            group.create_task(readers.converse(f"s{n}", n * pace.reply_seconds / conversations))
+    sampler.cancel()
+    for name, process in processes.items():
+        print(f"The {name}: {megabytes[name]:.0f} MB, {process.cpu_percent():.0f}% of a core.")
+    return readers, max(megabytes.values())
+
+
+def measure(store, conversations, pace):
+    print(f"{store}: {conversations} conversations of {pace.turns} replies, each of {pace.pieces}")
+    print(f"pieces at {pace.pieces_a_second:g} a second.")
+    room = str(2 * conversations)  # a turn may begin before the last has been cleared away
+    with new_store(store) as location, ExitStack() as stack:
+        options = "--port", "0", "--token", TOKEN, "--max-streams", room
+        processes = {"server": stack.enter_context(started(location, "serve", APP, *options))}
+        if store == "postgres":
+            worker = started(location, "worker", APP, "--concurrency", room)
+            processes["worker"] = stack.enter_context(worker)
+        readers, peak = asyncio.run(hold(processes, conversations, pace))
+    delays, at_once = readers.delays_ms, readers.most_streaming
+    median, p99 = statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
+    print(f"{len(delays)} pieces: median {median:.1f} ms, longest {max(delays):.0f} ms.")
+    return [
+        (at_once == conversations, f"all {conversations} streamed at once: {at_once}"),
+        (p99 <= MOST_MS[store], f"p99 within {MOST_MS[store]} ms: {p99:.1f} ms"),
+        (peak < MOST_MEGABYTES, f"each process under {MOST_MEGABYTES} MB: {peak:.0f} MB"),
+    ]
+
+
+def main():
+    parser = parser_of_stores(__doc__)
+    parser.add_argument("--conversations", type=int, help="by default 500, or 200 on PostgreSQL")
+    parser.add_argument("--pieces-a-second", type=float, default=Pace().pieces_a_second)
+    parser.add_argument("--smoke", action="store_true", help="small sizes, to see that it runs")
+    given = parser.parse_args()
+    pace = Pace(2, 1, 10) if given.smoke else Pace(pieces_a_second=given.pieces_a_second)
+    has_missed = False
+    with provider(pace) as os.environ["PROVIDER_URL"]:
+        for store in given.stores or STORES:
+            usual = 5 if given.smoke else CONVERSATIONS.get(store, 0)
+            for met, words in measure(store, given.conversations or usual, pace):
+                print("met   " if met else "MISSED", words)
+                has_missed |= not met
+    return has_missed and not given.smoke
+
+
+if __name__ == "__main__":
+    sys.exit(main())
