@@ -90,7 +90,7 @@ async def test_a_message_is_read_before_the_next_model_call_and_only_once(site, 
     (sent,) = [e for e in (await engine.load("t")).events if e.type == "MessageSent"]
     assert (sent.by, sent.message.attachments) == ("finance", (file,))
     assert await site.dialer.send("t", "also this", key="k") == final
-    with pytest.raises(DialError, match=r"409.*new task in its session"):
+    with pytest.raises(DialError, match=r"409.*has ended"):
         await site.dialer.send("t", "too late")
     assert await site.dialer.get("t") == final
 
@@ -134,6 +134,22 @@ async def test_a_later_message_that_is_refused_does_not_end_the_task(site, till)
     await site.dialer.send("t", "sorry")
     *_, last = [item async for item in site.dialer.stream("t")]
     assert last.result == "slow |  | served | sorry"
+
+
+async def test_a_message_that_loses_the_race_with_the_end_is_not_stored(
+    site, engine, till, monkeypatch
+):
+    async def save_late(execution, save=engine.save):
+        till.is_open = True
+        await until(lambda: engine.store.summary("t").finished)
+        await save(execution)
+
+    await site.dialer.create(TaskDefinition("slow", "t"))
+    await until(lambda: till.started)
+    monkeypatch.setattr(engine, "save", save_late)
+    with pytest.raises(DialError, match="409"):
+        await site.dialer.send("t", "too late")
+    assert engine.store.summary("t").finished
 
 
 @pytest.fixture

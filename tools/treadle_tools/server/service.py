@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -51,8 +51,8 @@ def readable_rows(store: Store, ids: Iterable[str]) -> dict[str, ExecutionSummar
 def sending(
     input: Input, interrupt: bool, key: str | None, by: str | None
 ) -> Callable[[TaskExecution], None]:
-    """A message, as a decision."""
-    return lambda task: task.send(input, interrupt=interrupt, key=key, by=by)
+    """A message, as a decision. It is refused even if the task ends just before the save."""
+    return lambda task: task.send(input, interrupt=interrupt, key=key, by=by, follow_up=False)
 
 
 class Service:
@@ -210,7 +210,6 @@ class Service:
         state: wire.TaskState | None,
         cursor: str | None,
         limit: int,
-        since_ms: int = 0,
         **filters: Any,
     ) -> wire.Listing[wire.TaskSummary]:
         def read(store: Store) -> wire.Listing[wire.TaskSummary]:
@@ -219,9 +218,7 @@ class Service:
             for _ in range(_ROUNDS_PER_PAGE):  # a store cannot filter by a halt's cause
                 page = store.list(cursor=after, limit=limit - len(items), **wanted)
                 tasks = map(records.summary_of, page)
-                items += [
-                    t for t in tasks if state in (None, t.state) and t.updated_at_ms >= since_ms
-                ]
+                items += [task for task in tasks if state in (None, task.state)]
                 if (after := page.next_cursor) is None or len(items) == limit:
                     break
             return wire.Listing(items, after)
@@ -309,16 +306,6 @@ class Service:
             yield
         finally:
             self._streams -= 1
-
-    async def watch(self, id: str) -> AsyncGenerator[TaskExecution, None]:
-        """The execution now, and the same object, caught up, whenever its record may change."""
-        execution = await self.engine.load(id)
-        yield execution
-        async with self.reader.follow(id, len(execution.events)) as events:
-            async for event in events:
-                if event.seq > len(execution.events) and records.may_change_status(event):
-                    await self.reader.read(lambda store: store.save(execution))  # only the news
-                    yield execution
 
     # Sessions
 
