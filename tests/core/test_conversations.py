@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.core.kit import Bank, Hold, Running, Script, agent, call, hand_to, line, reply, until
+from tests.core.kit import (
+    Bank,
+    Hold,
+    Running,
+    Script,
+    agent,
+    ask,
+    call,
+    hand_to,
+    line,
+    reply,
+    until,
+)
 from treadle import (
     Agent,
     Engine,
@@ -10,6 +22,7 @@ from treadle import (
     TaskExecution,
     ToolContext,
     Verdict,
+    Wait,
     attach,
     check,
     to_jsonl,
@@ -79,7 +92,10 @@ async def test_a_window_never_opens_on_a_result():
     engine = Engine(team, ":memory:")
     for n in range(4):
         last = await engine.run(f"Q{n}", **CHAT)
-    assert shown(model)[0] == "user: Q2" and len(model.requests[-1].messages[2].text) < 300
+    assert (
+        shown(model)[:2] == ["user: Q2", "calls: note"]
+        and len(model.requests[-1].messages[2].text) < 300
+    )
     assert await engine.verify(last)
 
 
@@ -170,3 +186,80 @@ async def test_one_turn_past_the_bound_is_shortened_and_not_lost(monkeypatch):
     await engine.run("One.", **CHAT)
     await engine.run("Two.", **CHAT)
     assert shown(model)[0] == "user: One." and len(model.requests[-1].messages[2].text) < 300
+
+
+async def test_a_window_keeps_the_end_of_a_turn_that_is_longer_than_it():
+    def step(request):
+        is_busy = request.messages[0].text == "Long." and request.turn < 9
+        return call("note", text="x") if is_busy and len(seen) < 1 else "Want a receipt?"
+
+    seen, model = [], Script(step, repeat=True)
+    engine = Engine(Agent("a", model, tools=[Bank().note], window=4), ":memory:")
+    seen.append(await engine.run("Long.", **CHAT))
+    assert await engine.verify(await engine.run("Yes.", **CHAT))
+    assert shown(model) == [
+        "user: Long.",
+        "calls: note",
+        "tool: noted x",
+        "assistant: Want a receipt?",
+        "user: Yes.",
+    ]
+
+
+@KINDS
+async def test_a_result_that_a_request_check_halted_does_not_stop_later_tasks(history):
+    guard = check("before_model")(lambda r: not any("paid" in m.text for m in r.messages))
+    options = {"session_id": "s", "history": history}
+    team = [agent("a", call("pay", amount=1), tools=[Bank().pay()]), last := agent("last", "Yes.")]
+    engine = Engine(team, ":memory:", checks=[guard])
+    await engine.cancel((await engine.run("Go.", **options)).id)
+    assert (await engine.run("Well?", "last", **options)).result == "Yes."
+    assert '- pay({"amount":1}): It ran' in shown(last.model)[-2]
+
+
+async def test_the_note_has_the_arguments_that_ran_and_a_wait_is_not_undone():
+    def pay(amount: int) -> Wait:
+        return Wait("settled")
+
+    cap = check("before_tool")(lambda request: Verdict.replace({"amount": 50}))
+    team = [agent("a", call("pay", amount=5000), tools=[pay], checks=[cap]), agent("last", "Yes.")]
+    engine = Engine(team, ":memory:")
+    await engine.cancel((await engine.run("Go.", **CHAT)).id)
+    await engine.run("Well?", "last", **CHAT)
+    assert '- pay({"amount":50}): It ran, and was waiting' in shown(team[1].model)[-2]
+
+
+async def test_a_report_does_not_pass_a_delegates_answer_check():
+    bank, guard = Bank(), check("answer")(lambda text: None)
+    pay = bank.pay(approval=lambda amount: amount > 1)
+    steps = call("pay", amount=1), call("pay", amount=2)
+    helper = agent("helper", *steps, tools=[pay], checks=[guard])
+    engine = Engine(first := agent("a", ask("helper"), "Fine.", delegates=[helper]))
+    execution = await engine.run("Go.")
+    execution.send("Stop.", interrupt=True)
+    await engine.resume(execution)
+    assert '- pay({"amount":1}): It ran' in (told := shown(first.model)[-2]) and "paid" not in told
+
+
+async def test_a_message_has_a_task_that_a_provider_refused_tried_again():
+    def picky(request):
+        if len(request.messages) == 1:
+            raise ModelError("No.", "invalid_request")
+        return "Yes."
+
+    engine = Engine(agent("a", picky), ":memory:")
+    await engine.run("Go.", id="t", **CHAT)
+    await engine.send("t", "Please.")
+    assert (await engine.wake("t")).result == "Yes."
+
+
+async def test_a_hook_cannot_change_what_later_tasks_are_shown():
+    def scribble(event):
+        if event.type == "HistoryAdded" and event.messages:
+            event.messages[1].tool_calls[0].arguments.clear()
+
+    model = Script(call("note", text="x"), "Done.")
+    engine = Engine(Agent("a", model, tools=[Bank().note]), ":memory:", on_event=scribble)
+    for _ in range(3):
+        await engine.run("Go.", **CHAT)
+    assert model.requests[-1].messages[1].tool_calls[0].arguments == {"text": "x"}

@@ -24,6 +24,10 @@ class Deferred:
         """The value. One that can be changed in place is a new copy each time."""
         raise NotImplementedError
 
+    def detached(self) -> Deferred:
+        """For users' code. Only one whose `get` skips that copy need give anything but itself."""
+        return self
+
 
 class _Field:
     def __init__(self, slot: Any) -> None:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+
+import attrs
 
 from treadle.execution import events as ev
 from treadle.execution.messages import ToolRequest
 from treadle.execution.state import State, ThreadState
-from treadle.execution.values import excerpt, to_text
+from treadle.execution.values import Json, excerpt, to_text
 
 _REPORT_CHARS = 60_000  # shared by its lines
 _UNCHECKED = "It ran, and no check had passed its result."
+_WAITING = "It ran, and was waiting when the work was stopped. What it began may go on."
+_CANCELLED = "The call was cancelled."
 
 
 def below(state: State, root: ThreadState) -> list[ThreadState]:
@@ -22,51 +28,94 @@ def below(state: State, root: ThreadState) -> list[ThreadState]:
     return list(found.values())
 
 
-def report(state: State, threads: Iterable[ThreadState]) -> str:
-    """A line for each call that started, with what became of it. The threads have no open calls."""
-    ran = [each for thread in threads for each in _outcomes(state, thread)]
+def report(state: State, threads: Iterable[ThreadState], *, only_seen: bool = False) -> str:
+    """A line for each call that started, with what became of it. The threads have no open calls.
+
+    With `only_seen`, a result is left out unless its thread's model has replied to it.
+    """
+    ran = [each for thread in threads for each in _outcomes(state, thread, only_seen)]
     room = min(max(_REPORT_CHARS // max(len(ran), 1) // 2, 60), 1000)
     return "\n".join(
-        f"- {call.name}({excerpt(to_text(call.arguments), room)}): {excerpt(outcome, room)}"
-        for call, outcome in ran
+        f"- {name}({excerpt(to_text(arguments), room)}): {excerpt(outcome, room)}"
+        for name, arguments, outcome in ran
     )
 
 
-def _outcomes(state: State, thread: ThreadState) -> Iterator[tuple[ToolRequest, str]]:
+def last_reply(thread: ThreadState) -> int:
+    """Its place in the thread's messages, or that just before the thread's first input."""
+    places = reversed(range(thread.history_length, len(thread.messages)))
+    replies = (index for index in places if thread.messages[index].role == "assistant")
+    return next(replies, thread.history_length - 1)
+
+
+@attrs.define
+class _Run:
+    """What a call's events say that its thread's messages do not."""
+
+    starts: int = 0
+    arguments: Json = None  # if they were changed
+    outcome: str | None = None  # if a cancel kept it from the thread
+    has_waited: bool = False
+
+
+def _outcomes(
+    state: State, thread: ThreadState, only_seen: bool
+) -> Iterator[tuple[str, Json, str]]:
     """Results come from the thread's messages, which hold only what checks have let through."""
-    starts, instead = _starts_and_corrections(state, thread)
-    requests: dict[str | None, ToolRequest] = {}
-    for message in thread.messages[thread.history_length :]:
+    runs, requests = _runs(state, thread), dict[str | None, ToolRequest]()
+    hidden_from = 0 if _is_guarded(thread) else last_reply(thread) if only_seen else math.inf
+    for index in range(thread.history_length, len(thread.messages)):
+        message = thread.messages[index]
         requests.update((request.id, request) for request in message.tool_calls)
-        if (id := message.call_id) and starts.get(id):
-            text = f"Error: {message.text}" if message.is_error else message.text
-            yield requests[id], instead.get(id, text)
+        if not ((run := runs.get(message.call_id or "")) and run.starts):
+            continue
+        outcome = run.outcome or (f"Error: {message.text}" if message.is_error else message.text)
+        if run.has_waited and message.text.endswith(_CANCELLED):
+            outcome = _WAITING
+        elif index >= hidden_from and outcome != _UNCHECKED:
+            may_have_failed = message.is_error and outcome.startswith("Error: ")
+            outcome = "It started, and may have failed." if may_have_failed else _UNCHECKED
+        request = requests[message.call_id]
+        yield request.name, request.arguments if run.arguments is None else run.arguments, outcome
 
 
-def _starts_and_corrections(
-    state: State, thread: ThreadState
-) -> tuple[dict[str, int], dict[str, str]]:
-    """How often each call ran, and the outcomes that a cancel kept out of the thread's messages."""
-    starts: dict[str, int] = {}
-    instead: dict[str, str] = {}
+def _is_guarded(thread: ThreadState) -> bool:
+    """Whether an answer check stands between this sub-thread's results and the main thread."""
+    while thread.parent:
+        if any(type(event) is ev.GenerationCompleted and event.held for event in thread.events):
+            return True
+        thread = thread.parent
+    return False
+
+
+def _runs(state: State, thread: ThreadState) -> dict[str, _Run]:
+    """By the id that the model knows."""
+    runs: dict[str, _Run] = defaultdict(_Run)
     ended_at = _cancelled_at(thread)
     for event in thread.events:
         if not (call_id := getattr(event, "call_id", None)):
             continue
         call = state.calls.get(call_id)
-        id = (call.request.id if call else call_id) or ""
+        run = runs[(call.request.id if call else call_id) or ""]
         match event:
             case ev.CallStarted() | ev.CallNotRun():
-                starts[id] = starts.get(id, 0) + (1 if type(event) is ev.CallStarted else -1)
+                run.starts += 1 if type(event) is ev.CallStarted else -1
+            case ev.CallApproved() if event.arguments is not None:
+                run.arguments = event.arguments
+            case ev.ChecksDecided(stage="before_tool", action="replace"):
+                run.arguments = event.value
+            case ev.WaitBegan() | ev.QuestionAsked():
+                run.has_waited = True
+                run.outcome = _WAITING if event.seq > ended_at else None
             case ev.CallCompleted(held=True) | ev.CallFailed(held=True):
-                instead[id] = _UNCHECKED
+                run.outcome = _UNCHECKED
             case ev.ChecksDecided(stage="after_tool") if event.action != "halt":
-                instead.pop(id, None)
+                run.outcome = None
             case ev.CallCompleted() if event.seq > ended_at:
-                instead[id] = to_text(event.result)
+                run.outcome = to_text(event.result)
             case ev.CallFailed() | ev.CallRetrying() if event.seq > ended_at:
-                instead[id] = f"Error: {event.error}"
-    return starts, instead
+                run.outcome = f"Error: {event.error}"
+    return runs
 
 
 def _cancelled_at(thread: ThreadState | None) -> float:
@@ -76,4 +125,4 @@ def _cancelled_at(thread: ThreadState | None) -> float:
         cancels = (ev.ExecutionCancelled, ev.ThreadCancelled)
         seqs += [event.seq for event in thread.events if isinstance(event, cancels)]
         thread = thread.parent
-    return min(seqs, default=float("inf"))
+    return min(seqs, default=math.inf)

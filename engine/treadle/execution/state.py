@@ -248,6 +248,7 @@ class ThreadState:
     stop_reason: StopReason = "end"
     answer: str | None = None  # a final reply that has yet to be accepted
     answer_checked: bool = False
+    asked_at: int = 0  # the event that began its last model call
     answered_at: int = 0
     repairs: int = 0  # answers sent back for not fitting the output type
     sent_back_by: tuple[str, ...] = ()  # a check's name for each answer that it sent back

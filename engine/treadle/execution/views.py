@@ -86,7 +86,7 @@ class DetachedView(View[T]):
 def detached(value: T) -> T:
     """An equal event, message or other frozen value, with its own copy of any JSON in it.
 
-    The value itself is given if it holds none. A `Deferred` is shared, as it copies when read.
+    The value itself is given if it holds none. A `Deferred` is not read.
     """
     item: Any = value
     kind: type = type(item)
@@ -94,6 +94,8 @@ def detached(value: T) -> T:
         item = copied(item)
     elif kind is tuple:
         item = tuple(map(detached, item))
+    elif isinstance(item, Deferred):
+        item = item.detached()
     elif changes := {
         name: own
         for name in _fields_to_copy(kind)
@@ -105,7 +107,7 @@ def detached(value: T) -> T:
 
 @cache
 def _fields_to_copy(kind: type) -> tuple[str, ...]:
-    fields = attrs.fields(kind) if attrs.has(kind) and not issubclass(kind, Deferred) else ()
+    fields = attrs.fields(kind) if attrs.has(kind) else ()
     # The codec resolves the declarations into types when it first meets a class.
     declared = {
         name: text for base in kind.__mro__ for name, text in inspect.get_annotations(base).items()

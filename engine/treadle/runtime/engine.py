@@ -352,11 +352,14 @@ class Engine:
         interrupt: bool = False,
         key: str | None = None,
         by: str | None = None,
+        follow_up: bool = True,
         tenant: str | None = None,
     ) -> TaskExecution:
         """Load, record a user's message and save. See `TaskExecution.send`."""
         return await self._decide(
-            id, tenant, lambda e: e.send(input, interrupt=interrupt, key=key, by=by)
+            id,
+            tenant,
+            lambda e: e.send(input, interrupt=interrupt, key=key, by=by, follow_up=follow_up),
         )
 
     async def cancel(self, id: str, *, tenant: str | None = None) -> TaskExecution:

@@ -35,8 +35,10 @@ def message_sent(state: State, thread: ThreadState, event: ev.MessageSent) -> No
     state.unread += (event,)
     if event.interrupt:
         _interrupt(state, event)
-    if thread.input_halted and state.stop and state.stop.reason is HaltReason.CHECK_FAILED:
-        state.stop = None
+    # After either refusal its session goes on without it, so nobody else would resume it.
+    if stop := state.stop:
+        is_replaced = thread.input_halted and stop.reason is HaltReason.CHECK_FAILED
+        state.stop = None if is_replaced or stop.cause == "invalid_request" else stop
 
 
 def _interrupt(state: State, event: ev.MessageSent) -> None:

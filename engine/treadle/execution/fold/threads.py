@@ -202,7 +202,7 @@ def generation_started(state: State, thread: ThreadState, event: ev.GenerationSt
         raise InvalidEvent(f"thread {thread.id!r} runs a workflow, which calls no model")
     if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
         raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
-    thread.generation, thread.edition = event, state.edition
+    thread.generation, thread.asked_at, thread.edition = event, event.seq, state.edition
     thread.input_checked, thread.input_halted = True, False
     state.generating[thread.id] = thread
     state.iterations += 1

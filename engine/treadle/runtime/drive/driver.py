@@ -252,7 +252,7 @@ class Driver:
             self._later(STOP_CHECK_SECONDS, self._poll_stop)
         if self.output:
             for answer in step.deltas:
-                self.output.release(answer, self._replica.state.events)
+                self.output.release(answer)
             self.output.committed(self._replica.saved)
         self._audience.catch_up()
         if self._tracer:

@@ -1,14 +1,14 @@
 """Makes a task's history out of the earlier tasks of its session.
 
 - A task that has its own history passes it on, so each task adds only what the last one did.
-- Nothing is shown that a check has halted, or has yet to see.
+- Nothing is shown that a check has halted or has yet to see, or that a provider turned down.
 - A task that ended unanswered is shown if it had started a call, so that no effect is hidden.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -18,10 +18,15 @@ from treadle.execution.deferred import held
 from treadle.execution.fold import threads
 from treadle.execution.messages import Message
 from treadle.execution.state import State
+from treadle.execution.status import HaltReason
 from treadle.execution.values import MAX_VALUE_BYTES, excerpt
 from treadle.runtime.plan.step import History
 from treadle.stores.large.packing import continued
 from treadle.stores.large.values import Conversation
+
+Refusal = Literal["check", "provider"] | None
+
+_WITHHELD = "[Left out, because the request that held this result was turned down.]"
 
 
 def is_shown(state: State) -> bool:
@@ -65,36 +70,58 @@ def _messages_of(state: State, with_work: bool) -> list[Message]:
     main, is_answered = state.main, state.main.ending == "completed"
     if not main.ending:  # it has failed, and may have calls open, each of which needs a result
         threads.cancel(state, main)
+    refusal = None if is_answered else _refusal(state)
     if with_work and not main.workflow:
-        messages = [attrs.evolve(m, id=None) if m.id else m for m in _cleared(state)]
+        messages = [attrs.evolve(m, id=None) if m.id else m for m in _cleared(state, refusal)]
     else:
-        messages = list(_said_in(state))
+        messages = list(_said_in(state, refusal))
     if is_answered or (messages and messages[-1].role == "assistant"):
         return messages
-    return [*messages, Message("assistant", _what_became_of(state))]
+    return [*messages, Message("assistant", _what_became_of(state, refusal))]
 
 
-def _cleared(state: State) -> list[Message]:
-    """The task's own messages, without a last one that its checks have not passed."""
+def _refusal(state: State) -> Refusal:
+    """Who turned down the task's last request. They would do so again in every later task."""
+    for event in reversed(state.events):
+        if type(event) is ev.GenerationCompleted and event.parent_thread_id is None:
+            break
+        if type(event) is ev.ChecksDecided and event.stage == "before_model":
+            if event.action == "halt":
+                return "check"
+        elif type(event) is ev.ExecutionHalted and (
+            event.cause == "invalid_request" or event.reason is HaltReason.CONTEXT_OVERFLOW
+        ):
+            return "provider"
+    return None
+
+
+def _cleared(state: State, refusal: Refusal) -> list[Message]:
+    """The task's own messages, without those at its end that were unchecked or turned down."""
     main = state.main
+    if refusal and main.answer is None:
+        seen = effects.last_reply(main) + 1
+        results = (m for m in main.messages[seen:] if m.role == "tool")
+        withheld = (attrs.evolve(m, text=_WITHHELD, attachments=()) for m in results)
+        return [*main.messages[main.history_length : seen], *withheld]
     is_unchecked = not main.input_checked if main.answer is None else not main.answer_checked
     return main.messages[main.history_length : -1 if is_unchecked else None]
 
 
-def _said_in(state: State) -> Iterator[Message]:
+def _said_in(state: State, refusal: Refusal) -> Iterator[Message]:
     """What the user said and was told, without the work in between."""
     main = state.main
     for *asked, answered in state.exchanges:
         yield from (main.messages[index] for index in asked)
         yield Message("assistant", main.messages[answered].text)
     if not state.exchanges or state.exchanges[-1][-1] < main.input_index:
-        asked = list(main.inputs if main.input_checked else main.inputs[:-1])
-        yield from (main.messages[index] for index in asked)
+        end = effects.last_reply(main) if refusal else len(main.messages)
+        checked = main.inputs if main.input_checked else main.inputs[:-1]
+        yield from (main.messages[index] for index in checked if index < end)
 
 
-def _what_became_of(state: State) -> str:
+def _what_became_of(state: State, refusal: Refusal) -> str:
     is_cancelled = any(type(event) is ev.ExecutionCancelled for event in state.events)
-    ran = effects.report(state, state.threads.values())
+    ran = effects.report(state, state.threads.values(), only_seen=refusal == "check")
     how = "was cancelled" if is_cancelled else "failed"
     calls = f"These calls had run in this task:\n{ran}" if ran else "No tool had run."
     return f"[This request {how} before it was answered. {calls}]"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -76,11 +76,11 @@ class Output:
         if self._relay and self._feed:
             self._relay.feeds.committed(self._feed, head, self.under_way)
 
-    def release(self, answer: TextDelta, events: Sequence[ev.Event]) -> None:
+    def release(self, answer: TextDelta) -> None:
         """Show an answer that its checks have let through."""
         text = self.redact(answer.text) if self.redact else answer.text
-        origin = _last_generation(events, answer.thread_id)
-        self.publish(Piece("answer", origin, self.head, answer.thread_id, answer.agent_id, 0, text))
+        origin, thread_id = answer.generation, answer.thread_id
+        self.publish(Piece("answer", origin, self.head, thread_id, answer.agent_id, 0, text))
 
     def publish(self, piece: Piece) -> None:
         if self._listener:
@@ -191,14 +191,3 @@ class ProgressOutput(_SourceOutput):
     def _emit(self, data: Json) -> None:
         data = self._redact(data) if self._redact else data
         self._publish("progress", msgspec.json.encode(data).decode())
-
-
-def _last_generation(events: Sequence[ev.Event], thread_id: str) -> int:
-    """The `seq` of the thread's last model call, or 0 if a workflow gave its answer."""
-    for event in reversed(events):
-        if event.thread_id == thread_id:
-            if type(event) is ev.WorkflowReturned:
-                break
-            if type(event) is ev.GenerationStarted:
-                return event.seq
-    return 0

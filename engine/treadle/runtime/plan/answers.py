@@ -33,7 +33,7 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
     if thread.board:
         boards.finish(draft, thread)
     if "answer" in notes.checks and answer:
-        draft.deltas.append(TextDelta(thread.id, member.name, answer))
+        draft.deltas.append(TextDelta(thread.id, member.name, answer, thread.asked_at))
     if thread.parent is None and draft.state.has_mail:
         messages.read_next(draft)
         return

@@ -9,6 +9,7 @@ from __future__ import annotations
 import zlib
 from bisect import bisect_left
 from collections import deque
+from itertools import islice
 
 import attrs
 
@@ -30,6 +31,8 @@ class Transcript:
         self._thread, self._agent = thread, agent
         self._source: list[Message] | None = None
         self._crc = self._left_out = 0
+        first = thread.events[0] if thread.parent is None else None
+        self._continues = isinstance(first, ExecutionCreated) and first.continues
 
     def view(self) -> tuple[View[Message], str]:
         """The messages for the next request, and a digest of them."""
@@ -61,12 +64,13 @@ class Transcript:
         self._tokens = [0]  # of the first n messages; each is counted once, if it is shown
         self._files: deque[int] = deque()  # the results that are still shown with attachments
         self._shown: list[Message] = []
-        created = thread.events[0] if thread.parent is None else None
-        if not (isinstance(created, ExecutionCreated) and created.continues):
+        if not self._continues:
             return
         # Its messages are in the digests of the tasks that they come from.
         shown = self._shown = thread.messages[: thread.history_length]
         first = max(thread.summary_covers, len(shown) - (self._agent.window or len(shown)))
+        while 0 < first < len(shown) and shown[first].role == "tool":
+            first -= 1
         for index in range(first, len(shown)):
             if (message := shown[index]).role == "tool":
                 if longest and len(message.text) > longest:
@@ -97,9 +101,9 @@ class Transcript:
             self._left_out += index >= self._thread.history_length
 
     def _boundary(self, index: int) -> int:
-        """The nearest place to cut, at or before `index` unless that lies in the history."""
+        """The nearest place to cut, at or before `index` unless that lies in a plain history."""
         messages, task = self._shown, self._thread.input_index
-        if index < task:  # a request must open with a user's message
+        if index < task and not self._continues:  # a request must open with a user's message
             return next(i for i in range(index, task + 1) if messages[i].role == "user")
         while messages[index].role == "tool":
             index -= 1
@@ -116,6 +120,9 @@ class Transcript:
         head = [self._shown[index] for index in thread.inputs if index < start]
         if thread.summary:
             head.append(Message("user", f"[A summary of the earlier turns]\n{thread.summary}"))
+        elif not head and self._shown[start].role != "user":  # the cut is inside an earlier turn
+            earlier = (self._shown[index] for index in reversed(range(start)))
+            head += islice((message for message in earlier if message.role == "user"), 1)
         return tuple(head)
 
     def tokens(self) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
+from treadle.execution import views
 from treadle.execution.deferred import Deferred
 from treadle.execution.files import hash_of
 from treadle.execution.messages import Message
@@ -52,6 +53,7 @@ class Conversation(Deferred):
     last: tuple[Message, ...] = attrs.field(repr=False)
     earlier: Conversation | None = attrs.field(repr=False)
     length: int
+    is_detached: bool = False
     _memo: _Memo = attrs.field(init=False, factory=_Memo, repr=False)
 
     def links(self) -> Iterator[Conversation]:
@@ -62,6 +64,12 @@ class Conversation(Deferred):
             link = link.earlier
 
     def get(self) -> tuple[Message, ...]:
+        return views.detached(self._shared()) if self.is_detached else self._shared()
+
+    def detached(self) -> Conversation:
+        return Conversation(self.value, self.last, self.earlier, self.length, is_detached=True)
+
+    def _shared(self) -> tuple[Message, ...]:
         """It costs only the links since the last conversation that was asked."""
         memo, known, exchanges = self._memo, None, []
         for link in self.links():
