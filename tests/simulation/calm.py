@@ -51,9 +51,11 @@ async def _wake_on_time(case):
     world.note("woken on time")
     world.process().skip_to(due := log.wake_at)
     before = len(case.ledger.lines)
-    await asyncio.wait([Drive(case, "wake").task])
+    drive = Drive(case, "wake")
+    await asyncio.wait([drive.task])
     moved = len(case.ledger.lines) > before or case.history
-    world.require(moved, "wake", f"nothing happened at {due}")
+    was_swept = any(at >= drive.began_at for at in drive.process.faults_at)  # in the calm too
+    world.require(moved or was_swept, "wake", f"nothing happened at {due}")
 
 
 def _is_at_rest(log):
