@@ -6,7 +6,7 @@ from treadle import Agent, Engine, Flow, Reply, ToolRequest, Verdict, check, wor
 from treadle.testing import ScriptedModel
 from treadle_tools.server.frontends import streams
 from treadle_tools.server.frontends import updates as up
-from treadle_tools.server.service import Service
+from treadle_tools.server.tasks.service import Service
 
 pytestmark = pytest.mark.anyio
 

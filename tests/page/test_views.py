@@ -7,8 +7,10 @@ from tests.server.conftest import TOKEN, client_for, listening
 from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, attach, check
 from treadle import events as ev
 from treadle.testing import ScriptedModel
-from treadle_tools.server import create_app, records, views
+from treadle_tools.server import create_app
+from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import cards, moment, timeline, words
+from treadle_tools.server.viewing import routes as views
 
 pytestmark = pytest.mark.anyio
 

@@ -13,7 +13,8 @@ from tests.server.shop import make_engine
 from treadle import Agent, Engine, Reply, open_store
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
-from treadle_tools.server import TaskDefinition, create_app, driving
+from treadle_tools.server import TaskDefinition, create_app
+from treadle_tools.server.tasks import driving
 from treadle_tools.worker import dispatcher
 from treadle_tools.worker.waker import Role, Waker
 

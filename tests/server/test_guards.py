@@ -6,7 +6,8 @@ import pytest
 from tests.server.conftest import TOKEN, client_for, until
 from tests.server.shop import make_engine
 from treadle import DefinitionError, StoreError
-from treadle_tools.server import TaskDefinition, create_app, static
+from treadle_tools.server import TaskDefinition, create_app
+from treadle_tools.server.viewing import static
 
 pytestmark = pytest.mark.anyio
 

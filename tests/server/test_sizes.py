@@ -13,8 +13,9 @@ from treadle import Agent, Engine, Limits, Reply, TaskNotFoundError, ToolContext
 from treadle.execution import fold, quick_reader, views
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
-from treadle_tools.server import DialError, TaskDefinition, TaskDialer, records, streaming
-from treadle_tools.server.reading import Reader
+from treadle_tools.server import DialError, TaskDefinition, TaskDialer
+from treadle_tools.server.tasks import records, streaming
+from treadle_tools.server.tasks.reading import Reader
 
 pytestmark = pytest.mark.anyio
 

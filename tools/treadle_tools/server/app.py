@@ -23,12 +23,15 @@ from starlette.types import Receive, Scope, Send
 
 from treadle import Agent, DefinitionError, Engine, Limits, Store, StoreError, TreadleError
 from treadle.errors import missing_extra
-from treadle_tools.server import frontends, openapi, routes, views
-from treadle_tools.server.driving import Dispatcher, log
-from treadle_tools.server.guards import Tokens, TokenSpec
-from treadle_tools.server.operations import Operation, json_response, perform, refusal
-from treadle_tools.server.service import Service
-from treadle_tools.server.static import page_routes
+from treadle_tools.server import frontends
+from treadle_tools.server.api import routes
+from treadle_tools.server.tasks.driving import Dispatcher, log
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.viewing import routes as views
+from treadle_tools.server.viewing.static import page_routes
+from treadle_tools.server.web import openapi
+from treadle_tools.server.web.guards import Tokens, TokenSpec
+from treadle_tools.server.web.operations import Operation, json_response, perform, refusal
 
 if TYPE_CHECKING:
     from treadle_tools.server.a2a.endpoint import Endpoint

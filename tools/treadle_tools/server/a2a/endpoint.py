@@ -17,8 +17,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from treadle_tools.server.a2a.handler import Handler, Visit
 from treadle_tools.server.a2a.shapes import card_of
-from treadle_tools.server.guards import Tokens, bounded_body
-from treadle_tools.server.service import Service
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.web.guards import Tokens, bounded_body
 
 
 class _Contexts(DefaultServerCallContextBuilder):

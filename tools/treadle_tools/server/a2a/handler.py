@@ -28,8 +28,8 @@ from treadle import (
 from treadle.events import GenerationCompleted, StepsBegan
 from treadle_tools.server.a2a import listing, messages, shapes, updates
 from treadle_tools.server.a2a.updates import Update
-from treadle_tools.server.operations import words_for
-from treadle_tools.server.service import OverloadedError, Service
+from treadle_tools.server.tasks.service import OverloadedError, Service
+from treadle_tools.server.web.operations import words_for
 
 
 @attrs.define

@@ -9,8 +9,9 @@ from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import InvalidParamsError
 
 from treadle import ExecutionSummary, Store
-from treadle_tools.server import records, wire
+from treadle_tools.server import wire
 from treadle_tools.server.a2a.shapes import STATE_OF
+from treadle_tools.server.tasks import records
 
 MOST_READ = 10_000  # rows for a page, and for its total, so that a large store stays quick
 _ROWS_PER_READ = 1000

@@ -13,8 +13,8 @@ from google.protobuf.json_format import MessageToDict
 
 from treadle import TaskExecution, TreadleError
 from treadle.events import MessageSent, QuestionAnswered
-from treadle_tools.server import inputs, records
 from treadle_tools.server.a2a.shapes import content_of, data_of
+from treadle_tools.server.tasks import inputs, records
 
 _KEYS = uuid.UUID("6f1f4c0e-5a43-4d0b-9a52-0c8f7de2a2a1")  # stored keys depend on it
 _ON_A_CALL: dict[str, type[msgspec.Struct]] = {

@@ -17,7 +17,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.struct_pb2 import Struct, Value
 
 from treadle import Agent, Attachment, TaskCreationError, TaskExecution, attach
-from treadle_tools.server import records, wire
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
 
 MESSAGE_KEY = "a2a_message"  # in a task's context: the message that began it, as it came
 STATES = {state: getattr(pb, f"TASK_STATE_{state.name}") for state in wire.TaskState}

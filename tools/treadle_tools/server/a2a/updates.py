@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 from a2a.types import a2a_pb2 as pb
 
 from treadle import MAIN_THREAD_ID, Event, TextDelta, TextReset
-from treadle_tools.server import records
 from treadle_tools.server.a2a import shapes
-from treadle_tools.server.service import Service
+from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.service import Service
 
 Update: TypeAlias = pb.Task | pb.TaskStatusUpdateEvent | pb.TaskArtifactUpdateEvent
 

@@ -27,8 +27,9 @@ from treadle import (
     ToolSpec,
 )
 from treadle import events as ev
-from treadle_tools.server import records, wire
-from treadle_tools.server.service import Service
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.service import Service
 
 Decision: TypeAlias = Callable[[TaskExecution], object]
 

@@ -11,11 +11,11 @@ import msgspec
 
 from treadle import Event, TreadleError
 from treadle import events as ev
-from treadle_tools.server import records
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.view import View, passes_answer
-from treadle_tools.server.operations import words_for
-from treadle_tools.server.service import Service
+from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.web.operations import words_for
 
 Item = dict[str, Any]
 

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from treadle import Event, TaskExecution, TaskNotFoundError
 from treadle import events as ev
-from treadle_tools.server import records, wire
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing.words import decision
 
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from treadle import MAIN_THREAD_ID, Board, Event, TaskExecution, Thread, Usage
 from treadle import events as ev
-from treadle_tools.server import records, wire
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import cards, transcript
 
 LONGEST_EVENT = 20_000

@@ -25,10 +25,11 @@ from treadle import (
     Workflow,
 )
 from treadle.events import ExecutionCreated
-from treadle_tools.server import inputs, records, wire
-from treadle_tools.server.driving import Dispatcher
-from treadle_tools.server.reading import Reader
-from treadle_tools.server.streaming import Streams
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import inputs, records
+from treadle_tools.server.tasks.driving import Dispatcher
+from treadle_tools.server.tasks.reading import Reader
+from treadle_tools.server.tasks.streaming import Streams
 
 Input = str | Sequence[str | Attachment]
 

@@ -25,7 +25,7 @@ from treadle import (
 )
 from treadle import events as ev
 from treadle_tools.server import wire
-from treadle_tools.server.sifting import events_where
+from treadle_tools.server.tasks.sifting import events_where
 from treadle_tools.server.wire import TaskState
 
 # By halt reason and cause, where a cause of None stands for any.

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-FOLDER = Path(__file__).with_name("page")
+FOLDER = Path(__file__).parent.with_name("page")
 
 _HEADERS = {
     "Content-Security-Policy": (

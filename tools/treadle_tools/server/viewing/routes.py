@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from treadle import MAIN_THREAD_ID, Store, TaskExecution
-from treadle_tools.server.inputs import Paging
-from treadle_tools.server.operations import Call, Operation, download
-from treadle_tools.server.service import readable_rows
+from treadle_tools.server.tasks.inputs import Paging
+from treadle_tools.server.tasks.service import readable_rows
 from treadle_tools.server.viewing import cards, moment, timeline
+from treadle_tools.server.web.operations import Call, Operation, download
 from treadle_tools.server.wire import Listing
 
 T = TypeVar("T")

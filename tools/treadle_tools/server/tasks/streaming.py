@@ -31,8 +31,9 @@ from treadle import (
     TaskNotFoundError,
 )
 from treadle.events import event_to_json
-from treadle_tools.server import records, wire
-from treadle_tools.server.reading import Reader
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.reading import Reader
 
 _EVENTS_PER_PAGE = 64
 _FAR_BEHIND = 300  # events, past which the engine's reads take turns too

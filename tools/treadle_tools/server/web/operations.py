@@ -19,8 +19,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle import StoreError, TaskBusyError, TaskConflictError, TaskNotFoundError, TreadleError
 from treadle import UnreadableLogError as Unreadable
-from treadle_tools.server.guards import Tokens, bounded_body
-from treadle_tools.server.service import OverloadedError, Service
+from treadle_tools.server.tasks.service import OverloadedError, Service
+from treadle_tools.server.web.guards import Tokens, bounded_body
 from treadle_tools.server.wire import Problem
 
 BYTES = "application/octet-stream"

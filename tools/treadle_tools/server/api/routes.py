@@ -9,9 +9,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from treadle import TaskExecution, TaskNotFoundError
-from treadle_tools.server import records, wire
-from treadle_tools.server.driving import log
-from treadle_tools.server.inputs import (
+from treadle_tools.server import wire
+from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.driving import log
+from treadle_tools.server.tasks.inputs import (
     Answer,
     Approval,
     BulkResume,
@@ -31,8 +32,14 @@ from treadle_tools.server.inputs import (
     checked,
     given,
 )
-from treadle_tools.server.operations import Call, Operation, download, event_stream, json_response
-from treadle_tools.server.service import sending
+from treadle_tools.server.tasks.service import sending
+from treadle_tools.server.web.operations import (
+    Call,
+    Operation,
+    download,
+    event_stream,
+    json_response,
+)
 from treadle_tools.server.wire import AgentTaskRecord, Listing
 
 

@@ -1,0 +1,1 @@
+"""What the server does with tasks, whichever protocol asks for it."""

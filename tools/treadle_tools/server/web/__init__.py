@@ -1,0 +1,1 @@
+"""What every route shares: who may call, reading a request, refusals and the OpenAPI document."""
