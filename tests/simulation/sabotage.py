@@ -7,7 +7,7 @@ from tests.simulation.themes import seeds_of
 
 
 def always(value):
-    return lambda real, *args: value
+    return lambda real, *args, **options: value
 
 
 def is_caught(theme, invariant, words, owner, name, broken, store, monkeypatch):
@@ -15,7 +15,7 @@ def is_caught(theme, invariant, words, owner, name, broken, store, monkeypatch):
     is_table = isinstance(owner, dict)
     real = owner[name] if is_table else getattr(owner, name)
     replace = monkeypatch.setitem if is_table else monkeypatch.setattr
-    replace(owner, name, lambda *args: broken(real, *args))
+    replace(owner, name, lambda *args, **options: broken(real, *args, **options))
     seeds = islice(seeds_of(theme), 300)
     violations = (each for seed in seeds for each in simulate(seed, store).violations)
     return any(found == invariant and words in detail for found, detail in violations)

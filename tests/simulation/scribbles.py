@@ -42,6 +42,4 @@ def scribble_on_readings(execution):
 
 @cache
 def _fields(kind):
-    if kind.__name__ == "HistoryAdded":  # its messages are shared, and not copied for a reader
-        return ()
     return [field.name for field in attrs.fields(kind)] if attrs.has(kind) else ()

@@ -23,8 +23,21 @@ def legacy_of(case):
     ledger = case.ledger
     tickets = ledger.started_in(MAIN_THREAD_ID)
     is_shown = ledger.log.status == "completed" or +ledger.starts
-    words = ledger.talk.heard or [case.input]  # a workflow takes no turn
+    # What was in a request that was turned down would stop every later task too.
+    heard = ledger.talk.replied_to if was_turned_down(case) else ledger.talk.heard
+    words = heard or [case.input]  # a workflow takes no turn
     return Legacy(len(ledger.lines), words if is_shown else [], tickets)
+
+
+def was_turned_down(case):
+    return any(map(_turns_down, case.ledger.state.events))
+
+
+def _turns_down(event):
+    """Whether a check or a provider has refused a request."""
+    if isinstance(event, ev.ChecksDecided):
+        return event.stage == "before_model" and event.action == "halt"
+    return isinstance(event, ev.ExecutionHalted) and event.cause == "invalid_request"
 
 
 def judge(case, event):

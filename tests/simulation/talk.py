@@ -34,6 +34,7 @@ class Talk:
         self._refused = set()  # those whose last verdict was a halt
         self._halted_on = None  # the words that the latest check of any kind has halted
         self.heard = []  # all that was due at the main thread's last turn
+        self.replied_to = []  # the same, for the last turn that got its reply
         self._due = defaultdict(list)  # by process, for each turn that it has yet to ask for
 
     def take(self, event, writer):
@@ -49,6 +50,8 @@ class Talk:
                 self._checked(event)
             case ev.GenerationStarted(purpose="turn") if event.thread_id == MAIN_THREAD_ID:
                 self._turn_began(event, writer)
+            case ev.GenerationCompleted(purpose="turn") if event.thread_id == MAIN_THREAD_ID:
+                self.replied_to = self.heard
             case ev.ThreadCompleted() if event.thread_id == MAIN_THREAD_ID:
                 lost = [w for w in self._accepted()[1:] if w not in self.heard]
                 self._require(not lost, "message", f"it has completed, with {lost} unread")

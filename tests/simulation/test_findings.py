@@ -45,3 +45,23 @@ def test_an_early_signal_wins_a_race_that_was_forked_before_all_its_waits_began(
         engine.resume_sync(execution)
         began = next(event.seq for event in execution.events if event.type == "WaitBegan")
         assert engine.resume_sync(execution.fork(began)).output == [0, "early"]
+
+
+def test_a_hook_cannot_change_the_calls_in_a_conversations_history():
+    def look_up(order: int) -> str:
+        return "Shipped."
+
+    def scribble(event, execution):
+        if event.type == "HistoryAdded" and event.messages:
+            event.messages[1].tool_calls[0].arguments.clear()
+
+    def reply(request):
+        if len(request.messages) == 1:
+            return Reply(tool_calls=[ToolRequest("look_up", {"order": 7})])
+        return Reply(str(request.messages[1].tool_calls[0].arguments))
+
+    clerk = Agent("clerk", ScriptedModel(reply), tools=[look_up])
+    with Engine(clerk, ":memory:", on_event=scribble) as engine:
+        for _ in range(3):
+            execution = engine.run_sync("Where is it?", session_id="s", history="conversation")
+            assert execution.result == "{'order': 7}"

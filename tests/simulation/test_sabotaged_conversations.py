@@ -91,8 +91,8 @@ async def forget_to_save(real, storage, execution):
     pass
 
 
-def leave_out_results(real, state):
-    return [message for message in real(state) if message.role != "tool"]
+def leave_out_results(real, *args):
+    return [message for message in real(*args) if message.role != "tool"]
 
 
 def drop_attachments(real, *args):

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
+from tests.simulation.sessions import was_turned_down
 from tests.simulation.talk import WORDS
 from tests.simulation.tools import picture
 from treadle import MAIN_THREAD_ID
@@ -151,7 +152,9 @@ class Witness:
     def judge_result(self, ticket, text, is_error):
         if ticket in self._ledger.waited:  # the mail judges these
             return
-        if is_error and self.starts[ticket] and "The user interrupted" in text:
+        if self._ledger.legacy and text.startswith("[Left out"):  # of a later task's history
+            true = was_turned_down(self._case)
+        elif is_error and self.starts[ticket] and "The user interrupted" in text:
             true = not text.endswith("did not run.")
         elif is_error:
             is_given_up = self._ledger.legacy and "The call was cancelled" in text
