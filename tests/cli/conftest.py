@@ -45,7 +45,7 @@ class Done:
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     """An empty folder but for the apps, and no settings from outside."""
-    for app in ("shop.py", "team.py", "orchard.py", "desk.py"):
+    for app in ("shop.py", "team.py", "orchard.py", "desk.py", "bank.py"):
         shutil.copy(HERE / app, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -49,6 +49,8 @@ async def run_batch(
         skip_bad: Go on without bad rows, instead of raising `BadRowsError`.
         out: A `.jsonl`, `.csv` or `.tsv` file for the results.
         on_progress: Is given a `Progress` about ten times a second, and at the end.
+        tenant: Whose rows they are. Another tenant's batch of the same name shares nothing.
+        submitted_by: Who asks for the rows, which approval rules see as `ctx.submitted_by`.
     """
     if unknown := options.keys() - BatchOptions.__optional_keys__:
         raise TypeError(f"run_batch got an unexpected keyword argument {min(unknown)!r}.")

@@ -49,6 +49,8 @@ class BatchOptions(TypedDict, total=False):
     skip_bad: bool
     out: str | os.PathLike[str] | None
     on_progress: Callable[[Progress], object] | None
+    tenant: str | None
+    submitted_by: str | None
 
 
 def _at_least(least: int, *kinds: type) -> Callable[[object, Any, Any], None]:
@@ -84,6 +86,8 @@ class Settings:
     skip_bad: bool | None = None
     out: str | os.PathLike[str] | None = None
     on_progress: Callable[[Progress], object] | None = None
+    tenant: str | None = None
+    submitted_by: str | None = None
 
 
 @attrs.frozen
@@ -111,7 +115,8 @@ class Plan:
 
 
 def make_plan(tasks: Tasks, settings: Settings, agent: Agent) -> Plan:
-    """Blocks while the file is read."""
+    """Blocks while the file is read. Names that no row could have are refused before that."""
+    TaskExecution.from_task("A row.", tenant=settings.tenant, submitted_by=settings.submitted_by)
     loader = _loader(tasks, settings)
     source = os.fspath(loader.file_path)
     name = _checked_name(_name_of(Path(source)) if settings.name is None else settings.name)

@@ -31,6 +31,7 @@ from treadle import (
     Usage,
 )
 from treadle.events import ExecutionResumed, ThreadCompleted
+from treadle.stores import NO_TENANT
 from treadle_tools.batch.budget import Budget, stopped_by_budget, without_check_name
 from treadle_tools.batch.errors import BatchError
 from treadle_tools.batch.names import as_text
@@ -140,7 +141,11 @@ class Runner:
 
     def _stored_ids(self) -> list[str]:
         assert self._engine.store  # `run_batch` has refused an engine without one
-        return [row.id for row in self._engine.store.scan(metadata={"batch": self._plan.name})]
+        labels, tenant = {"batch": self._plan.name}, self._settings.tenant or NO_TENANT
+        return [row.id for row in self._engine.store.scan(metadata=labels, tenant=tenant)]
+
+    async def _load(self, id: str) -> TaskExecution:
+        return await self._engine.load(id, tenant=self._settings.tenant)
 
     async def _survey(self, id: str) -> None:
         """Rows that have changed or left the file were paid for too, so a budget counts them."""
@@ -148,7 +153,7 @@ class Runner:
         if self._failure or not (row or self._budget.is_set):
             return
         try:
-            execution = await self._engine.load(id)
+            execution = await self._load(id)
         except TaskExecutionError as error:
             self._refuse(row, error)
             return
@@ -181,7 +186,7 @@ class Runner:
             return
         row, found = self._plan.rows[id], self._begun.get(id)
         try:
-            execution = await self._engine.load(id) if found else self._create(row)
+            execution = await self._load(id) if found else self._create(row)
             if self._paused:
                 return
             if not found or self._goes_on(execution):
@@ -204,6 +209,8 @@ class Runner:
             context=row.context,
             history=row.history,
             metadata={"batch": self._plan.name, "row": str(row.task.task_id)},
+            tenant=self._settings.tenant,
+            submitted_by=self._settings.submitted_by,
         )
 
     async def _drive(self, execution: TaskExecution, counted: Usage) -> None:

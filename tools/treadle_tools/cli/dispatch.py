@@ -17,6 +17,7 @@ COMMANDS = {
     "Decide": {
         "approve": ("deciding:approve", "Let a waiting tool call run."),
         "reject": ("deciding:reject", "Refuse a waiting tool call."),
+        "forget": ("deciding:forget", "Ask again about a tool whose approval was remembered."),
         "answer": ("deciding:answer", "Answer a question that an agent has asked."),
         "resolve": ("deciding:resolve", "Settle a tool call whose outcome is unknown."),
         "send": ("deciding:send", "Send an execution a message, even while it works."),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 
-from treadle import TreadleError
+from treadle import NotAllowedError, TreadleError
 from treadle_tools.cli.output import print_json, warn
 
 OK, ERROR, USAGE, HALTED = 0, 1, 2, 3
@@ -24,6 +24,8 @@ def failure_json(error: Exception) -> dict[str, dict[str, str]]:
     message = str(error)
     if isinstance(error, OSError) and error.filename:
         message = f"Cannot use {error.filename}: {error.strerror}."
+    if isinstance(error, NotAllowedError):
+        message += " A command takes your name from --by, and your roles from --role."
     return {"error": {"type": type(error).__name__, "message": message}}
 
 

@@ -13,6 +13,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from treadle.stores import Address
+
 if TYPE_CHECKING:
     from treadle import Attachment
 
@@ -96,6 +98,21 @@ def awaited(signal: str | None, deadline: float | None) -> str:
 def files_in(attachments: Iterable[Attachment]) -> str:
     """Their names, to follow the text that they came with."""
     return "".join(f" [{brief(each.name or each.media_type)}]" for each in attachments)
+
+
+def split(address: str) -> tuple[str, str | None]:
+    """An execution's id, and its tenant."""
+    return (address.id, address.tenant) if isinstance(address, Address) else (address, None)
+
+
+def named(address: str) -> str:
+    """An execution's id, with its tenant if it has one."""
+    id, tenant = split(address)
+    return id if tenant is None else f"{id} (tenant {tenant})"
+
+
+def id_json(address: str) -> dict[str, str | None]:
+    return dict(zip(("id", "tenant"), split(address), strict=True))
 
 
 def count(number: int, noun: str) -> str:

@@ -11,20 +11,38 @@ import sys
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from cyclopts import Parameter, validators
 
-from treadle import Limits, TaskCreationError
+from treadle import Limits, TaskCreationError, TaskExecutionError
+from treadle.stores import Address
 from treadle_tools.cli.errors import UsageError
 from treadle_tools.cli.output import brief
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
+
+def _a_tenant(kind: object, name: str | None) -> None:
+    """An empty one, as from a variable that is not set, must not come to mean every tenant."""
+    try:
+        Address.of("id", name)
+    except TaskExecutionError as error:
+        raise UsageError(f"--tenant: {error}") from None
+
+
 AppArgument = Annotated[
     str, Parameter(help="An Engine, Agent or workflow, as file.py[:name] or module:name.")
 ]
 IdArgument = Annotated[str, Parameter(help="The execution's id.")]
+TenantOption = Annotated[
+    str | None,
+    Parameter(
+        metavar="NAME",
+        validator=_a_tenant,
+        help="Whose executions. Without it an id has no tenant, and a list covers all tenants.",
+    ),
+]
 StoreOption = Annotated[
     str | None,
     Parameter(
@@ -41,7 +59,11 @@ ModelOption = Annotated[
 ]
 JsonOption = Annotated[bool, Parameter(help="Print one JSON document.")]
 ByOption = Annotated[
-    str | None, Parameter(metavar="NAME", help="Who decides. By default your user name.")
+    str | None, Parameter(metavar="NAME", help="Who asks or decides. By default your user name.")
+]
+RoleOption = Annotated[
+    list[str] | None,
+    Parameter(name="--role", metavar="NAME", help="A role that you decide in. May be repeated."),
 ]
 ContextOption = Annotated[
     str | None, Parameter(metavar="JSON", help="JSON for ctx.context, or @FILE.")
@@ -127,6 +149,19 @@ def decider(by: str | None) -> str | None:
         return None
 
 
+class Person(NamedTuple):
+    """Who is at the terminal, by their own word: they could write to the store anyway."""
+
+    name: str | None
+    roles: tuple[str, ...]
+
+    @classmethod
+    def of(cls, by: str | None, roles: list[str] | None) -> Person:
+        if not all(role.strip() and role.isprintable() for role in roles or ()):
+            raise UsageError("--role takes the name of a role.")
+        return cls(decider(by), tuple(roles or ()))
+
+
 def read_text(path: str) -> str:
     """A file's text, or with `-` that of standard input: UTF-8, or UTF-16 with its mark."""
     data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
@@ -169,15 +204,19 @@ def seconds_in(text: str) -> float | None:
     return float(found[1]) * _SECONDS[found[2]] if found else None
 
 
-def time_value(text: str, flag: str) -> datetime:
-    """The value of a flag that takes a time, local unless it names a zone, or a time from now."""
+def time_value(text: str, flag: str, *, ago: bool = False) -> datetime:
+    """The value of a flag that takes a time, local unless it names a zone, or a time from now.
+
+    With `ago`, a duration counts back from now.
+    """
     try:
         if (seconds := seconds_in(text)) is not None:
-            return datetime.now(UTC) + timedelta(seconds=seconds)
+            return datetime.now(UTC) + timedelta(seconds=-seconds if ago else seconds)
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError, OSError):
+        relative = "an age" if ago else "one from now"
         raise UsageError(
-            f"{flag} takes a time such as 2030-01-31T09:00, or one from now such as 90s, 30m, "
+            f"{flag} takes a time such as 2030-01-31T09:00, or {relative} such as 90s, 30m, "
             f"2h, 3d or 1w, not {brief(text)!r}."
         ) from None
 

@@ -20,6 +20,7 @@ import anyio
 
 from treadle import Attachment, Event, HaltReason, Status, TaskBusyError, TaskExecution, attach
 from treadle_tools.cli import errors
+from treadle_tools.cli.arguments.options import Person
 from treadle_tools.cli.chat.prompt import Terminal, read_piped
 from treadle_tools.cli.chat.session import Session
 from treadle_tools.cli.chat.transcript import Transcript
@@ -28,6 +29,7 @@ from treadle_tools.cli.display.hints import Hints, open_calls
 from treadle_tools.cli.display.progress import print_outline
 from treadle_tools.cli.drive import asking, keyboard
 from treadle_tools.cli.drive.driving import watch
+from treadle_tools.cli.drive.forgetting import forget
 from treadle_tools.cli.errors import HALTED, OK, CommandError, UsageError
 from treadle_tools.cli.output import awaited, brief, say, warn
 from treadle_tools.cli.process import on_stop
@@ -36,8 +38,9 @@ HELP = """\
 /attach FILE      Send an image, a PDF or a text with the next message. Alone, it takes them back
 /resume           Go on with a turn that has stopped
 /cancel           Give that turn up
-/approve          Approve the first call that waits
+/approve [always] Approve the first call that waits and, with always, later ones of its tool
 /reject [REASON]  Reject it
+/forget [TOOL]    Ask again about this tool, or about every one that is always approved
 /show             The last turn's id, calls and tokens
 /exit             Leave, as Ctrl-D does
 End a line with \\ to go on to the next. Begin it with a space to send a word such as /help."""
@@ -61,10 +64,11 @@ class Conversation:
         transcript: Transcript,
         terminal: Terminal | None,
         hints: Hints,
-        by: str | None,
+        person: Person,
     ) -> None:
         self._session, self._store = session, session.store
-        self._transcript, self._terminal, self._hints, self._by = transcript, terminal, hints, by
+        self._transcript, self._terminal, self._hints = transcript, terminal, hints
+        self._person = person
         self._turn: TaskExecution | None = None  # the last one, as it was last shown
         self._files: list[Attachment] = []
         self._terminated = False
@@ -79,7 +83,7 @@ class Conversation:
             self._transcript.stop()
             if self._turn:
                 say("\nTo come back to this conversation:", "dim")
-                say(f"  {self._hints.chat(self._session.id)}", "cyan")
+                say(f"  {self._hints.chat(self._session.id, self._session.tenant)}", "cyan")
         return HALTED if self._turn and self._turn.status is not Status.COMPLETED else OK
 
     def _on_signal(self, number: int, frame: object) -> None:
@@ -135,14 +139,16 @@ class Conversation:
             case "resume":
                 self._drive(self._open_turn())
             case "cancel":
-                self._turn = turn = self._store.recover(self._open_turn().id)
+                self._turn = turn = self._store.recover(self._open_turn().address)
                 turn.cancel()
                 self._store.save(turn)
                 self._transcript.summarise(turn)
             case "approve" | "reject":
                 self._decide(name, rest)
+            case "forget":
+                self._forget(rest)
             case "show" if self._turn:
-                self._transcript.summarise(turn := self._store.load(self._turn.id))
+                self._transcript.summarise(turn := self._store.load(self._turn.address))
                 print_outline(self._transcript.outline)
                 report.print_report(turn, self._hints)
             case "show":
@@ -159,32 +165,41 @@ class Conversation:
             return turn
         raise CommandError("No turn is unfinished. Type a message to begin one.")
 
-    def _decide(self, verb: str, reason: str) -> None:
+    def _decide(self, verb: str, rest: str) -> None:
         """Only a call that has been shown, so not one that another process came to meanwhile."""
         if not (self._turn and (calls := self._turn.tool_calls_with_pending_approvals)):
             raise CommandError(f"No call waits for approval, so there is nothing to {verb}.")
-        turn = self._store.load(self._turn.id)
+        turn = self._store.load(self._turn.address)
+        name, roles = self._person
         if verb == "reject":
-            turn.reject(calls[0].id, reason or None, self._by)
-        elif reason:
-            raise UsageError("/approve takes nothing after it. It approves the call as it stands.")
+            turn.reject(calls[0].id, rest or None, name, roles=roles)
+        elif rest not in ("", "always"):
+            raise UsageError("/approve takes nothing after it but always. It changes no call.")
         else:
-            turn.approve(calls[0].id, self._by)
+            call = next((each for each in calls if name not in each.approved_by), calls[0])
+            turn.approve(call.id, name, roles=roles, remember=bool(rest))
         self._drive(turn)
+
+    def _forget(self, tool: str) -> None:
+        if not (turns := self._session.last_turns(1)):
+            raise CommandError("Nothing has been said yet, so no approval is remembered.")
+        words = forget(self._store, turns[0], tool or None, self._person.name)
+        self._store.save(turns[0])
+        say(words, "dim")
 
     def _send(self, text: str) -> None:
         input: list[str | Attachment] = [text, *self._files]
         turn, piped = self._session.open_turn(), not self._terminal
         if turn is None:
-            turn = self._session.new_turn(input)
+            turn = self._session.new_turn(input, self._person.name)
         elif piped and (turn.tool_calls_with_pending_approvals or turn.tool_calls_in_doubt):
             warn(f"A call waits, so this line and any after it were not sent: {brief(text)}")
             raise _Ended
         elif piped and turn.pending_questions:
-            turn.answer(turn.pending_questions[0].id, text, self._by)
+            turn.answer(turn.pending_questions[0].id, text, self._person.name)
             return self._drive(turn)
         else:
-            turn.send(input, interrupt=True, by=self._by)
+            turn.send(input, interrupt=True, by=self._person.name)
         self._transcript.expect(text)
         self._drive(turn)
         self._files = []
@@ -213,7 +228,7 @@ class Conversation:
         try:
             return watch(engine, engine.stream_sync(turn), self._transcript)
         except TaskBusyError:
-            if (turn := self._store.load(turn.id)).status is Status.PENDING:
+            if (turn := self._store.load(turn.address)).status is Status.PENDING:
                 raise  # it waits for a turn that somebody else has begun this moment
         try:
             anyio.run(self._follow, turn)
@@ -229,7 +244,7 @@ class Conversation:
         """A server or a worker has the turn."""
         engine = self._session.engine
         self._transcript.summarise(turn)
-        async for item in engine.follow(turn.id, len(turn.events), deltas=True):
+        async for item in engine.follow(turn.address, len(turn.events), deltas=True):
             if isinstance(item, Event) and item.seq > len(turn.events):
                 await engine.save(turn)  # with nothing decided, this only catches up
             self._transcript.feed(item, turn)
@@ -240,7 +255,7 @@ class Conversation:
         if turn.halt_reason not in _NEEDS_A_PERSON:
             return False
         try:
-            self._turn = asking.ask(self._store, turn, self._by, self._terminal.keep)
+            self._turn = asking.ask(self._store, turn, self._person, self._terminal.keep)
         except asking.Left as left:
             self._turn = left.execution
             if left.at_end_of_input:
@@ -270,7 +285,8 @@ def _why_stopped(turn: TaskExecution) -> str:
     if turn.halt_reason is HaltReason.PAUSED or not (calls := [*open_calls(turn), *turn.waits]):
         return f"The turn has stopped. {turn.halt_detail or ''}".rstrip()
     call = calls[0]
-    what = awaited(call.detail, call.deadline) if call.kind == "wait" else "for you"
+    whom = f"for the approval of {call.policy}" if report.says_who(call.policy) else "for you"
+    what = awaited(call.detail, call.deadline) if call.kind == "wait" else whom
     return f"{brief(call.name)} waits {what}, and a message would end that call."
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from treadle import Attachment, Engine, Limits, Status, Store, TaskExecution
+from treadle.stores import NO_TENANT
 from treadle_tools.cli.arguments.stores import store_of
 
 _NOT_COMPLETED = Status.PENDING, Status.RUNNING, Status.HALTED
@@ -24,6 +25,7 @@ class Session:
 
     engine: Engine
     id: str
+    tenant: str | None
     agent: str | None
     context: Any
     metadata: dict[str, str]
@@ -34,22 +36,27 @@ class Session:
     def store(self) -> Store:
         return store_of(self.engine)
 
+    @property
+    def _whose(self) -> str:
+        """A list that names no tenant would also have their sessions of the same id."""
+        return self.tenant or NO_TENANT
+
     def last_turns(self, most: int) -> list[TaskExecution]:
         """The oldest first."""
-        newest = list(self.store.list(session_id=self.id, limit=most))
-        return [self.store.load(row.id) for row in reversed(newest)]
+        newest = list(self.store.list(session_id=self.id, tenant=self._whose, limit=most))
+        return [self.store.load(row.address) for row in reversed(newest)]
 
     def open_turn(self) -> TaskExecution | None:
         """The turn that must end before another can begin, if there is one."""
         rows = [
             row
             for status in _NOT_COMPLETED
-            for row in self.store.scan(session_id=self.id, status=status)
+            for row in self.store.scan(session_id=self.id, tenant=self._whose, status=status)
             if not (row.finished or row.refused)
         ]
-        return self.store.load(min(rows, key=attrgetter("created_at")).id) if rows else None
+        return self.store.load(min(rows, key=attrgetter("created_at")).address) if rows else None
 
-    def new_turn(self, input: Sequence[str | Attachment]) -> TaskExecution:
+    def new_turn(self, input: Sequence[str | Attachment], by: str | None) -> TaskExecution:
         """It is saved when it is first driven."""
         last = next(iter(self.last_turns(1)), None)
         if last and last.id == self._last_begun and last.status is Status.COMPLETED:
@@ -58,6 +65,8 @@ class Session:
             input,
             self.agent,
             session_id=self.id,
+            tenant=self.tenant,
+            submitted_by=by,
             history="conversation",
             context=last.context if last and self.context is None else self.context,
             metadata=(last.metadata if last else {}) | self.metadata,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from treadle_tools.cli.arguments.options import IdArgument, JsonOption, StoreOption
+from treadle_tools.cli.arguments.options import IdArgument, JsonOption, StoreOption, TenantOption
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.output import print_json, safe, say, table
 
@@ -21,6 +21,7 @@ def artifacts(
     /,
     *,
     to: Annotated[Path | None, Parameter(metavar="FOLDER")] = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -30,7 +31,7 @@ def artifacts(
         to: Save them in this folder. No file is overwritten.
     """
     with choose_store(store) as opened:
-        found = opened.load(id).artifacts
+        found = opened.load(id, tenant=tenant).artifacts
     rows = []
     for each in found:
         data = each.data.encode() if isinstance(each.data, str) else each.data

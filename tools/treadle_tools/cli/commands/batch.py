@@ -26,10 +26,13 @@ from treadle_tools.cli.arguments.apps import import_source, open_engine
 from treadle_tools.cli.arguments.options import (
     NO_LIMIT_OPTIONS,
     AppArgument,
+    ByOption,
     JsonOption,
     LimitOptions,
     ModelOption,
     StoreOption,
+    TenantOption,
+    decider,
 )
 from treadle_tools.cli.display.batch_report import as_json, print_report, progress_bar
 from treadle_tools.cli.display.hints import Hints
@@ -69,6 +72,8 @@ def batch(
     sheet: str | None = None,
     agent: str | None = None,
     model: ModelOption = None,
+    by: ByOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
@@ -130,6 +135,8 @@ def batch(
             "budget_cost": budget_cost,
             "retry_failed": retry_failed,
             "skip_bad": skip_bad,
+            "tenant": tenant,
+            "submitted_by": decider(by),
         }
         try:
             # Standard output is for the report, whatever tools print.
@@ -141,7 +148,7 @@ def batch(
             warn("Interrupted. The same command goes on from here.")
             report, status = interrupted.report, 130
         hints = Hints(engine.store_location or "", store, app, model)
-    print_json(as_json(report)) if json else print_report(report, hints, out)
+    print_json(as_json(report)) if json else print_report(report, hints, out, tenant)
     return status
 
 

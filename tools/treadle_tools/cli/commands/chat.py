@@ -20,8 +20,10 @@ from treadle_tools.cli.arguments.options import (
     LimitOptions,
     MetadataOption,
     ModelOption,
+    Person,
+    RoleOption,
     StoreOption,
-    decider,
+    TenantOption,
     json_value,
     pairs,
 )
@@ -43,8 +45,10 @@ def chat(
     attachments: AttachOption = None,
     metadata: MetadataOption = None,
     model: ModelOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     by: ByOption = None,
+    roles: RoleOption = None,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
 ) -> int:
     """Talk with an agent.
@@ -65,9 +69,9 @@ def chat(
         if isinstance(entry, Workflow):
             raise UsageError(f"{entry.name!r} is a workflow, which cannot chat. Use treadle run.")
         return Conversation(
-            Session(engine, id, agent, given, labels, changes),
+            Session(engine, id, tenant, agent, given, labels, changes),
             Transcript(answers),
             Terminal() if sys.stdin and sys.stdin.isatty() else None,
             Hints(engine.store_location or "", store, app, model),
-            decider(by),
+            Person.of(by, roles),
         ).run(files)

@@ -15,7 +15,10 @@ from treadle_tools.cli.arguments.options import (
     ByOption,
     IdArgument,
     JsonOption,
+    Person,
+    RoleOption,
     StoreOption,
+    TenantOption,
     decider,
     json_value,
     pairs,
@@ -25,7 +28,8 @@ from treadle_tools.cli.arguments.options import (
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints, open_calls
-from treadle_tools.cli.drive.asking import edited
+from treadle_tools.cli.drive import forgetting
+from treadle_tools.cli.drive.asking import edited, remembering
 from treadle_tools.cli.errors import CommandError, UsageError
 from treadle_tools.cli.output import brief, print_json, say
 
@@ -38,14 +42,14 @@ _WAITS = {"approval": "waits for approval", "doubt": "is in doubt", "question": 
 
 @contextmanager
 def _deciding(
-    id: str, option: str | None, json: bool, *, recover: bool = False
+    id: str, tenant: str | None, option: str | None, json: bool, *, recover: bool = False
 ) -> Iterator[tuple[TaskExecution, Callable[[str], None]]]:
     """Load; let the block decide and say what it did; save all of that or none; report."""
     with choose_store(option) as store:
         if recover:
             with suppress(TaskBusyError):  # a live driver records its own doubts
-                store.recover(id)
-        execution = store.load(id)
+                store.recover(id, tenant=tenant)
+        execution = store.load(id, tenant=tenant)
         done: list[str] = []
         yield execution, done.append
         changed = execution.modified
@@ -66,7 +70,7 @@ def _chosen(execution: TaskExecution, kind: str, call: str | None, all: bool = F
     calls = [each for each in open_calls(execution) if each.kind == kind]
     if not calls:
         status = report.status_of(execution)
-        raise CommandError(f"No call of {execution.id!r} {_WAITS[kind]}. It is {status}.")
+        raise CommandError(f"No call of {execution.address!r} {_WAITS[kind]}. It is {status}.")
     if len(calls) > 1 and not all:
         listed = "".join(
             f"\n  {each.id}  {brief(each.name)} {brief(each.arguments)}" for each in calls
@@ -95,7 +99,10 @@ def approve(
     all: AllOption = False,
     set: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None,
     arguments: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    remember: bool = False,
     by: ByOption = None,
+    roles: RoleOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -104,22 +111,40 @@ def approve(
     Args:
         set: Change one argument. May be repeated.
         arguments: Replace all arguments, with a JSON object or @FILE.
+        remember: Also approve this agent's later calls of the tool, here and in the conversation.
     """
-    changes = pairs(set, "--set")
+    changes, person = pairs(set, "--set"), Person.of(by, roles)
     edit = None if arguments is None else json_value(arguments, "--arguments")
     if all + bool(changes) + (arguments is not None) > 1:
         raise UsageError("Give only one of --all, --set and --arguments.")
     if arguments is not None and not isinstance(edit, dict):
         raise UsageError("""--arguments takes a JSON object, such as '{"amount": 50}'.""")
-    with _deciding(id, store, json) as (execution, tell):
+    with _deciding(id, tenant, store, json) as (execution, tell):
         waiting = _waiting(execution)
-        for call_id in _chosen(execution, "approval", call, all):
+        chosen = _chosen(execution, "approval", call, all)
+        for call_id in chosen:
             if changes:
                 if call_id not in waiting:
                     raise CommandError(f"No call {call_id!r} of {id!r} waits for approval.")
                 edit = edited(waiting[call_id], changes)
             tell(f"Approved {_words(waiting, call_id, edit)}.")
-            execution.approve(call_id, decider(by), edit)
+            execution.approve(call_id, person.name, edit, roles=person.roles, remember=remember)
+        approved = [waiting[call_id] for call_id in chosen if call_id in waiting]
+        for words in dict.fromkeys(_consequences(execution, approved, remember)):
+            tell(words)
+
+
+def _consequences(
+    execution: TaskExecution, approved: list[OpenCall], remember: bool
+) -> Iterator[str]:
+    """What is left to do. Calls are known by their keys here, since an edit may change an id."""
+    short = {each.idempotency_key: each for each in execution.tool_calls_with_pending_approvals}
+    for call in approved:
+        if now := short.get(call.idempotency_key):
+            unkept = " An approval short of the count is not remembered." * remember
+            yield f"Call {now.id} does not run yet. {report.still_needed(now)}{unkept}"
+        elif remember:
+            yield remembering(call)
 
 
 def reject(
@@ -131,6 +156,8 @@ def reject(
     all: AllOption = False,
     withdraw: bool = False,
     by: ByOption = None,
+    roles: RoleOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -142,11 +169,31 @@ def reject(
     """
     if withdraw and call is None:
         raise UsageError("--withdraw needs the call's id. `treadle replay ID --events` has it.")
-    with _deciding(id, store, json) as (execution, tell):
+    person = Person.of(by, roles)
+    with _deciding(id, tenant, store, json) as (execution, tell):
         waiting = _waiting(execution)
         for call_id in _chosen(execution, "approval", call, all):
             tell(f"Rejected {_words(waiting, call_id)}.")
-            execution.reject(call_id, reason, decider(by), withdraw=withdraw)
+            execution.reject(call_id, reason, person.name, withdraw=withdraw, roles=person.roles)
+
+
+def forget(
+    id: IdArgument,
+    tool: str | None = None,
+    /,
+    *,
+    by: ByOption = None,
+    tenant: TenantOption = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+) -> None:
+    """End remembered approvals, in the execution and in all of its conversation.
+
+    Args:
+        tool: The tool to ask about again. By default every one.
+    """
+    with _deciding(id, tenant, store, json) as (execution, tell), choose_store(store) as opened:
+        tell(forgetting.forget(opened, execution, tool, decider(by)))
 
 
 def answer(
@@ -154,6 +201,7 @@ def answer(
     /,
     *words: Annotated[str, Parameter(name="[CALL] TEXT")],
     by: ByOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -163,7 +211,7 @@ def answer(
         words: The call's id, which can be left out if only one asks, and the answer in quotes.
     """
     call, text = _call_and_text(words)
-    with _deciding(id, store, json) as (execution, tell):
+    with _deciding(id, tenant, store, json) as (execution, tell):
         if text in _waiting(execution):
             raise UsageError(f"Give the answer after the call's id, {text}.")
         (call_id,) = _chosen(execution, "question", call)
@@ -186,6 +234,7 @@ def resolve(
     error: str | None = None,
     retry: bool = False,
     by: ByOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -200,7 +249,7 @@ def resolve(
     outcome: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if len(outcome) != 1:
         raise UsageError("Say what happened, with exactly one of --result, --error and --retry.")
-    with _deciding(id, store, json, recover=True) as (execution, tell):
+    with _deciding(id, tenant, store, json, recover=True) as (execution, tell):
         (call_id,) = _chosen(execution, "doubt", call)
         tell(f"Resolved {_words(_waiting(execution), call_id)}.")
         execution.resolve(call_id, **outcome, by=decider(by))
@@ -215,6 +264,7 @@ def send(
     interrupt: bool = False,
     key: str | None = None,
     by: ByOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -229,7 +279,7 @@ def send(
         raise UsageError('Give the message in quotes, or a file: treadle send ID "TEXT"')
     texts = [] if text is None else [read_text("-") if text == "-" else text]
     files = [attach(each) for each in attachments or ()]
-    with _deciding(id, store, json) as (execution, tell):
+    with _deciding(id, tenant, store, json) as (execution, tell):
         is_held_up = open_calls(execution) or execution.waits
         execution.send([*texts, *files], interrupt=interrupt, key=key, by=decider(by))
         tell("Sent the message.")
@@ -245,6 +295,7 @@ def signal(
     *,
     key: str | None = None,
     by: ByOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -256,7 +307,7 @@ def signal(
         key: An idempotency key. A signal with the same key again changes nothing.
     """
     given = None if value is None else _signal_value(value)
-    with _deciding(id, store, json) as (execution, tell):
+    with _deciding(id, tenant, store, json) as (execution, tell):
         waits = len(execution.waits)
         execution.signal(name, given, key=key, by=decider(by))
         kept = " No wait has taken it yet, so it is kept." * (len(execution.waits) == waits)
@@ -283,6 +334,7 @@ def halt(
     /,
     *,
     reason: str | None = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -291,7 +343,7 @@ def halt(
     Args:
         reason: Why, for whoever looks at it next.
     """
-    with _deciding(id, store, json, recover=True) as (execution, tell):
+    with _deciding(id, tenant, store, json, recover=True) as (execution, tell):
         execution.halt(detail=reason)
         tell("Asked it to halt. Calls in flight finish first.")
 
@@ -301,6 +353,7 @@ def cancel(
     /,
     *,
     thread: str | None = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -309,7 +362,7 @@ def cancel(
     Args:
         thread: End only this thread and those below it. Its parent is told, and goes on.
     """
-    with _deciding(id, store, json, recover=True) as (execution, tell):
+    with _deciding(id, tenant, store, json, recover=True) as (execution, tell):
         if thread is None:
             execution.cancel()
         else:

@@ -21,7 +21,14 @@ from treadle import (
     read_jsonl,
     to_jsonl,
 )
-from treadle_tools.cli.arguments.options import MAY_BE_A_DASH, IdArgument, JsonOption, StoreOption
+from treadle.stores import Address
+from treadle_tools.cli.arguments.options import (
+    MAY_BE_A_DASH,
+    IdArgument,
+    JsonOption,
+    StoreOption,
+    TenantOption,
+)
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.commands.reading import FullOption, TokensByOption, print_execution
 from treadle_tools.cli.display import report
@@ -44,20 +51,24 @@ def is_log_file(source: str) -> bool:
     return source == "-" or (os.path.exists(source) and not os.path.isdir(source))
 
 
-def read_log(source: str) -> TaskExecution:
+def read_log(source: str, tenant: str | None) -> TaskExecution:
+    """A log names its own tenant, so `tenant` can only confirm it."""
     file = read_jsonl(sys.stdin.buffer.read() if source == "-" else source)
+    name = "standard input" if source == "-" else source
+    if tenant not in (None, own := file.execution.tenant):
+        whose = "no tenant" if own is None else f"tenant {own!r}"
+        raise CommandError(f"The log in {name} belongs to {whose}, and cannot move to {tenant!r}.")
     if file.torn_line is not None:
-        name = "standard input" if source == "-" else source
         warn(f"Line {file.torn_line} of {name} is cut off, and was left out. The rest is whole.")
     return file.execution
 
 
-def find_log(source: str, store: str | None) -> TaskExecution:
+def find_log(source: str, tenant: str | None, store: str | None) -> TaskExecution:
     """The log in the file of this name or, if there is none, in the store."""
     if is_log_file(source):
-        return read_log(source)
+        return read_log(source, tenant)
     with as_id(source), choose_store(store) as opened:
-        return opened.load(source)
+        return opened.load(source, tenant=tenant)
 
 
 @contextmanager
@@ -74,6 +85,7 @@ def export(
     /,
     *,
     output: Annotated[Path | None, Parameter(alias="-o", metavar="FILE")] = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     partial: bool = False,
 ) -> None:
@@ -84,7 +96,7 @@ def export(
         partial: If the log is damaged, write the events before the damage.
     """
     with choose_store(store) as opened:
-        text = to_jsonl(_exportable(opened, id, partial))
+        text = to_jsonl(_exportable(opened, Address.of(id, tenant), partial))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -112,6 +124,7 @@ def import_(
     file: Annotated[str, MAY_BE_A_DASH],
     /,
     *,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -120,15 +133,16 @@ def import_(
     Args:
         file: What export wrote, or - for standard input.
     """
-    execution = read_log(file)
+    execution = read_log(file, tenant)
     events = count(len(execution.events), "event")
     with choose_store(store, create=True) as opened:
-        stored = opened.load(execution.id).events if opened.heads([execution.id]) else ()
+        address = execution.address
+        stored = opened.load(address).events if opened.heads([address]) else ()
         # A save alone would merge the file's own decisions into a log that went another way.
         for ours, theirs in zip(execution.events, stored, strict=False):
             if ours != theirs:
                 raise CommandError(
-                    f"{opened.location} holds another log under the id {execution.id!r}, which "
+                    f"{opened.location} holds another log under the id {address!r}, which "
                     f"differs at event {ours.seq} and was kept. Import into another store, with "
                     "--store."
                 )
@@ -149,6 +163,7 @@ def replay(
     events: bool = False,
     full: FullOption = False,
     tokens_by: TokensByOption = "model",
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -158,7 +173,7 @@ def replay(
         at: Stop just after this event. By default the last.
         events: List the events, with their numbers, instead.
     """
-    whole = find_log(source, store)
+    whole = find_log(source, tenant, store)
     execution = whole if at is None else whole.at(at)
     if events:
         return _print_events(execution, json=json, full=full)
@@ -187,6 +202,7 @@ def fork(
     *,
     at: Annotated[int | None, Parameter(metavar="SEQ")] = None,
     id: str | None = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -196,7 +212,7 @@ def fork(
         at: The last event to keep. By default all are kept.
         id: The id of the copy.
     """
-    parent = find_log(source, store)
+    parent = find_log(source, tenant, store)
     copy = parent.fork(at, id=id)
     with choose_store(store, create=True) as opened:
         opened.save(copy)

@@ -11,7 +11,14 @@ import attrs
 from cyclopts import Parameter
 
 from treadle import ExecutionSummary, HaltReason, Status, Store, TaskExecution
-from treadle_tools.cli.arguments.options import IdArgument, JsonOption, StoreOption, pairs
+from treadle.stores import Address
+from treadle_tools.cli.arguments.options import (
+    IdArgument,
+    JsonOption,
+    StoreOption,
+    TenantOption,
+    pairs,
+)
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
@@ -33,6 +40,7 @@ def list_(
     session: str | None = None,
     metadata: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None,
     limit: Annotated[int, Parameter(metavar="N")] = 50,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -46,6 +54,7 @@ def list_(
     """
     filters: dict[str, Any] = {
         "session_id": session,
+        "tenant": tenant,
         "metadata": pairs(metadata, "--metadata") or None,
     }
     if status not in (None, *Status, *HaltReason):
@@ -69,8 +78,16 @@ def list_(
 
 
 def _print_rows(rows: list[ExecutionSummary]) -> None:
-    """The last column is there only if some execution will go on by itself."""
-    cells = [(r.id, report.status_of(r), moment(r.updated_at)) for r in rows]
+    """The columns `tenant` and `next` are there only if some row has something in them."""
+    names = ["id", "tenant"] if any(row.tenant for row in rows) else ["id"]
+    cells = [
+        (
+            *(getattr(row, name) or "" for name in names),
+            report.status_of(row),
+            moment(row.updated_at),
+        )
+        for row in rows
+    ]
     outlooks = [brief(report.outlook(row), 120) for row in rows]
     used = sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True))
     used += max(map(len, outlooks)) + 2 * any(outlooks)
@@ -79,7 +96,8 @@ def _print_rows(rows: list[ExecutionSummary]) -> None:
         (*cell, brief(row.input, room), outlook)
         for cell, row, outlook in zip(cells, rows, outlooks, strict=True)
     ]
-    table(["id", "status", "updated", "input", "next" if any(outlooks) else ""], lines, left=5)
+    header = [*names, "status", "updated", "input", "next" if any(outlooks) else ""]
+    table(header, lines, left=len(header))
 
 
 def show(
@@ -89,6 +107,7 @@ def show(
     follow: bool = False,
     full: FullOption = False,
     tokens_by: TokensByOption = "model",
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -97,6 +116,7 @@ def show(
     Args:
         follow: Draw it live until it halts or completes, whoever drives it.
     """
+    id = Address.of(id, tenant)
     with choose_store(store) as opened:
         execution = _follow(opened, id, json) if follow else opened.load(id)
         hints = Hints(opened.location, store)

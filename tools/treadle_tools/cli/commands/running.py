@@ -19,8 +19,10 @@ from treadle_tools.cli.arguments.options import (
     LimitOptions,
     MetadataOption,
     ModelOption,
+    Person,
+    RoleOption,
     StoreOption,
-    decider,
+    TenantOption,
     flag_of,
     json_value,
     pairs,
@@ -51,8 +53,10 @@ def run(
     history: Literal["session", "conversation"] | None = None,
     metadata: MetadataOption = None,
     model: ModelOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     by: ByOption = None,
+    roles: RoleOption = None,
     no_ask: NoAskOption = False,
     json: JsonOption = False,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
@@ -73,7 +77,7 @@ def run(
     changes, labels = limits.changes(), pairs(metadata, "--metadata")
     given = None if context is None else json_value(context, "--context")
     start = None if start_at is None else time_value(start_at, "--start-at")
-    task = _task(input, arguments, attachments or [])
+    task, person = _task(input, arguments, attachments or []), Person.of(by, roles)
     with open_engine(app, store, model) as engine:
         if isinstance(task, dict):
             _require_workflow(engine, agent, has_arguments=arguments is not None)
@@ -87,9 +91,11 @@ def run(
             metadata=labels,
             history=None if session is None else history or "session",
             start_at=start,
+            tenant=tenant,
+            submitted_by=person.name,
         )
         hints = Hints(engine.store_location or "", store, app, model)
-        status = drive(engine, stream, hints, json=json, ask=not no_ask, by=decider(by))
+        status = drive(engine, stream, hints, json=json, ask=not no_ask, person=person)
     kept = stream.execution.limits
     if ignored := [flag_of(name) for name, new in changes.items() if getattr(kept, name) != new]:
         warn(f"The execution existed, and kept its limits. Give {', '.join(ignored)} to resume.")
@@ -128,8 +134,10 @@ def resume(
     all: bool = False,
     halted: Literal["error", "paused", "auth_required", "check_failed"] | None = None,
     model: ModelOption = None,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     by: ByOption = None,
+    roles: RoleOption = None,
     no_ask: NoAskOption = False,
     json: JsonOption = False,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
@@ -142,7 +150,7 @@ def resume(
         all: Every execution that is pending, whose time has come, or whose process has died.
         halted: With --all, first lift every halt that has this reason. Otherwise none is lifted.
     """
-    changes = limits.changes()
+    changes, person = limits.changes(), Person.of(by, roles)
     if all == (id is not None):
         raise UsageError("Give either an execution's id or --all. See: treadle resume --help")
     if halted and not all:
@@ -154,10 +162,10 @@ def resume(
         if id is None:
             from treadle_tools.cli.drive.waking import wake_all
 
-            return wake_all(engine, hints, json=json, halted=halted)
-        execution = store_of(engine).load(id)
+            return wake_all(engine, hints, json=json, halted=halted, tenant=tenant)
+        execution = store_of(engine).load(id, tenant=tenant)
         if message is not None:
             execution.add_follow_up_user_message(message)
         execution.set_limits(**changes)
         stream = engine.stream_sync(execution)
-        return drive(engine, stream, hints, json=json, ask=not no_ask, by=decider(by))
+        return drive(engine, stream, hints, json=json, ask=not no_ask, person=person)

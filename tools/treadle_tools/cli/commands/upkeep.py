@@ -6,22 +6,23 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-import attrs
 from cyclopts import Parameter
 
 from treadle import Store, TaskBusyError, TaskConflictError, TaskNotFoundError, UnreadableLogError
 from treadle.models import fetch_vocabulary
-from treadle_tools.cli.arguments.options import JsonOption, StoreOption, seconds_in
+from treadle.stores import Address
+from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption, seconds_in
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
-from treadle_tools.cli.output import brief, count, print_json, say
+from treadle_tools.cli.output import brief, count, named, print_json, say
 
 
 def delete(
     *ids: Annotated[str, Parameter(name="ID")],
     force: bool = False,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -33,7 +34,7 @@ def delete(
     """
     if not ids:
         raise UsageError("Name at least one execution: treadle delete ID...")
-    ids = tuple(dict.fromkeys(ids))
+    ids = tuple(Address.of(id, tenant) for id in dict.fromkeys(ids))
     with choose_store(store) as opened:
         for id in ids:
             if (obstacle := _why_keep(opened, id)) and not force:
@@ -41,20 +42,22 @@ def delete(
         for id in ids:
             opened.delete(id, if_finished=not force)
             if not json:
-                say(f"Deleted {id}.")
+                say(f"Deleted {named(id)}.")
     if json:
-        print_json({"deleted": list(ids)})
+        print_json({"deleted": list(map(named, ids))})
 
 
 def _why_keep(store: Store, id: str) -> str | None:
     try:
         row = store.summary(id)
     except UnreadableLogError:
-        return f"{id} is damaged and may be unfinished, so nothing was deleted. Give --force."
+        return (
+            f"{named(id)} is damaged and may be unfinished, so nothing was deleted. Give --force."
+        )
     if row.finished:
         return None
     return (
-        f"{id} is {report.status_of(row)}, so nothing was deleted. "
+        f"{named(id)} is {report.status_of(row)}, so nothing was deleted. "
         "Cancel it first, or give --force."
     )
 
@@ -63,6 +66,7 @@ def prune(
     *,
     older_than: Annotated[str, Parameter(metavar="AGE")],
     dry_run: bool = False,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -74,14 +78,14 @@ def prune(
     """
     before, deleted, spared = time.time() - _seconds(older_than), [], 0
     with choose_store(store) as opened:
-        for row in opened.scan(oldest_first=True):
+        for row in opened.scan(oldest_first=True, tenant=tenant):
             spared += row.updated_at <= before and not row.finished
             if row.updated_at <= before and row.finished:
                 # Somebody may have gone on with it, or deleted it, since it was listed.
                 with suppress(TaskBusyError, TaskConflictError, TaskNotFoundError):
                     if not dry_run:
-                        opened.delete(row.id, if_finished=True)
-                    deleted.append(row.id)
+                        opened.delete(row.address, if_finished=True)
+                    deleted.append(named(row.address))
     if json:
         return print_json({"would_delete" if dry_run else "deleted": deleted, "spared": spared})
     for id in deleted if dry_run else ():
@@ -102,6 +106,7 @@ def _seconds(age: str) -> float:
 def repair(
     *ids: Annotated[str, Parameter(name="ID")],
     dry_run: bool = False,
+    tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
 ) -> int:
@@ -112,15 +117,18 @@ def repair(
         dry_run: Only say what is damaged.
     """
     with choose_store(store) as opened:
-        found, hints = opened.repair(*ids, dry_run=dry_run), Hints(opened.location, store)
+        found = opened.repair(*ids, dry_run=dry_run, tenant=tenant)
+        hints = Hints(opened.location, store)
     if json:
-        print_json(attrs.asdict(found) | {"dry_run": dry_run})
+        unreadable = {named(id): problem for id, problem in found.unreadable.items()}
+        damage = {"rebuilt": list(map(named, found.rebuilt)), "unreadable": unreadable}
+        print_json({"checked": found.checked, **damage, "dry_run": dry_run})
     else:
         verb = "Would rebuild" if dry_run else "Rebuilt"
         for id in found.rebuilt:
-            say(f"{verb} the rows of {id}.")
+            say(f"{verb} the rows of {named(id)}.")
         for id, problem in found.unreadable.items():
-            say(f"{id}: {problem}", "red")
+            say(f"{named(id)}: {problem}", "red")
             say(f"  To keep what can be read: {hints.command('export', id, flags=('--partial',))}")
         say(
             f"Checked {count(found.checked, 'execution')}. {verb} {len(found.rebuilt):,}. "

@@ -13,9 +13,10 @@ import attrs
 from rich import progress as bars
 from rich.table import Column
 
+from treadle.stores import Address
 from treadle_tools.batch import BatchReport, Progress, RowResult
 from treadle_tools.cli.arguments.options import flag_of
-from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.display.hints import Hints, option
 from treadle_tools.cli.output import brief, console, count, dollars, say, table, warn
 
 _LOG_SECONDS = 30  # between lines of progress, where there is no terminal
@@ -102,7 +103,7 @@ def as_json(report: BatchReport) -> dict[str, Any]:
     }
 
 
-def print_report(report: BatchReport, hints: Hints, out: str | None) -> None:
+def print_report(report: BatchReport, hints: Hints, out: str | None, tenant: str | None) -> None:
     for bad in report.bad_rows[:_MOST_BAD_ROWS]:
         warn(f"Skipped {bad}")
     if len(report.bad_rows) > _MOST_BAD_ROWS:
@@ -119,7 +120,7 @@ def print_report(report: BatchReport, hints: Hints, out: str | None) -> None:
             say(f"The usage of {count(unknown, 'call')} is unknown.", "dim")
     for outcome, number in report.halts.items():
         first = next(row for row in report.rows if row.outcome == outcome)
-        _print_halt(report.name, number, first, hints)
+        _print_halt(report.name, number, first, hints, tenant)
     if out:
         say(f"\nThe results are in {out}.")
 
@@ -154,7 +155,7 @@ def _print_accuracy(report: BatchReport) -> None:
         say("Nothing was scored. Name the field that holds the answers with --truth.")
 
 
-def _print_halt(name: str, number: int, first: RowResult, hints: Hints) -> None:
+def _print_halt(name: str, number: int, first: RowResult, hints: Hints, tenant: str | None) -> None:
     outcome = first.outcome
     say(f"\n{outcome}: {count(number, 'row')}", "yellow")
     if first.detail:
@@ -164,10 +165,11 @@ def _print_halt(name: str, number: int, first: RowResult, hints: Hints) -> None:
         "check_failed",
         "waiting",
     ):
-        flags = "--metadata", f"batch={name}", "--status", outcome
+        flags = "--metadata", f"batch={name}", "--status", outcome, *option("--tenant", tenant)
         say(f"  List them: {hints.command('list', flags=flags)}")
     if outcome.endswith(("_required", "_unknown")) or outcome == "waiting":
-        say(f"  See how to settle one: {hints.command('show', first.execution_id)}")
+        address = Address.of(first.execution_id, tenant)
+        say(f"  See how to settle one: {hints.command('show', address)}")
     if outcome in _ADVICE:
         say(f"  {_ADVICE[outcome]}")
     elif outcome == "not_started" and first.detail:

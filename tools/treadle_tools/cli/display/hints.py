@@ -15,6 +15,7 @@ import attrs
 from treadle import HaltReason, OpenCall, Status, TaskExecution
 from treadle_tools.cli.arguments.options import flag_of
 from treadle_tools.cli.arguments.stores import DEFAULT_STORE
+from treadle_tools.cli.output import split
 
 _join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
@@ -29,6 +30,13 @@ def _program() -> list[str]:
     return ["treadle" if on_path or started.stem != "treadle" else sys.argv[0]]
 
 
+def option(flag: str, value: str | None) -> tuple[str, ...]:
+    """A value that starts with a hyphen is joined to its flag, or it would be taken for another."""
+    if value is None:
+        return ()
+    return (f"{flag}={value}",) if value.startswith("-") else (flag, value)
+
+
 @attrs.frozen
 class Hints:
     """Makes commands for the store at `location`. `store` and `model` are the options in force."""
@@ -39,7 +47,10 @@ class Hints:
     model: str | None = None
 
     def command(self, verb: str, *words: str, flags: tuple[str, ...] = ()) -> str:
-        flags = (*flags, *self._store_flag(verb))
+        """A word that is an execution's address becomes its id and --tenant."""
+        tenant = next((tenant for _, tenant in map(split, words) if tenant), None)
+        words = tuple(id for id, _ in map(split, words))
+        flags = (*flags, *option("--tenant", tenant), *self._store_flag(verb))
         if any(word.startswith("-") for word in words):
             return _join([*_program(), verb, *flags, "--", *words])
         return _join([*_program(), verb, *words, *flags])
@@ -71,20 +82,20 @@ class Hints:
             }.get(reason, 0)
             least = {"max_tokens": 10_000, "max_cost": 0.01}.get(reason, 10)
             flags += flag_of(reason), str(round(max(2 * limit, 2 * used) or least, 6))
-        return self.command("resume", self.app or "APP", execution.id, flags=flags)
+        return self.command("resume", self.app or "APP", execution.address, flags=flags)
 
-    def chat(self, session_id: str) -> str:
-        joined = session_id.startswith("-")  # or it would be taken for an option
-        flags = (f"--session={session_id}",) if joined else ("--session", session_id)
+    def chat(self, session_id: str, tenant: str | None) -> str:
+        flags = *option("--session", session_id), *option("--tenant", tenant)
         model = ("--model", self.model) if self.model else ()
         return self.command("chat", self.app or "APP", flags=(*flags, *model))
 
     def decisions(self, call: OpenCall) -> list[str]:
         """The ways to settle a call. They name it, so that a stale one decides nothing else."""
-        ids = call.execution_id, call.id
+        ids = call.address, call.id
         if call.kind == "approval":
-            reject = self.command("reject", *ids, flags=("--reason", "Not approved."))
-            return [self.command("approve", *ids), reject]
+            role = option("--role", call.policy.role)
+            reject = self.command("reject", *ids, flags=(*role, "--reason", "Not approved."))
+            return [self.command("approve", *ids, flags=role), reject]
         if call.kind == "question":
             return [self.command("answer", *ids, "Your answer.")]
         outcomes = ("--result", "It went through."), ("--error", "It did not happen."), ("--retry",)
@@ -93,7 +104,7 @@ class Hints:
     def signals(self, execution: TaskExecution) -> list[str]:
         """A command for each signal that is waited for."""
         names = dict.fromkeys(wait.detail for wait in execution.waits)
-        return [self.command("signal", execution.id, name) for name in names if name]
+        return [self.command("signal", execution.address, name) for name in names if name]
 
     def all_for(self, execution: TaskExecution) -> Iterator[str]:
         for call in open_calls(execution):

@@ -12,6 +12,7 @@ import attrs
 
 from treadle import (
     MAIN_THREAD_ID,
+    Approval,
     Delta,
     Event,
     TextReset,
@@ -19,9 +20,11 @@ from treadle import (
     ToolRequest,
 )
 from treadle import events as ev
+from treadle_tools.cli.display.report import says_who
 from treadle_tools.cli.output import as_text, awaited, brief, files_in
 
 _WITHHELD = "(withheld)"
+_EDITED = "edited and "
 _ACTIONS = {"replace": "replaced a value", "send_back": "sent it back", "halt": "halted"}
 
 
@@ -35,6 +38,8 @@ class Step:
     decision: str = ""
     name: str = ""
     retries: int = 0
+    policy: Approval = attrs.field(default=Approval())
+    approvers: tuple[str, ...] = ()
     whole: str = ""  # a reply as it was given, which is not safe to print
     held: tuple[str, str] | None = None
     thread: Branch | None = None
@@ -140,14 +145,13 @@ class Outline:
         by = f" by {brief(who)}" if (who := getattr(event, "by", None)) else ""
         match event:
             case ev.ApprovalRequested():
-                self._calls[event.call_id], call.decision = call, ""
-                call.label = self._signature(call.name, event.arguments)
-                call.state, call.note = "waiting", "waits for approval"
+                self._calls[event.call_id] = call
+                call.label, call.policy = self._signature(call.name, event.arguments), event.policy
+                self._ask(call)
             case ev.CallApproved():
-                call.state, call.note, call.decision = "new", "", f"approved{by}"
-                if event.arguments is not None:
-                    call.label = self._signature(call.name, event.arguments)
-                    call.decision = f"edited and approved{by}"
+                self._approve(call, event)
+            case ev.ApprovalRemembered():
+                call.decision = f"approved in advance{by}"
             case ev.CallRejected():
                 call.state, call.decision = "failed", f"rejected{by}"
                 call.note = self._brief(event.reason or "")
@@ -165,6 +169,26 @@ class Outline:
             case _:
                 return None
         return call
+
+    def _ask(self, call: Step) -> None:
+        whose = f" by {self._brief(str(call.policy))}" if says_who(call.policy) else ""
+        why = f": {self._brief(call.policy.reason)}" if call.policy.reason else ""
+        call.state, call.note = "waiting", f"waits for approval{whose}{why}"
+        call.decision, call.approvers = "", ()
+
+    def _approve(self, call: Step, event: ev.CallApproved) -> None:
+        if event.arguments is not None:  # which those before had not seen
+            self._calls[event.new_id or event.call_id] = call
+            call.label, call.approvers = self._signature(call.name, event.arguments), ()
+            call.decision = _EDITED
+        call.approvers = tuple(dict.fromkeys([*call.approvers, brief(event.by or "")]))
+        by = f" by {names}" if (names := " and ".join(call.approvers)) else ""
+        call.decision = f"{_EDITED * call.decision.startswith(_EDITED)}approved{by}"
+        if len(call.approvers) < call.policy.count:
+            call.decision += f", {len(call.approvers)} of {call.policy.count}"
+        else:
+            call.state, call.note = "new", ""
+            call.decision += ", and remembered" * event.remember
 
     def _on_work(self, call: Step, event: Event) -> Step | None:
         match event:
@@ -249,6 +273,8 @@ class Outline:
                 head.state = "open"
             case ev.ExecutionForked():
                 self._calls |= {new: self._calls[old] for old, new in event.renamed.items()}
+                for new in event.renamed.values():
+                    self._ask(self._calls[new])
         return None
 
     def _on_workflow(self, thread: Branch, event: Event) -> Step | None:
@@ -307,6 +333,9 @@ class Outline:
                 by = f" from {event.by}" if event.by else ""
                 value = "" if event.value is None else f": {self._brief(event.value)}"
                 state, text = "note", f"signal {event.name}{by}{value}"
+            case ev.ApprovalForgotten():
+                by = f" by {event.by}" if event.by else ""
+                state, text = "note", f"remembered approvals of {event.tool} ended{by}"
             case ev.PatchDecided():
                 state, text = "note", f"patch {event.name} is {'on' if event.applied else 'off'}"
             case ev.ExecutionForked():

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 import attrs
 
-from treadle import ExecutionSummary, HaltReason, OpenCall, Status, TaskExecution, Usage
+from treadle import Approval, ExecutionSummary, HaltReason, OpenCall, Status, TaskExecution, Usage
 from treadle_tools.cli.display.hints import Hints, open_calls
-from treadle_tools.cli.output import awaited, brief, count, dollars, moment, say, table
+from treadle_tools.cli.output import awaited, brief, count, dollars, moment, named, say, table
 
 _TITLES = {"approval": "Approval needed", "doubt": "Outcome unknown", "question": "Question"}
 _MOST_WAITS = 10
@@ -34,6 +34,7 @@ def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
         "result": execution.result,
         "output": getattr(ending[-1], "output", None) if main.status == "completed" else None,
         "seq": len(execution.events),
+        "submitted_by": execution.submitted_by,
         "forked_from": execution.forked_from,
         "limits": attrs.asdict(execution.limits),
         "stats": attrs.asdict(execution.stats),
@@ -47,6 +48,7 @@ def as_json(execution: TaskExecution, hints: Hints | None) -> dict[str, Any]:
         ],
         "board": attrs.asdict(board) if (board := execution.board) else None,
         "pending_approvals": each(execution.tool_calls_with_pending_approvals),
+        "remembered": each(execution.remembered),
         "in_doubt": each(execution.tool_calls_in_doubt),
         "questions": each(execution.pending_questions),
         "unread": [message.text for message in execution.unread],
@@ -147,7 +149,10 @@ def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
     listed = calls or (is_waiting and execution.waits)
     cause = outlook(execution.summary) if is_waiting else execution.halt_detail
     detail = f" {cause}" if cause and not listed else ""
-    say(f"{execution.id} is {status_of(execution)}.{detail}", "green" if completed else "yellow")
+    say(
+        f"{named(execution.address)} is {status_of(execution)}.{detail}",
+        "green" if completed else "yellow",
+    )
     if not is_waiting and (words := outlook(execution.summary)):
         say(words)
     for call in calls:
@@ -156,11 +161,13 @@ def print_standing(execution: TaskExecution, hints: Hints | None) -> None:
         for command in hints.decisions(call) if hints else ():
             say(f"  {command}", "cyan")
     _print_waits(execution, hints)
+    _print_remembered(execution, hints)
     if execution.unread and not execution.summary.finished:
         say(f"\nThe agent has yet to read {count(len(execution.unread), 'message')}.")
     if hints and execution.artifacts:
+        flags = "--to", "artifacts"
         say(f"\nTo save {count(len(execution.artifacts), 'artifact')}:")
-        say(f"  {hints.command('artifacts', execution.id, flags=('--to', 'artifacts'))}", "cyan")
+        say(f"  {hints.command('artifacts', execution.address, flags=flags)}", "cyan")
     if hints and not completed and not execution.summary.finished:
         lead = "Then go on" if calls else "Go on"
         if is_waiting:
@@ -186,6 +193,35 @@ def _print_waits(execution: TaskExecution, hints: Hints | None) -> None:
         say(f"  {command}", "cyan")
 
 
+def _print_remembered(execution: TaskExecution, hints: Hints | None) -> None:
+    for each in execution.remembered:
+        who = f", as {brief(each.by)} asked" if each.by else ""
+        say(f"\nCalls of {brief(each.tool)} by {each.agent_id} are approved unasked{who}.")
+        if hints:
+            say(f"  {hints.command('forget', execution.address, each.tool)}", "cyan")
+
+
+def says_who(policy: Approval) -> bool:
+    """Whether it has a role, a count or an exclusion, so that no remembered approval covers it."""
+    return policy != Approval(reason=policy.reason)
+
+
+def still_needed(call: OpenCall) -> str:
+    """Of a call that some have approved."""
+    policy, so_far = call.policy, call.approved_by
+    rest = Approval(policy.role, max(policy.count - len(so_far), 1), (*policy.exclude, *so_far))
+    return f"It still needs {rest}."
+
+
+def _policy_lines(call: OpenCall) -> Iterator[str]:
+    if call.policy.reason:
+        yield f"Reason: {' '.join(call.policy.reason.split())}"  # one line, so it forges no other
+    if says_who(call.policy):
+        yield f"It needs the approval of {call.policy}."
+    if call.approved_by:
+        yield f"Approved so far by {' and '.join(call.approved_by)}. {still_needed(call)}"
+
+
 def print_call(call: OpenCall) -> None:
     """All of a call, uncut: what the approver sees is what runs."""
     say(f"{_TITLES[call.kind]}: {brief(call.name)}, by {call.agent_id} (call {call.id})", "bold")
@@ -195,6 +231,8 @@ def print_call(call: OpenCall) -> None:
             key = name if name.isidentifier() else json.dumps(name)
             say(f"    {key} = {json.dumps(value, ensure_ascii=False)}")
     for words in call.detail.split("\n") if call.detail else ():
+        say(f"    {words}")
+    for words in _policy_lines(call):
         say(f"    {words}")
     if call.kind == "doubt":
         say(f"    Idempotency key: {call.idempotency_key}")

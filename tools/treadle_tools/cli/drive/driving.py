@@ -14,6 +14,7 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
 )
+from treadle_tools.cli.arguments.options import Person
 from treadle_tools.cli.arguments.stores import store_of
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
@@ -28,7 +29,7 @@ _ASKABLE = (HaltReason.APPROVAL_REQUIRED, HaltReason.INPUT_REQUIRED)
 
 
 def drive(
-    engine: Engine, stream: SyncStream, hints: Hints, *, json: bool, ask: bool, by: str | None
+    engine: Engine, stream: SyncStream, hints: Hints, *, json: bool, ask: bool, person: Person
 ) -> int:
     """Drive until nothing can run and nobody here can help. Gives the exit status."""
     progress = progress_for(json)
@@ -40,7 +41,7 @@ def drive(
         if interrupted or not ask or execution.halt_reason not in _ASKABLE:
             break
         try:
-            execution = asking.ask(store_of(engine), execution, by)
+            execution = asking.ask(store_of(engine), execution, person)
         except asking.Left as left:
             execution = left.execution
             break
@@ -74,7 +75,7 @@ def watch(engine: Engine, stream: SyncStream, progress: Progress) -> tuple[TaskE
         if not entered or not stream.execution.events[1:]:
             raise
         try:
-            return store_of(engine).load(stream.execution.id), True
+            return store_of(engine).load(stream.execution.address), True
         except TaskNotFoundError:
             warn("Nothing had been saved.")
             raise KeyboardInterrupt from None

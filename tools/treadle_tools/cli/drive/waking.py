@@ -25,19 +25,21 @@ from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.drive.driving import PAUSING
 from treadle_tools.cli.errors import ERROR, HALTED, OK, failure_json
-from treadle_tools.cli.output import print_json, say, warn
+from treadle_tools.cli.output import id_json, named, print_json, say, split, warn
 from treadle_tools.cli.process import on_stop
 
 AT_ONCE = 8
 
 
-def wake_all(engine: Engine, hints: Hints, *, json: bool, halted: str | None) -> int:
+def wake_all(
+    engine: Engine, hints: Hints, *, json: bool, halted: str | None, tenant: str | None
+) -> int:
     store, waker = store_of(engine), _Waker(engine, hints, quiet=json)
-    lifted = _lift(store, halted) if halted else []
+    lifted = _lift(store, halted, tenant) if halted else []
     if halted and not json:
         say(f"Halts lifted ({halted}): {len(lifted):,}.")
     with on_stop(waker.interrupt), redirect_stdout(sys.stderr):
-        queues = _queues(store, lifted)
+        queues = _queues(store, lifted, tenant)
         result_of(start_daemon(lambda: anyio.run(waker.run, queues)))
     rows = waker.rows
     if json:
@@ -50,29 +52,30 @@ def wake_all(engine: Engine, hints: Hints, *, json: bool, halted: str | None) ->
     return HALTED if unfinished or waker.interrupts else OK
 
 
-def _lift(store: Store, reason: str) -> list[str]:
+def _lift(store: Store, reason: str, tenant: str | None) -> list[str]:
     """Each is saved as pending, so that servers and workers share the work, or finish it."""
     lifted = []
-    for row in store.scan(halt_reason=reason, oldest_first=True):
+    for row in store.scan(halt_reason=reason, oldest_first=True, tenant=tenant):
         try:
-            execution = store.load(row.id)
+            execution = store.load(row.address)
             if execution.halt_reason == reason:  # else somebody has been quicker
                 execution.request_resume()
                 store.save(execution)
-                lifted.append(row.id)
+                lifted.append(row.address)
         except (TaskConflictError, TaskNotFoundError, UnreadableLogError) as error:
-            warn(f"{row.id}: its halt was not lifted. {error}")
+            warn(f"{named(row.address)}: its halt was not lifted. {error}")
     return lifted
 
 
-def _queues(store: Store, lifted: list[str]) -> list[list[str]]:
-    """The ids to wake. Those of one session share a queue, oldest first."""
+def _queues(store: Store, lifted: list[str], tenant: str | None) -> list[list[str]]:
+    """The addresses to wake. Those of one session share a queue, oldest first."""
     ids = {*lifted, *(each.id for each in store.wake_ups(abandoned=False))}
-    ids.update(row.id for row in store.scan(status=Status.RUNNING))  # the live are reported too
-    found = filter(None, map(store.find, ids))
-    queues: dict[tuple[str | None, str], list[str]] = {}
+    ids.update(row.address for row in store.scan(status=Status.RUNNING))  # the live are named too
+    found = filter(None, (store.find(id) for id in ids if tenant in (None, split(id)[1])))
+    queues: dict[tuple[str | None, ...], list[str]] = {}
     for row in sorted(found, key=lambda row: (row.created_at, row.id)):
-        queues.setdefault((row.session_id, "" if row.session_id else row.id), []).append(row.id)
+        key = row.tenant, row.session_id, None if row.session_id else row.id
+        queues.setdefault(key, []).append(row.address)
     return list(queues.values())
 
 
@@ -118,15 +121,16 @@ class _Waker:
                 self._driving.discard(id)
                 self.rows.append(row)
                 if not self._quiet:
-                    say(f"{id}: {words}", file=self._out)
+                    say(f"{named(id)}: {words}", file=self._out)
 
     async def _wake(self, id: str) -> tuple[dict[str, Any], str]:
         try:
             execution = await self._engine.wake(id)
         except TaskBusyError:
-            return {"id": id, "status": Status.RUNNING, "busy": True}, "another process drives it"
+            busy = {**id_json(id), "status": Status.RUNNING, "busy": True}
+            return busy, "another process drives it"
         except TreadleError as error:
-            return {"id": id, **failure_json(error)}, f"cannot run. {error}"
+            return {**id_json(id), **failure_json(error)}, f"cannot run. {error}"
         words = report.status_of(execution)
         if not execution.summary.finished:
             words += f". See: {self._hints.command('show', id)}"
