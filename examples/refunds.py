@@ -2,6 +2,7 @@
 
     treadle run examples/refunds.py "Order 1042 arrived broken. Please refund it."
     treadle run examples/refunds.py "Where is order 1041?"
+    treadle chat examples/refunds.py
 
 Any model can misread a message, or be talked round by it, so no prompt guards the money. Code does:
 
@@ -19,7 +20,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from treadle import Agent, Engine, ModelSettings, ToolContext, ToolRequest, Verdict, check, tool
+from attrs import evolve
+
+from treadle import (
+    Agent,
+    Engine,
+    ModelSettings,
+    Request,
+    ToolContext,
+    ToolRequest,
+    Verdict,
+    check,
+    tool,
+)
 
 SEED = """
 CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, item TEXT, cents INTEGER);
@@ -89,6 +102,20 @@ def refund_is_possible(call: ToolRequest) -> Verdict | None:
 
 
 look_up_first = ModelSettings(tool_choice="look_up_order")  # it holds for the first call only
+hand_over = ModelSettings(tool_choice="handover_to_agent")
+
+
+@check("before_model")
+def new_messages_go_to_support(request: Request) -> Verdict:
+    """A conversation stays with its last agent, but the next message may ask for a refund.
+
+    A small model chooses badly between answering and handing over, so it is given no choice.
+    """
+    is_new = request.messages[-1].role == "user"
+    tools = [each for each in request.tools if (each.name == "handover_to_agent") == is_new]
+    settings = hand_over if is_new else request.settings
+    return Verdict.replace(evolve(request, tools=tools, settings=settings))
+
 
 order_info = Agent(
     "order_info",
@@ -96,6 +123,8 @@ order_info = Agent(
     description="Questions and complaints about an order.",
     instructions="Look up the order, then answer the customer in one sentence.",
     tools=[look_up_order],
+    transfers=["support"],
+    checks=[new_messages_go_to_support],
     settings=look_up_first,
 )
 
@@ -120,7 +149,7 @@ support = Agent(
         "hand over to refunds. Otherwise hand over to order_info."
     ),
     transfers=[order_info, refunds],
-    settings=ModelSettings(tool_choice="handover_to_agent"),
+    settings=hand_over,
 )
 
 engine = Engine([support])

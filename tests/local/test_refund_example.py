@@ -63,3 +63,37 @@ def test_a_call_that_is_tried_again_pays_once():
     for _ in range(2):
         assert "Refunded" in EXAMPLE["refund"](SimpleNamespace(idempotency_key="key"), 1041, 18)
     assert paid() == [(1041, 1800)]
+
+
+def obedient(seen):
+    """A model that makes the call that it must, and that routes by the word "refund"."""
+
+    def reply(request):
+        seen.append((request.agent_id, [tool.name for tool in request.tools]))
+        said = [message.text for message in request.messages if message.role == "user"][-1]
+        if request.settings.tool_choice == "handover_to_agent":
+            route = "refunds" if "refund" in said else "order_info"
+            agent = route if request.agent_id == "support" else "support"
+            return Reply(tool_calls=[call("handover_to_agent", agent=agent)])
+        if request.settings.tool_choice == "look_up_order":
+            return Reply(tool_calls=[call("look_up_order", order_id=1042)])
+        if request.agent_id == "refunds":
+            return Reply(tool_calls=[call("refund", order_id=1042, amount=249)])
+        return Reply("It was delivered.")
+
+    return ScriptedModel(reply)
+
+
+def test_a_conversation_that_opens_with_questions_reaches_a_refund(tmp_path):
+    seen = []
+    with ENGINE.with_options(store=tmp_path / "runs.db", model=obedient(seen)) as engine:
+        turns = [
+            engine.run_sync(text, session_id="s", history="conversation")
+            for text in ("Where is order 1042?", "What did it cost?", "Please refund it.")
+        ]
+    assert [turn.halt_reason for turn in turns] == ["completed", "completed", "approval_required"]
+    # Until a second message comes, the agent that answers is not shown its way back.
+    assert seen[1:4] == [
+        *[("order_info", ["look_up_order"])] * 2,
+        ("order_info", ["handover_to_agent"]),
+    ]
