@@ -63,7 +63,7 @@ def test_printed_commands_keep_the_tenant(treadle, three):
     treadle(*three[1].command("approve"))
     treadle(*three[1].command("resume"))
     for command in treadle("show", "t", "--tenant=-south pole", "--json").json["next"][1:]:
-        treadle(*shlex.split(command.replace("APP", "bank.py"))[1:])  # the rejection, and the resume
+        treadle(*shlex.split(command.replace("APP", "bank.py"))[1:])  # reject, then resume
     assert effects() == ["7 120 north"]
     assert list(standing(treadle).values()) == ["completed", "completed", "approval_required"]
 
