@@ -42,7 +42,10 @@ def test_it_reads_as_pinned_and_exports_byte_for_byte(path):
 def test_it_verifies_against_the_agents_that_wrote_it(path):
     execution = read_jsonl(path).execution
     drives = [event.seq for event in execution.events if event.type == "ExecutionResumed"]
-    assert_replays(engine(), execution, after=drives[1] if path.stem == "deploy" else 0)
+    if path.stem == "erased":
+        assert anyio.run(engine().verify, execution).divergence.kind == "erased"
+    else:
+        assert_replays(engine(), execution, after=drives[1] if path.stem == "deploy" else 0)
 
 
 @every_log

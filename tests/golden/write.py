@@ -178,6 +178,15 @@ def conversation():
         return stored.resume_sync(execution)
 
 
+def erased():
+    session = {"session_id": "s1", "history": "session"}
+    with engine(":memory:") as stored:
+        for id in ("kept", "gone", "erased"):
+            stored.run_sync(f"This is {id}.", "writer", id=id, **session)
+        stored.store.erase("gone")
+        return stored.store.load("erased")
+
+
 def _treasury(id):
     """A tenant's conversation, whose first task remembers an approval."""
     session = {"session_id": "s1", "history": "conversation", "tenant": "north"}
@@ -320,6 +329,7 @@ LOGS = [
     remembers,
     remembered,
     workflow_by_text,
+    erased,
 ]
 
 if __name__ == "__main__":

@@ -222,6 +222,14 @@ class HistoryAdded(Plan):
 
 
 @attrs.frozen(eq=False, repr=False)
+class HistoryErased(Event):
+    """An earlier task was erased, and what this log had of it was taken out of the events above."""
+
+    type: ClassVar[Literal["HistoryErased"]]
+    _moves_thread = False
+
+
+@attrs.frozen(eq=False, repr=False)
 class HaltRequested(Decision):
     """Somebody asked that no more work be started."""
 
@@ -892,6 +900,7 @@ AnyEvent: TypeAlias = (
     | ExecutionSuspended
     | ExecutionForked
     | HistoryAdded
+    | HistoryErased
     | HaltRequested
     | ResumeRequested
     | ExecutionCancelled

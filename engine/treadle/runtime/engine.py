@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from treadle.runtime.replay.verify import VerifyReport
     from treadle.runtime.streams import Stream, StreamItem, SyncStream
     from treadle.stores.base import Store
+    from treadle.stores.erasing.eraser import Erasure
     from treadle.stores.opening import StoreLike
     from treadle.stores.queries import CallFilters, ListFilters, Page
 
@@ -372,6 +373,33 @@ class Engine:
         """See `Store.delete`."""
         store, id = self._resources.require_storage().store, Address.of(id, tenant)
         await store.write(lambda store: store.delete(id, if_finished=if_finished))
+
+    async def erase(
+        self,
+        *ids: str,
+        tenant: str | None = None,
+        session_id: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        vacuum: bool = True,
+    ) -> Erasure:
+        """See `Store.erase`."""
+        stored = self._resources.require_storage().store
+        report = await stored.write(
+            lambda store: store.erase(
+                *ids,
+                tenant=tenant,
+                session_id=session_id,
+                metadata=metadata,
+                force=force,
+                dry_run=dry_run,
+                vacuum=vacuum,
+            )
+        )
+        for id in (*report.erased, *report.rewritten):
+            stored.recent.forget(id)
+        return report
 
     async def _decide(
         self, id: str, tenant: str | None, decide: Callable[[TaskExecution], None]

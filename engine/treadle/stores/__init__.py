@@ -8,6 +8,7 @@ from treadle.stores.batches import Batch, HeadMovedError
 
 if TYPE_CHECKING:
     from treadle.stores.base import Store
+    from treadle.stores.erasing.eraser import Erasure
     from treadle.stores.postgres.store import PostgresStore
     from treadle.stores.queries import Query, WakeUp, labels_of
     from treadle.stores.repair import RepairReport
@@ -17,6 +18,7 @@ else:
         __name__,
         {
             "base": ["Store"],
+            "erasing.eraser": ["Erasure"],
             "postgres.store": ["PostgresStore"],
             "queries": ["Query", "WakeUp", "labels_of"],
             "repair": ["RepairReport"],
@@ -28,6 +30,7 @@ __all__ = [
     "NO_TENANT",
     "Address",
     "Batch",
+    "Erasure",
     "HeadMovedError",
     "PostgresStore",
     "Query",

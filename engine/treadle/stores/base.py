@@ -26,7 +26,7 @@ from treadle.errors import (
 )
 from treadle.execution import codec, fold, merge
 from treadle.execution.addresses import NO_TENANT, Address
-from treadle.execution.events import ApprovalForgotten, Event, ExecutionCreated
+from treadle.execution.events import ApprovalForgotten, Event, ExecutionCreated, ExecutionForked
 from treadle.execution.replica import DrivenError, News, Replica
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
@@ -41,6 +41,8 @@ from treadle.stores.batches import (
     new_epoch,
 )
 from treadle.stores.channel import Channel
+from treadle.stores.erasing.changes import Change, Place, place_of, places_by_paging
+from treadle.stores.erasing.eraser import Eraser, Erasure
 from treadle.stores.queries import (
     MAX_PAGE,
     CallFilters,
@@ -70,6 +72,8 @@ class Store(ABC):
 
     has_tenants = False
     """Whether it keeps rows under `Batch.id` and honours `Query.tenant`, and so takes tenants."""
+
+    _rewrites_logs = False
 
     @property
     @abstractmethod
@@ -215,7 +219,8 @@ class Store(ABC):
     def delete(self, id: str, *, if_finished: bool = False, tenant: str | None = None) -> None:
         """Delete an execution for good. Raises `TaskBusyError` while somebody drives it.
 
-        With `if_finished`, an unfinished one is spared, and `TaskConflictError` raised.
+        With `if_finished`, an unfinished one is spared, and `TaskConflictError` raised. Later
+        tasks of its session keep what it said in their histories: see `erase`.
         """
         if not is_id(id := Address.of(id, tenant)):
             raise self._not_found(id)
@@ -223,6 +228,35 @@ class Store(ABC):
         if if_finished and not self.summary(id).finished:
             raise TaskConflictError(f"Execution {id!r} is unfinished, and was kept.", id)
         self.remove(id, head)
+
+    def erase(
+        self,
+        *ids: str,
+        tenant: str | None = None,
+        session_id: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        vacuum: bool = True,
+    ) -> Erasure:
+        """Delete executions, and take their text out of later tasks and out of SQLite's files.
+
+        It takes `ids`, or else all that `list` gives for these filters. Unless `force` is given,
+        an unfinished one raises `TaskConflictError`. It raises `TaskBusyError` while somebody
+        drives one of them, or a later task. After any failure, call it again. `vacuum=False`
+        leaves the files to a later call, since rewriting them holds up every writer.
+        """
+        if ids and (session_id is not None or metadata):
+            raise TaskExecutionError("Erase by ids, or by session and metadata, but not by both.")
+        if not (ids or metadata or session_id is not None or tenant not in (None, NO_TENANT)):
+            raise TaskExecutionError("Say what to erase: ids, a tenant, a session or metadata.")
+        eraser = Eraser(self, force=force, dry_run=dry_run)
+        if ids:
+            owner = None if tenant == NO_TENANT else tenant
+            report = eraser.erase_ids([Address.of(id, owner) for id in ids])
+        else:
+            report = eraser.erase_all(checked_query(None, session_id, metadata, None, 1, tenant))
+        return report if dry_run else attrs.evolve(report, leftover=self._clear_files(vacuum))
 
     def list(
         self,
@@ -369,7 +403,7 @@ class Store(ABC):
                 return True
         return False  # its driver is busy, and writes the status row anew when it ends
 
-    # The next seven do what the abstract methods allow. A store that knows its tables does more.
+    # The rest do what the abstract methods allow. A store that knows its tables does more.
 
     def _select_by_update(
         self, query: Query, since: float | None, before: updates.Place | None
@@ -411,6 +445,24 @@ class Store(ABC):
         ):
             raise refusal
         return refusal is None
+
+    def _places(self, query: Query, id: str | None = None) -> builtins.list[Place]:
+        """Every execution that matches, or the one with this id, oldest first."""
+        if id is not None:
+            return [place_of(row)] if (row := self.find(id)) else []
+        return places_by_paging(self.select, query) if self._may_match(query) else []
+
+    def _forks(self) -> Iterable[tuple[str, ExecutionForked]]:
+        """Each such event with the id of its log, in the order of creation."""
+        return ()
+
+    def _erase(self, change: Change) -> None:
+        for id in change.removed:
+            self.remove(id, change.heads[id])
+
+    def _clear_files(self, vacuum: bool) -> str | None:
+        """Leave no deleted text in the store's files, or say why some may be left."""
+        return None
 
     def _may_match(self, query: Query) -> bool:
         return self.has_tenants or query.tenant in (None, NO_TENANT)

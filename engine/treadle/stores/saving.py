@@ -11,7 +11,7 @@ from typing import Protocol
 
 import msgspec
 
-from treadle.errors import StoreError, TaskExecutionError, TaskNotFoundError
+from treadle.errors import StoreError, TaskConflictError, TaskExecutionError, TaskNotFoundError
 from treadle.execution import checkpoints, fold, merge
 from treadle.execution import events as ev
 from treadle.execution.addresses import Address
@@ -20,6 +20,10 @@ from treadle.execution.state import State
 from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch, stale
 
 _READS_TO_DRAW_LEVEL = 8
+
+
+class RewrittenError(TaskConflictError):
+    """A copy holds text that has been erased from its log, so it must not be used again."""
 
 
 class Log(Protocol):
@@ -61,7 +65,7 @@ def fetch(store: Log, position: Position) -> News:
     if saved and position.home in (None, store.location):
         stored = store._decoded_events(id, saved - 1)
         if stored[:1] == [position.last]:
-            return News(position, store.location, saved, stored[1:])
+            return News(position, store.location, saved, _unless_rewritten(id, stored[1:]))
         if not store.heads([id]):
             raise TaskNotFoundError(
                 f"Execution {id!r} is not in {store.location}: it was deleted, or saved "
@@ -69,6 +73,16 @@ def fetch(store: Log, position: Position) -> News:
                 id,
             )
     return News(position, store.location, 0, store._decoded_events(id, 0))
+
+
+def _unless_rewritten(id: str, news: list[ev.Event]) -> list[ev.Event]:
+    if any(type(event) is ev.HistoryErased for event in news):
+        raise RewrittenError(
+            f"An earlier task has been erased from the history of execution {id!r} since this "
+            "copy of it was made. Load it again.",
+            id,
+        )
+    return news
 
 
 def exchange(store: Log, offer: Offer) -> tuple[News, Sequence[ev.Event]]:
@@ -130,7 +144,7 @@ def _level(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
     for _ in range(_READS_TO_DRAW_LEVEL):
         if not (more := store._decoded_events(offer.position.id, len(state.events))):
             break
-        fold.extend(state, more)
+        fold.extend(state, _unless_rewritten(offer.position.id, more))
     return state
 
 

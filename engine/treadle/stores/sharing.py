@@ -22,6 +22,7 @@ from treadle.execution import events as ev
 from treadle.execution.deferred import held
 from treadle.execution.files import StoredFile
 from treadle.stores.batches import Batch, items_of
+from treadle.stores.erasing.changes import Change
 from treadle.stores.large.packing import is_stored_as_it_is, pack
 from treadle.stores.large.unpacking import Unpacker
 from treadle.stores.large.values import Conversation, RecentConversations
@@ -32,6 +33,7 @@ T = TypeVar("T")
 Refusals = Sequence[TaskExecutionError | None]
 
 _LINES_PER_PAGE = 128
+_ERASURE, _HEAD_OF_LINE = '"type":"HistoryErased"', 48
 _LINKS = """
     WITH RECURSIVE chain (hash, previous, depth) AS (
         SELECT hash, previous, 1 FROM treadle_values WHERE hash = {0}
@@ -52,6 +54,8 @@ class SharingStore(SQLStore):
 
     _AMONG: ClassVar[str]  # follows a column, and tests it against a parameter: a JSON array
 
+    _rewrites_logs = True
+
     def __init__(self) -> None:
         super().__init__()
         self._recent = RecentConversations()
@@ -67,6 +71,10 @@ class SharingStore(SQLStore):
     @abstractmethod
     def _remove(self, id: str, head: int | None) -> None:
         """As `remove`, along with the values that nothing else uses."""
+
+    @abstractmethod
+    def _commit_erasure(self, change: Change) -> None:
+        """All of it or nothing, along with the values that nothing uses afterwards."""
 
     @abstractmethod
     def _opener(self) -> Callable[[], SharingStore] | None:
@@ -111,6 +119,10 @@ class SharingStore(SQLStore):
         self._remove(id, head)
         self._recent = RecentConversations()
 
+    def _erase(self, change: Change) -> None:
+        self._commit_erasure(change)
+        self._recent = RecentConversations()
+
     def read(self, id: str, after: int = 0) -> list[str]:
         return self._in_pages(self._whole_lines, id, after)
 
@@ -131,16 +143,20 @@ class SharingStore(SQLStore):
         """A long log thus neither keeps a connection from others, nor is held twice over.
 
         Pages overlap by a line. If that differs, or `unpack` gives `None`, the log has been
-        deleted meanwhile, and perhaps made anew, so the read starts again.
+        deleted meanwhile, and perhaps made anew, so the read starts again. So it does on first
+        meeting the mark of an erasure, which may have rewritten the pages already read.
         """
         items: list[T] = []
         overlap: list[str] = []
+        erasures: set[str] = set()
         size = most or _LINES_PER_PAGE
         while True:
             start = max(after, 0) + len(items)
             stored = self._stored_lines(id, start - len(overlap), len(overlap) + size)
             again, new = stored[: len(overlap)], stored[len(overlap) :]
-            if again != overlap or (page := unpack(new, id, start)) is None:
+            unmet = {line for line in new if _ERASURE in line[:_HEAD_OF_LINE]} - erasures
+            erasures |= unmet
+            if again != overlap or (overlap and unmet) or (page := unpack(new, id, start)) is None:
                 items, overlap = [], []
                 continue
             items += page

@@ -9,14 +9,18 @@ from __future__ import annotations
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
+from treadle.execution import codec
 from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.events import ExecutionForked
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, row_from_text, row_to_text
+from treadle.stores.erasing import changes
 from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
 from treadle.stores.updates import Place, Placed
@@ -44,6 +48,7 @@ class SQLStore(Store):
     _IN_ANY_SESSION: ClassVar[str]  # of this id, whichever tenant's it is
     _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
     _BY_UPDATE: ClassVar[str]  # holds a planner that has no statistics to that index
+    _FORKS: ClassVar[str]  # reads ids and lines through the index treadle_forks
 
     has_tenants = True
 
@@ -188,6 +193,23 @@ class SQLStore(Store):
         while rows := self._select(f"{sql}{MAX_PAGE}", (last,)):
             yield from (Address.stored(id) for _, id in rows)
             last = rows[-1][0]
+
+    def _places(self, query: Query, id: str | None = None) -> list[changes.Place]:
+        """From the columns alone, so that damage hides nothing from an erasure."""
+        where = self._conditions(query)
+        if id is not None:
+            where.add("e.id = {}", id)
+        sql = f"SELECT id, session_id FROM treadle_executions e {where} ORDER BY e.n"
+        return [
+            changes.Place(Address.stored(id), session and Address.stored(session))
+            for id, session in self._select(sql, where.values)
+        ]
+
+    def _forks(self) -> Iterator[tuple[str, ExecutionForked]]:
+        for id, line in self._select(self._FORKS, ()):
+            with suppress(UnreadableLogError):
+                if type(event := codec.from_line(line)) is ExecutionForked:
+                    yield Address.stored(id), event
 
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
         """What the execution's row should hold."""

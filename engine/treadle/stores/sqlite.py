@@ -17,10 +17,11 @@ import attrs
 from treadle.errors import StoreError, TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
-from treadle.stores import forks, sqlite_file, sqlite_schema, sqlite_values
+from treadle.stores import forks, sqlite_file, sqlite_removal, sqlite_schema, sqlite_values
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
 from treadle.stores.channel import Channel
+from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp, labels_of
@@ -54,13 +55,14 @@ class SQLiteStore(SharingStore, Store):
     _MARK, _BYTES = "?", "CAST({} AS BLOB)"
     _TENANT, _IN_ANY_SESSION = "e.tenant", "e.session_id >= {} AND e.session_id < {} || ' '"
     _UPDATED_AT, _BY_UPDATE = "e.updated_at", "INDEXED BY treadle_by_update"
-    _AMONG = sqlite_values.AMONG
+    _AMONG, _FORKS = sqlite_values.AMONG, sqlite_schema.FORKS
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
         super().__init__()
         self._path = None if os.fspath(path) == ":memory:" else Path(path).expanduser().resolve()
         self._location = str(self._path or f":memory:{os.urandom(4).hex()}")
+        self._timeout = timeout
         self._presence = Presence(Path(f"{self._path}-owners") if self._path else None)
         self._owned: set[int] = set()  # epochs; the rows alone could name one whose release failed
         self._leaked = self._is_inherited = self._write_has_failed = False
@@ -237,13 +239,35 @@ class SQLiteStore(SharingStore, Store):
             after = row[3] if row and head is None else head or 0
             if refusal := self._refusal(row, Batch(id, after, (), epoch=0, claim=True)):
                 raise refusal
-            db.execute(f"DELETE FROM treadle_events WHERE {_EVENTS_OF.format(n=row[0], after=0)}")
-            for table in ("treadle_calls", "treadle_labels"):
-                db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
-            db.execute("DELETE FROM treadle_executions WHERE n = ?", (row[0],))
-            sqlite_values.free(db, row[0])
+            sqlite_removal.remove(db, row[0])
 
         self._write(delete)
+
+    def _commit_erasure(self, change: Change) -> None:
+        def commit(db: sqlite3.Connection) -> None:
+            numbers = {}
+            for id, head in change.heads.items():
+                row = db.execute(_ROW, (id,)).fetchone()
+                if refusal := self._refusal(row, Batch(id, head, (), epoch=0, claim=True)):
+                    raise refusal
+                numbers[id] = row[0]
+            sqlite_removal.erase(db, change, numbers)
+
+        self._write(commit)
+
+    def _clear_files(self, vacuum: bool) -> str | None:
+        if not self._path:
+            return None
+        if not vacuum:
+            return f"The files of {self._location} keep deleted text until an erasure vacuums them."
+        try:
+            self._locks.check()
+            if sqlite_removal.clear_files(self._writer, self._write_lock, self._timeout):
+                return None
+            why = "another program has kept a read of it open, so its -wal file cannot be emptied"
+        except (sqlite3.Error, OSError) as error:
+            why = f"it could not be vacuumed ({error})"
+        return f"The files of {self._location} may still hold the text: {why}."
 
     def _stored_lines(self, id: str, after: int, most: int) -> list[str]:
         # As one row: each row that SQLite hands over costs a wait for the GIL.

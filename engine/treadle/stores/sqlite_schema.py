@@ -55,11 +55,18 @@ CREATE INDEX treadle_by_tenant_halt_reason ON treadle_executions (tenant, halt_r
     WHERE tenant IS NOT NULL;
 """
 
+# An erasure must find the forks of a session, which are in no session themselves.
+_IS_FORK = """instr(substr(line, 1, 48), '"type":"ExecutionForked"')"""
+_BY_FORK = f"CREATE INDEX treadle_forks ON treadle_events (position) WHERE {_IS_FORK}"
+FORKS = f"""SELECT e.id, line FROM treadle_events INDEXED BY treadle_forks
+    CROSS JOIN treadle_executions e ON e.n = position >> 32 WHERE {_IS_FORK} ORDER BY position"""
+
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
     2: Step(sqlite_values.migrate, breaking=True),
     3: Step(_BY_UPDATE),
     4: Step(_BY_TENANT),
+    5: Step(_BY_FORK),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

@@ -45,18 +45,18 @@ def migrate(db: sqlite3.Connection) -> None:
         except UnicodeDecodeError:
             continue  # it is damaged, and stays as it is
         if packed.values:
-            keep(db, position >> 32, write_of([packed], partial(_present, db)))
+            keep(db, position >> 32, write_of([packed], partial(present, db)))
             update = "UPDATE treadle_events SET line = ? WHERE position = ?"
             db.execute(update, (packed.line, position))
 
 
-def _present(db: sqlite3.Connection, hashes: Sequence[str]) -> list[str]:
+def present(db: sqlite3.Connection, hashes: Sequence[str]) -> list[str]:
     sql = f"SELECT hash FROM treadle_values WHERE hash {AMONG}"
     return [hash for (hash,) in db.execute(sql, (json.dumps(hashes),))]
 
 
 def still_has(db: sqlite3.Connection, write: Write) -> bool:
-    return not write.relies_on or len(_present(db, write.relies_on)) == len(write.relies_on)
+    return not write.relies_on or len(present(db, write.relies_on)) == len(write.relies_on)
 
 
 def keep(db: sqlite3.Connection, execution: int, write: Write) -> None:
@@ -67,17 +67,17 @@ def keep(db: sqlite3.Connection, execution: int, write: Write) -> None:
     db.executemany("INSERT OR IGNORE INTO treadle_uses VALUES (?, ?)", uses)
 
 
-def free(db: sqlite3.Connection, execution: int) -> None:
-    """Delete the values that only this execution used, and those that only they used."""
-    loose = _let_go(db, str(execution))
+def free(db: sqlite3.Connection, loose: list[str]) -> None:
+    """Delete those of these values that nothing uses, and those that only they used."""
     while loose:
         hash = loose.pop()
         for (previous,) in db.execute(_UNUSED, {"hash": hash}).fetchall():
             db.execute("DELETE FROM treadle_values WHERE hash = ?", (hash,))
-            loose += _let_go(db, hash) + ([previous] if previous else [])
+            loose += let_go(db, hash) + ([previous] if previous else [])
 
 
-def _let_go(db: sqlite3.Connection, holder: str) -> list[str]:
+def let_go(db: sqlite3.Connection, holder: str) -> list[str]:
+    """Drop its uses, and give the hashes of the values that it used."""
     used = db.execute("SELECT hash FROM treadle_uses WHERE holder = ?", (holder,)).fetchall()
     db.execute("DELETE FROM treadle_uses WHERE holder = ?", (holder,))
     return [hash for (hash,) in used]

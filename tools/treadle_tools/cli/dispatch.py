@@ -39,7 +39,7 @@ COMMANDS = {
         "check": ("comparing:check", "Say which unfinished executions would not resume."),
     },
     "Upkeep": {
-        "delete": ("upkeep:delete", "Delete executions for good."),
+        "delete": ("delete:delete", "Erase executions for good."),
         "prune": ("upkeep:prune", "Delete old executions that have finished."),
         "repair": ("upkeep:repair", "Rebuild damaged status rows from their logs."),
         "fetch-vocabulary": ("upkeep:vocabulary", "Download the tokenizer for closer estimates."),

@@ -144,6 +144,7 @@ _HANDLERS: dict[object, Callable[[State, ThreadState, Any], None]] = {
     ev.ResumeRequested: lifecycle.resume_requested,
     ev.LimitsChanged: lifecycle.limits_changed,
     ev.HistoryAdded: threads.history_added,
+    ev.HistoryErased: threads.history_erased,
     ev.FollowUpAdded: threads.follow_up_added,
     ev.MessageSent: messages.message_sent,
     ev.MessageRead: messages.message_read,

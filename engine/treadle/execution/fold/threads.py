@@ -88,6 +88,11 @@ def history_added(state: State, thread: ThreadState, event: ev.HistoryAdded) -> 
         state.values = thread.values_at_results = event.state
 
 
+def history_erased(state: State, thread: ThreadState, event: ev.HistoryErased) -> None:
+    if thread is not state.main or not state.has_history:
+        raise InvalidEvent("there is no history to erase from")
+
+
 def agent_assigned(state: State, thread: ThreadState, event: ev.AgentAssigned) -> None:
     if event.call_id is None:
         if thread.agent_id is not None:

@@ -21,6 +21,7 @@ from treadle.execution.state import State
 from treadle.execution.status import HaltReason
 from treadle.execution.values import MAX_VALUE_BYTES, excerpt
 from treadle.runtime.plan.step import History
+from treadle.stores.erasing.traces import UNANSWERED
 from treadle.stores.large.packing import continued
 from treadle.stores.large.values import Conversation
 
@@ -124,7 +125,7 @@ def _what_became_of(state: State, refusal: Refusal) -> str:
     ran = effects.report(state, state.threads.values(), only_seen=refusal == "check")
     how = "was cancelled" if is_cancelled else "failed"
     calls = f"These calls had run in this task:\n{ran}" if ran else "No tool had run."
-    return f"[This request {how} before it was answered. {calls}]"
+    return f"{UNANSWERED} {how} before it was answered. {calls}]"
 
 
 def _fitted(chain: Conversation | None) -> tuple[Conversation | None, int]:

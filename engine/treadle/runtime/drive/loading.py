@@ -66,8 +66,8 @@ def _load(recent: Recent, id: str, known: Known, store: Store) -> TaskExecution:
 
 
 def _catch_up(replica: Replica, store: Store) -> bool:
-    """False if the log does not bear it out: its id was deleted, and perhaps used again."""
-    with suppress(TaskNotFoundError):
+    """False if the log does not bear it out: it was rewritten, or deleted and perhaps remade."""
+    with suppress(TaskNotFoundError, saving.RewrittenError):
         if (news := saving.fetch(store, replica.position())).after:
             replica.learn(news)
             replica.announced = replica.saved

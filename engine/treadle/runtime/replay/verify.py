@@ -49,6 +49,7 @@ DivergenceKind = Literal[
     "checks",
     "output",
     "workflow",
+    "erased",
 ]
 
 _ROSTERS = {"ask_agent": "delegates", "handover_to_agent": "transfers"}
@@ -92,6 +93,13 @@ async def verify(env: Environment, recorded: State, after: int = 0) -> VerifyRep
             f"to {len(events) - 1}, not {repr(after)[:80]}.",
             id,
         )
+    if erasures := [event for event in events[after:] if type(event) is ev.HistoryErased]:
+        last = erasures[-1]
+        detail = (
+            "An earlier task was erased from its history, so what its agents were shown until "
+            f"then cannot be compared. Any later events can, after event {last.seq}."
+        )
+        return VerifyReport(Divergence(last.thread_id, last.seq, "erased", detail, last))
     own = msgspec.structs.replace(
         env,
         model=_NoModel(),

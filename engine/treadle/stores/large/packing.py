@@ -62,8 +62,13 @@ class Lines(Deferred):
 
 def lines_of(events: Sequence[ev.Event]) -> list[str] | Lines:
     if any(map(_has_large_values, events)):
-        return Lines([e if _has_large_values(e) else codec.to_line(e) for e in events])
+        return Lines(items_for(events))
     return list(map(codec.to_line, events))
+
+
+def items_for(events: Sequence[ev.Event]) -> list[str | ev.Event]:
+    """What `pack` takes."""
+    return [e if _has_large_values(e) else codec.to_line(e) for e in events]
 
 
 def length_of(item: str | ev.Event) -> int:

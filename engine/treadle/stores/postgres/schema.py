@@ -31,6 +31,7 @@ STEPS: dict[int, Step[Connection]] = {
     4: Step(_sql("updates.sql")),
     5: Step(_sql("followers.sql")),
     6: Step(_sql("tenants.sql")),
+    7: Step(_sql("erasing.sql")),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

@@ -16,7 +16,9 @@ from treadle.execution.status import Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
 from treadle.stores.channel import Channel
+from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
+from treadle.stores.postgres import erasing
 from treadle.stores.postgres import values as large_values
 from treadle.stores.queries import WakeUp, labels_of
 from treadle.stores.sharing import Refusals, SharingStore
@@ -55,7 +57,7 @@ class PostgresStore(SharingStore, Store):
     _IN_ANY_SESSION = """(e.session_id = {} OR treadle_tenant(e.session_id) IS NOT NULL
         AND split_part(e.session_id, chr(31), 1) = {})"""
     _UPDATED_AT, _BY_UPDATE = "treadle_updated_at(e.summary)", ""
-    _AMONG = large_values.AMONG
+    _AMONG, _FORKS = large_values.AMONG, erasing.FORKS
     _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
 
     def __init__(
@@ -192,6 +194,16 @@ class PostgresStore(SharingStore, Store):
         ((word,),) = self._database.run(call, (id, head))
         if refusal := self._refusal(word, id):
             raise refusal
+
+    def _commit_erasure(self, change: Change) -> None:
+        def commit(connection: psycopg.Connection[Any]) -> None:
+            self._check_writable(connection)
+            for id, word in erasing.lock(connection, change):
+                if refusal := self._refusal(word, id):
+                    raise refusal
+            erasing.erase(connection, change)
+
+        self._database.atomically(commit)
 
     def _stored_lines(self, id: str, after: int, most: int) -> list[str]:
         rows = self._database.run(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.stores.large.packing import LARGE_FILE, pack_stored
+from treadle.stores.large.packing import LARGE_FILE, Packed, pack_stored
 from treadle.stores.large.writing import Write, write_of
 
 if TYPE_CHECKING:
@@ -47,11 +47,16 @@ def pack_logs(connection: psycopg.Connection[Any]) -> None:
     for key in keys:
         ((line,),) = connection.execute(f"SELECT line FROM treadle_events {_OF_EVENT}", key)
         if (packed := pack_stored(line)).values:
-            write = write_of([packed], partial(_present, connection))
-            keep = "SELECT treadle_keep(%s::jsonb, %b::bytea[])"
-            connection.execute(keep, arguments([({"execution": key[0]}, write)]))
+            keep(connection, key[0], [packed])
             update = f"UPDATE treadle_events SET line = %s {_OF_EVENT}"
             connection.execute(update, (packed.line, *key))
+
+
+def keep(connection: psycopg.Connection[Any], execution: int, packed: Sequence[Packed]) -> None:
+    """Store the values of these lines, as used by that execution."""
+    write = write_of(packed, partial(_present, connection))
+    statement = "SELECT treadle_keep(%s::jsonb, %b::bytea[])"
+    connection.execute(statement, arguments([({"execution": execution}, write)]))
 
 
 def _present(connection: psycopg.Connection[Any], hashes: list[str]) -> list[str]:

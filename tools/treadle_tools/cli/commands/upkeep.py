@@ -1,4 +1,4 @@
-"""`delete`, `prune`, `repair` and `fetch-vocabulary`."""
+"""`prune`, `repair` and `fetch-vocabulary`."""
 
 from __future__ import annotations
 
@@ -8,58 +8,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from treadle import Store, TaskBusyError, TaskConflictError, TaskNotFoundError, UnreadableLogError
+from treadle import TaskBusyError, TaskConflictError, TaskNotFoundError
 from treadle.models import fetch_vocabulary
-from treadle.stores import Address
 from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption, seconds_in
 from treadle_tools.cli.arguments.stores import choose_store
-from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
+from treadle_tools.cli.errors import ERROR, OK, UsageError
 from treadle_tools.cli.output import brief, count, named, print_json, say
-
-
-def delete(
-    *ids: Annotated[str, Parameter(name="ID")],
-    force: bool = False,
-    tenant: TenantOption = None,
-    store: StoreOption = None,
-    json: JsonOption = False,
-) -> None:
-    """Delete executions.
-
-    Args:
-        ids: The executions' ids.
-        force: Delete unfinished ones too, with whatever they wait for.
-    """
-    if not ids:
-        raise UsageError("Name at least one execution: treadle delete ID...")
-    ids = tuple(Address.of(id, tenant) for id in dict.fromkeys(ids))
-    with choose_store(store) as opened:
-        for id in ids:
-            if (obstacle := _why_keep(opened, id)) and not force:
-                raise CommandError(obstacle)
-        for id in ids:
-            opened.delete(id, if_finished=not force)
-            if not json:
-                say(f"Deleted {named(id)}.")
-    if json:
-        print_json({"deleted": list(map(named, ids))})
-
-
-def _why_keep(store: Store, id: str) -> str | None:
-    try:
-        row = store.summary(id)
-    except UnreadableLogError:
-        return (
-            f"{named(id)} is damaged and may be unfinished, so nothing was deleted. Give --force."
-        )
-    if row.finished:
-        return None
-    return (
-        f"{named(id)} is {report.status_of(row)}, so nothing was deleted. "
-        "Cancel it first, or give --force."
-    )
 
 
 def prune(

@@ -23,6 +23,7 @@ _PLAIN: dict[type[Event], str] = {
     ev.GenerationLost: "The model call was cut off",
     ev.HaltRequested: "A halt was asked for",
     ev.HistoryAdded: "The session's history was added",
+    ev.HistoryErased: "An earlier task was erased from the history",
     ev.LimitsChanged: "Limits changed",
     ev.MessageRead: "The agent read the next message",
     ev.QuestionAsked: "Asked the user",
