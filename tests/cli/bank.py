@@ -2,7 +2,18 @@
 
 import json
 
-from treadle import Agent, Approval, Engine, Reply, ToolContext, ToolRequest, ask_user, tool
+from treadle import (
+    Agent,
+    Approval,
+    Engine,
+    Flow,
+    Reply,
+    ToolContext,
+    ToolRequest,
+    ask_user,
+    tool,
+    workflow,
+)
 from treadle.testing import ScriptedModel
 
 
@@ -18,9 +29,9 @@ def refund(ctx: ToolContext, order: str, amount: int) -> str:
     return f"Refunded {amount}."
 
 
-@tool(approval=True, approval_timeout=1e-6)
+@tool(approval=True, approval_timeout=60)
 def hurry() -> str:
-    """Ask with no time to answer."""
+    """Ask, with a minute to answer."""
     return "Done."
 
 
@@ -37,4 +48,11 @@ def talk(request):
     return Reply(" / ".join(each.text for each in request.messages if each.role != "assistant"))
 
 
-engine = Engine(Agent("teller", ScriptedModel(talk), tools=[refund, hurry, wire, ask_user]))
+@workflow(tools=[refund])
+async def payout(flow: Flow, order: str) -> str:
+    """Refund an order with no model."""
+    return await flow.call(refund, order, 5)
+
+
+teller = Agent("teller", ScriptedModel(talk), tools=[refund, hurry, wire, ask_user])
+engine = Engine([teller, payout])

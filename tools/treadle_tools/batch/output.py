@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import os
-import re
 import tempfile
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,11 +14,10 @@ import msgspec
 from treadle_tools.batch.errors import BatchError
 from treadle_tools.batch.names import as_text
 from treadle_tools.batch.results import RowResult
+from treadle_tools.spreadsheets import table_line
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".jsonl", ".ndjson", *_DELIMITERS)
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[-=+@]")
 
 
 def check_destination(path: Path, source: Path) -> None:
@@ -88,18 +84,8 @@ def _as_json(record: dict[str, Any]) -> str:
 
 
 def _write_table(file: TextIO, records: Iterable[dict[str, Any]], delimiter: str) -> None:
-    # All text is quoted, or a spreadsheet that splits at semicolons could find a formula inside.
-    writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     for number, record in enumerate(records):
         if not number:
-            writer.writerow(record)
-        writer.writerow(map(_cell, record.values()))
-
-
-def _cell(value: object) -> object:
-    """An apostrophe tells a spreadsheet that what follows is text."""
-    if type(value) in (int, float):
-        return value
-    text = as_text(value)
-    risky = _FORMULA.match(unicodedata.normalize("NFKC", text)) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if risky else text
+            file.write(table_line(record, delimiter))
+        cells = (each if type(each) in (int, float) else as_text(each) for each in record.values())
+        file.write(table_line(cells, delimiter))

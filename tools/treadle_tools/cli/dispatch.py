@@ -28,6 +28,7 @@ COMMANDS = {
     "Look": {
         "list": ("reading:list_", "List executions, newest first."),
         "show": ("reading:show", "Show an execution's threads, board, answer and tokens."),
+        "audit": ("audit:audit", "Export who decided what, as CSV or JSON Lines."),
         "artifacts": ("artifacts:artifacts", "List or save the files that tools attached."),
     },
     "Logs": {

@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -22,6 +21,7 @@ from treadle import (
     to_jsonl,
 )
 from treadle.stores import Address
+from treadle_tools.cli.arguments.files import OutputOption, new_file
 from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     IdArgument,
@@ -84,7 +84,7 @@ def export(
     id: IdArgument,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o", metavar="FILE")] = None,
+    output: OutputOption = None,
     tenant: TenantOption = None,
     store: StoreOption = None,
     partial: bool = False,
@@ -92,18 +92,13 @@ def export(
     """Export a log.
 
     Args:
-        output: A new file to write, instead of standard output.
         partial: If the log is damaged, write the events before the damage.
     """
     with choose_store(store) as opened:
         text = to_jsonl(_exportable(opened, Address.of(id, tenant), partial))
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with output.open("xb") as file:
-                file.write(text.encode())
-        except FileExistsError:
-            raise CommandError(f"{output} exists, and was kept. Name a new file.") from None
+        with new_file(output) as file:
+            file.write(text.encode())
     else:  # `safe` writes JSON's own escapes, so the log means the same
         sys.stdout.buffer.write((safe(text) if sys.stdout.isatty() else text).encode())
 

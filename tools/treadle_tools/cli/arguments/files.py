@@ -1,0 +1,33 @@
+"""The file that --output names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from cyclopts import Parameter
+
+from treadle_tools.cli.errors import CommandError
+
+OutputOption = Annotated[
+    Path | None,
+    Parameter(alias="-o", metavar="FILE", help="A new file to write, instead of standard output."),
+]
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """It replaces no file, and is removed after a failure, so that nobody takes it for whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        file = path.open("xb")
+    except FileExistsError:
+        raise CommandError(f"{path} exists, and was kept. Name a new file.") from None
+    try:
+        with file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
