@@ -114,7 +114,8 @@ def new_messages_go_to_support(request: Request) -> Verdict:
     is_new = request.messages[-1].role == "user"
     tools = [each for each in request.tools if (each.name == "handover_to_agent") == is_new]
     settings = hand_over if is_new else request.settings
-    return Verdict.replace(evolve(request, tools=tools, settings=settings))
+    reason = "support routes this one" if is_new else "this one is routed already"
+    return Verdict.replace(evolve(request, tools=tools, settings=settings), reason)
 
 
 order_info = Agent(
