@@ -55,6 +55,7 @@ from treadle.exports import on_first_use
 if TYPE_CHECKING:
     from treadle.agents.flow import Flow, Step, workflow
     from treadle.agents.workflow import Workflow
+    from treadle.execution.notices import Notice
     from treadle.models.attachments import attach
     from treadle.models.base import Model
     from treadle.models.prices import Price
@@ -69,12 +70,14 @@ if TYPE_CHECKING:
     from treadle.stores.jsonl import LogFile, read_jsonl, to_jsonl
     from treadle.stores.opening import open_store
     from treadle.stores.queries import Page
+    from treadle.webhooks import Webhook
 else:
     on_first_use(
         __name__,
         {
             "agents.flow": ["Flow", "Step", "workflow"],
             "agents.workflow": ["Workflow"],
+            "execution.notices": ["Notice"],
             "models.attachments": ["attach"],
             "models.base": ["Model"],
             "models.prices": ["Price"],
@@ -89,6 +92,7 @@ else:
             "stores.jsonl": ["LogFile", "read_jsonl", "to_jsonl"],
             "stores.opening": ["open_store"],
             "stores.queries": ["Page"],
+            "webhooks": ["Webhook"],
         },
         submodules=["models", "runtime", "stores"],
     )
@@ -120,6 +124,7 @@ __all__ = [
     "ModelError",
     "ModelSettings",
     "NotAllowedError",
+    "Notice",
     "Obstacle",
     "OpenCall",
     "OutcomeUnknown",
@@ -168,6 +173,7 @@ __all__ = [
     "Verdict",
     "VerifyReport",
     "Wait",
+    "Webhook",
     "Workflow",
     "ask_user",
     "attach",

@@ -12,7 +12,7 @@ from tests.postgres.server import MISSING, Postgres, find_programs, query
 from treadle import Engine, open_store
 from treadle_tools.worker import Worker
 
-_TABLES = "events calls labels uses values executions owners followers"
+_TABLES = "events calls labels uses values executions owners followers notices receivers"
 
 
 @pytest.fixture

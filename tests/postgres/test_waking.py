@@ -1,5 +1,5 @@
 from tests.worker import kinds
 
 
-class TestPostgres(kinds.Waking):
+class TestPostgres(kinds.Waking, kinds.Tenants):
     pass

@@ -10,6 +10,7 @@ from tests.postgres import app
 from tests.postgres.conftest import reaches, until, working
 from treadle import Agent, Engine, ModelError, Reply, Retry, TaskExecution, ToolRequest, Wait
 from treadle.runtime.plan import outcomes, waits
+from treadle.stores import Address
 from treadle.testing import ScriptedModel
 
 
@@ -122,3 +123,57 @@ class Waking:
         left = store.load("a")
         assert (left.status, left.stats.generations) == ("pending", 1)
         assert "CallCompleted" in [event.type for event in left.events]
+
+
+@pytest.mark.anyio
+class Tenants:
+    async def test_a_backlog_leaves_a_slot_for_another_tenant(self, engine, store):
+        for number in range(12):
+            await engine.submit("slow", id=str(number), tenant="busy")
+        async with working(store, concurrency=4):
+            await until(lambda: len(app.notes()) >= 3)
+            late = await engine.submit("hello", id="0", tenant="quiet")
+            await reaches(store, late.address, "completed")
+            assert len(app.notes()) == 3
+            app.open_gate()
+            await until(lambda: len(store.list(status="completed")) == 13)
+
+    async def test_tasks_with_no_tenant_take_every_slot(self, engine, store):
+        for _ in range(4):
+            await engine.submit("slow")
+        async with working(store, concurrency=4):
+            await until(lambda: len(app.notes()) == 4)
+            app.open_gate()
+
+    async def test_tenants_take_turns_whoever_came_first(self, engine, store):
+        app.open_gate()
+        for tenant in ("a", None, "b"):
+            for number in range(3):
+                await engine.submit("slow", id=f"{tenant}-{number}", tenant=tenant)
+        async with working(store, concurrency=1):
+            await until(lambda: len(app.notes()) == 9)
+        assert "".join(note[-1] for note in app.notes()) == "000111222"
+
+    async def test_the_same_ids_and_sessions_of_two_tenants_never_meet(self, engine, store):
+        session = {"session_id": "s", "history": "session"}
+        async with working(store):
+            for tenant, first in (("north", "pay"), ("south", "one"), (None, "hurry")):
+                await engine.submit(first, id="a", tenant=tenant, **session)
+                await engine.submit("two", id="b", tenant=tenant, **session)
+            await reaches(store, "b", "completed")
+            south = await reaches(store, Address.of("b", "south"), "completed")
+            halted = await reaches(store, Address.of("a", "north"), "approval_required")
+            assert store.summary("b", tenant="north").status == "pending"
+            await engine.approve(halted.address, halted.tool_calls_with_pending_approvals[0].id)
+            north = await reaches(store, Address.of("b", "north"), "completed")
+        assert (north.result, south.result) == ("pay | Done: paid | two", "one | one | two")
+
+    async def test_a_tenants_task_is_taken_over_or_halted_under_its_address(self, engine, store):
+        done = await engine.run("hello", id="a", tenant="north")
+        store.delete(done.address)
+        store.save(TaskExecution.from_events(done.events[:2]))
+        async with Engine(waiter_that_fails(), store) as other:
+            await other.submit("1", id="a", tenant="south")
+        async with working(store):
+            await reaches(store, done.address, "completed")
+            await reaches(store, Address.of("a", "south"), "error")

@@ -1,5 +1,6 @@
 """Workers on stores that have no queue."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -12,8 +13,9 @@ from tests.server.test_driving import count_calls
 from tests.worker import kinds
 from tests.worker.conftest import OwnStore
 from treadle import Engine, TaskBusyError
+from treadle.slots import Slots
 from treadle.stores import SQLiteStore
-from treadle_tools.worker import dispatcher
+from treadle_tools.worker import Worker, dispatcher
 from treadle_tools.worker.backlog import Backlog
 
 pytestmark = pytest.mark.anyio
@@ -31,7 +33,7 @@ def engine(store):
         yield engine
 
 
-class TestSQLite(kinds.Waking):
+class TestSQLite(kinds.Waking, kinds.Tenants):
     pass
 
 
@@ -148,3 +150,31 @@ async def test_spare_wake_ups_of_an_awaited_task_do_not_spin(engine, store, monk
         await until(lambda: len(woken) >= 2)
         await anyio.sleep(0.1)
     assert woken == ["a", "a"]
+
+
+async def test_a_worker_takes_up_its_own_engines_work_with_no_sweep(engine, store, monkeypatch):
+    monkeypatch.setattr(dispatcher, "SWEEP_SECONDS", 3600)
+    swept = count_calls(monkeypatch, store, "wake_ups")
+    running = asyncio.create_task((worker := Worker(engine)).run())
+    await until(lambda: swept)
+    address = (await engine.submit("pay", id="a", tenant="north")).address
+    halted = await reaches(store, address, "approval_required")
+    await engine.approve(address, halted.tool_calls_with_pending_approvals[0].id)
+    await reaches(store, address, "completed")
+    await anyio.to_thread.run_sync(lambda: asyncio.run(engine.send(address, "more")))
+    assert (await reaches(store, address, "completed")).result.endswith("more")
+    worker.stop()
+    await running
+    assert len(swept) == 1
+
+
+@pytest.mark.parametrize(
+    ("capacity", "shares"), [(1, [1, 0]), (2, [1, 1, 0]), (20, [18, 1, 1, 0]), (1000, [900, 90, 9])]
+)
+def test_each_tenant_leaves_some_slots_to_the_next(capacity, shares):
+    slots = Slots(capacity)
+    for tenant, share in zip("abcd", shares, strict=False):
+        assert slots.room_for(tenant) == share
+        while slots.room_for(tenant):
+            slots.take(tenant)
+        assert slots.held[tenant] == share

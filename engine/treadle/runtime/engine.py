@@ -6,8 +6,16 @@ The driver, stores, streams, blocking calls and `verify` are imported by the pro
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from treadle.agents.agent import Agent
@@ -405,6 +413,16 @@ class Engine:
         self, id: str, tenant: str | None, decide: Callable[[TaskExecution], None]
     ) -> TaskExecution:
         return await self._resources.require_storage().decide(Address.of(id, tenant), decide)
+
+    @contextmanager
+    def _on_pending(self, wake: Callable[[str], object]) -> Iterator[None]:
+        """Tells a worker of what a submit or a decision here makes runnable, from any thread."""
+        listeners = self._resources.require_storage().on_pending
+        listeners.append(wake)
+        try:
+            yield
+        finally:
+            listeners.remove(wake)
 
     # Comparing a log with today's agents
 

@@ -17,7 +17,14 @@ import attrs
 from treadle.errors import StoreError, TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
-from treadle.stores import forks, sqlite_file, sqlite_removal, sqlite_schema, sqlite_values
+from treadle.stores import (
+    forks,
+    sqlite_file,
+    sqlite_notices,
+    sqlite_removal,
+    sqlite_schema,
+    sqlite_values,
+)
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
 from treadle.stores.channel import Channel
@@ -298,7 +305,8 @@ class SQLiteStore(SharingStore, Store):
                 return False
             for table in ("treadle_calls", "treadle_labels"):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
-            _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
+            with sqlite_notices.withheld(db):
+                _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
             return True
 
         return self._write(replace)

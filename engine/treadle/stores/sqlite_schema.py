@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable
 
 from treadle.errors import StoreError
-from treadle.stores import sqlite_values
+from treadle.stores import sqlite_notices, sqlite_values
 from treadle.stores.migrations import Step, missing, recording, still_in_use, version_after
 
 APPLICATION_ID = 0x54524C44  # "TRLD"
@@ -67,6 +67,7 @@ STEPS: dict[int, Step[sqlite3.Connection]] = {
     3: Step(_BY_UPDATE),
     4: Step(_BY_TENANT),
     5: Step(_BY_FORK),
+    6: Step(sqlite_notices.SCHEMA),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

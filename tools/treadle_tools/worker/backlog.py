@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Set
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from treadle import Status, Store, TaskNotFoundError, UnreadableLogError
@@ -38,9 +38,10 @@ class Backlog:
     def find(
         self, store: Store, *, limit: int, skip: Container[str], moved: Set[str], fully: bool
     ) -> list[WakeUp]:
-        """Up to `limit` that can run, in order. `moved` has those driven here since the last call.
+        """Up to `limit` of each tenant's that can run, in order.
 
-        Only `fully` does it notice a driver's death, or the end of a task in another process.
+        `moved` has those driven here since the last call. Only `fully` does it notice a driver's
+        death, or the end of a task in another process.
         """
         found = store.wake_ups(abandoned=fully)
         if fully:
@@ -51,8 +52,13 @@ class Backlog:
         for id in moved:
             self._needs_history.pop(id, None)
         self.awaited = set()
-        free = (each for each in found if each.id not in skip and not self._waits(store, each))
-        return list(islice(free, limit))
+        free, counts = [], Counter[str]()
+        for each in found:
+            tenant = tenant_of(each.id)
+            if counts[tenant] < limit and each.id not in skip and not self._waits(store, each):
+                counts[tenant] += 1
+                free.append(each)
+        return free
 
     def _forget_all_but(self, found: list[WakeUp]) -> None:
         ids, sessions = {each.id for each in found}, {each.session_id for each in found}
@@ -83,6 +89,10 @@ class Backlog:
         if self._needs_history[id]:
             self.awaited.add(line.first)
         return self._needs_history[id]
+
+
+def tenant_of(id: str) -> str:
+    return id.tenant if isinstance(id, Address) else ""
 
 
 def _needs_history(store: Store, id: str) -> bool:

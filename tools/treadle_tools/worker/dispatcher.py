@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import anyio
@@ -20,8 +21,9 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from treadle import Status, events
+from treadle.slots import Slots
 from treadle.stores import WakeUp
-from treadle_tools.worker.backlog import Backlog
+from treadle_tools.worker.backlog import Backlog, tenant_of
 from treadle_tools.worker.waker import SUSPECT_CRASHES, Waker, store_of
 
 SWEEP_SECONDS = 0.25
@@ -47,7 +49,8 @@ class _Rest(NamedTuple):
 class Dispatcher:
     """Runs up to `capacity` executions at once, while `running()` is entered.
 
-    It notices a dead driver, and tries a failed drive again, within `takeover` seconds.
+    It notices a dead driver, and tries a failed drive again, within `takeover` seconds. A free
+    slot goes to the tenant that holds the fewest, and among equals they take turns.
     """
 
     def __init__(
@@ -57,7 +60,8 @@ class Dispatcher:
         self._group: TaskGroup | None = None
         self._context = contextvars.Context()
         self._backlog = Backlog()
-        self._found: deque[WakeUp] = deque()
+        self._slots = Slots(capacity)
+        self._found: dict[str, deque[WakeUp]] = {}  # by tenant, in the order of their turns
         self._active: set[str] = set()
         self._moved: set[str] = set()
         self._resting: dict[str, _Rest] = {}
@@ -77,7 +81,11 @@ class Dispatcher:
 
     @property
     def room(self) -> int:
-        return self._capacity - len(self._active)
+        return self._slots.free
+
+    def room_for(self, tenant: str | None) -> int:
+        """How many more of this tenant's tasks could start now."""
+        return self._slots.room_for(tenant or "")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -99,26 +107,36 @@ class Dispatcher:
         finally:
             self._group = None
             self._active.clear()
+            self._slots = Slots(self._capacity)
         if failure:
             raise failure
 
     def wake(self, id: str, *, is_abandoned: bool = False) -> None:
         """Drive it now, if there is room and nobody here drives it yet."""
-        if self._group and not self._waker.is_stopping and self.room > 0 and id not in self._active:
+        is_wanted = id not in self._active and not self._waker.is_stopping
+        if self._group and is_wanted and self.room_for(tenant_of(id)):
             self._active.add(id)
+            self._slots.take(tenant_of(id))
             # A drive must not inherit the context variables of the request that woke it.
             self._context.copy().run(self._group.start_soon, self._drive, id, is_abandoned)
 
     def _fill_slots(self) -> None:
-        while self._found and self.room > 0:
-            found = self._found.popleft()
+        while (tenant := self._next_tenant()) is not None:
+            waiting = self._found.pop(tenant)
+            found = waiting.popleft()
+            self._found[tenant] = waiting
             self.wake(found.id, is_abandoned=found.status is Status.RUNNING)
+
+    def _next_tenant(self) -> str | None:
+        ready = (tenant for tenant, its in self._found.items() if its and self.room_for(tenant))
+        return min(ready, key=self._slots.held.__getitem__, default=None) if self.room else None
 
     async def _drive(self, id: str, is_abandoned: bool) -> None:
         try:
             is_done = await (self._take_over(id) if is_abandoned else self._waker.wake(id, 0))
         finally:
             self._active.discard(id)
+            self._slots.give_back(tenant_of(id))
         self._moved.add(id)
         if not is_done:
             self._rest(id)
@@ -184,9 +202,17 @@ class Dispatcher:
             lambda: find(store_of(self._waker.engine)), limiter=thread
         )
         # Only a full sweep finds the abandoned, which must not lose their place to the next one.
-        kept = [] if fully else [each for each in self._found if each.status is Status.RUNNING]
-        self._found = deque(each for each in (*kept, *found) if each.id not in self._moved)
+        earlier = () if fully else chain.from_iterable(self._found.values())
+        self._line_up([*(each for each in earlier if each.status is Status.RUNNING), *found])
         self._fill_slots()
+
+    def _line_up(self, found: Sequence[WakeUp]) -> None:
+        """Replace what waits. The tenants that were waiting already keep their turns."""
+        lines: dict[str, deque[WakeUp]] = {tenant: deque() for tenant in self._found}
+        for each in found:
+            if each.id not in self._moved:
+                lines.setdefault(tenant_of(each.id), deque()).append(each)
+        self._found = {tenant: line for tenant, line in lines.items() if line}
 
 
 def _crashes_in(log: Sequence[events.Event]) -> int:

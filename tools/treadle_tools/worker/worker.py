@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 
 from treadle import DefinitionError, Engine, TaskExecutionError
 from treadle.stores import PostgresStore
 from treadle_tools.worker.dispatcher import Dispatcher
+from treadle_tools.worker.notifier import Notifier, Receiver
 from treadle_tools.worker.waker import Role, Waker, store_of
 
 # A tool server that is down, or a key that only this worker lacks, must not halt the whole queue.
@@ -28,6 +30,8 @@ class Worker:
             they do if it freezes, too.
         shutdown_seconds: How long calls in flight may take to finish after `stop`.
         max_crashes: An execution that was at the death of this many workers in a row is halted.
+        notify: Functions of a `Notice`, sync or async, and `Webhook`s. Every process of the store
+            that has any must list the same.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Worker:
         takeover_seconds: float = 15,
         shutdown_seconds: float = 20,
         max_crashes: int = 4,
+        notify: Iterable[Receiver] = (),
     ) -> None:
         _require("concurrency", concurrency, int, 1)
         _require("takeover_seconds", takeover_seconds, float, 1)
@@ -46,6 +51,7 @@ class Worker:
         if engine.store_location is None:
             raise DefinitionError("A worker needs a store. Give the engine one: store='runs.db'.")
         self._waker = Waker(engine, Role("A worker", log, _patience), max_crashes)
+        self._notifier = Notifier(engine, notify)
         self._concurrency, self._takeover = concurrency, takeover_seconds
         self._grace = shutdown_seconds
         self._stop, self._cut = asyncio.Event(), asyncio.Event()
@@ -81,14 +87,21 @@ class Worker:
 
     async def _work(self) -> None:
         """Returns once it has been told to stop, and its last drive has ended."""
+        async with self._notifier.running():
+            await self._drive()
+
+    async def _drive(self) -> None:
         waker, concurrency, takeover = self._waker, self._concurrency, self._takeover
         if isinstance(store := store_of(waker.engine), PostgresStore):
             await store.consume(
                 waker.wake, self._stop, concurrency=concurrency, takeover_seconds=takeover
             )
         else:
-            async with Dispatcher(waker, concurrency, math.inf, takeover).running():
-                await self._stop.wait()
+            dispatcher = Dispatcher(waker, concurrency, math.inf, takeover)
+            call_soon = asyncio.get_running_loop().call_soon_threadsafe
+            async with dispatcher.running():
+                with waker.engine._on_pending(lambda id: call_soon(dispatcher.wake, id)):
+                    await self._stop.wait()
 
     async def _time_up(self) -> None:
         await self._stop.wait()

@@ -10,6 +10,7 @@ import anyio
 from treadle.errors import TaskConflictError, TaskCreationError
 from treadle.execution.events import ApprovalForgotten, Event
 from treadle.execution.replica import DrivenError, ReadOutput, Replica
+from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive import loading
 from treadle.runtime.drive.async_store import AsyncStore
@@ -33,6 +34,7 @@ class Storage:
     ) -> None:
         self.store = AsyncStore(store)
         self._hooks, self._live, self._read_output = hooks, live, read_output
+        self.on_pending: list[Callable[[str], object]] = []
 
     async def load(self, id: str) -> TaskExecution:
         execution = await loading.load(self.store, id)
@@ -101,6 +103,7 @@ class Storage:
     async def save_decisions(self, execution: TaskExecution) -> None:
         """`save`, which also raises if a merge has dropped a decision made on this object."""
         await self.save(execution)
+        self._offer_to_workers(execution)
         replica_of(execution).raise_refusal(lambda: anyio.get_current_task().coro)
 
     async def submit(self, execution: TaskExecution) -> None:
@@ -109,6 +112,13 @@ class Storage:
             await self.save(execution)
         except TaskConflictError:
             await self.adopt_stored(execution)
+        self._offer_to_workers(execution)
+
+    def _offer_to_workers(self, execution: TaskExecution) -> None:
+        if self.on_pending and execution.status is Status.PENDING:
+            for wake in tuple(self.on_pending):
+                with suppress(RuntimeError):  # its loop has just closed
+                    wake(execution.address)
 
     async def adopt_stored(self, new: TaskExecution) -> None:
         stored = await self.load(new.address)

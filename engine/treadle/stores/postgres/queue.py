@@ -4,6 +4,7 @@
 - Its heartbeat renews the lease and sweeps. That needs no free slot.
 - While it has a free slot it polls, for executions whose time has come and for jobs of which no
   notice reached it, as none does through a pooler.
+- Tenants take turns: a free slot goes to the one that holds the fewest of this worker's.
 - It ends only jobs that are still its own, so one that thaws leaves its successor's alone.
 - No failure of the database ends it: the next heartbeat puts right what was lost.
 """
@@ -15,13 +16,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 from procrastinate import App, JobContext
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 
 from treadle.errors import StoreError
-from treadle.execution.addresses import Address
+from treadle.execution.addresses import SEPARATOR, Address
+from treadle.slots import Slots
 from treadle.stores.postgres.connector import Connector
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.lease import Lease
@@ -31,6 +34,10 @@ _LEASE, _BEAT, _POLL = 10 / 15, 2 / 15, 1 / 15
 LONGEST_POLL_SECONDS = 0.5
 _DAY = 24 * 3600
 
+_FETCH = (
+    "SELECT * FROM treadle_fetch_job("
+    "%(worker)s, %(latest)s, %(holders)s::text[], %(welcome)s::text[])"
+)
 _OURS = "WHERE id = %(id)s AND worker_id = %(worker)s AND status = 'doing'"
 _DELETE = f"DELETE FROM procrastinate_jobs {_OURS}"
 _PUT_BACK = (
@@ -51,7 +58,7 @@ async def consume(
 ) -> None:
     connector = Connector(database)
     app = App(connector=connector)
-    jobs = app.job_manager = _Jobs(connector, lease, stop, takeover)
+    jobs = app.job_manager = _Jobs(connector, lease, stop, takeover, Slots(concurrency))
 
     @app.task(name="treadle.wake", queue="treadle", pass_context=True)
     async def _(context: JobContext, id: str) -> None:
@@ -87,10 +94,12 @@ class _Jobs(JobManager):
     connector: Connector
 
     def __init__(
-        self, connector: Connector, lease: Lease, stop: asyncio.Event, takeover: float
+        self, connector: Connector, lease: Lease, stop: asyncio.Event, takeover: float, slots: Slots
     ) -> None:
         super().__init__(connector)
         self._lease, self._stop, self._takeover = lease, stop, takeover
+        self._slots, self._latest_tenant = slots, ""
+        self._on_notification: Any = None
         self._held: set[int | None] = set()
         self.unfinished: set[int | None] = set()
         self._fetching = asyncio.Lock()  # while it is free, `_held` has every job that we know of
@@ -121,10 +130,38 @@ class _Jobs(JobManager):
             async with self._fetching:
                 with suppress(StoreError):  # the heartbeat reports it
                     await self._queue_what_is_due()
-                    if job := await super().fetch_job(queues, worker_id):
-                        self._held.add(job.id)
+                    if job := await self._fetch_in_turn(worker_id):
                         return job
         return None
+
+    async def _fetch_in_turn(self, worker_id: int) -> Job | None:
+        holders = sorted(self._slots.held, key=self._slots.held.__getitem__)
+        rows = await self.connector.execute_query_all_async(
+            _FETCH,
+            worker=worker_id,
+            latest=self._latest_tenant,
+            holders=holders,
+            welcome=[tenant for tenant in holders if self._slots.room_for(tenant)],
+        )
+        if not rows:
+            return None
+        job = Job.from_row(rows[0])
+        self._held.add(job.id)
+        self._latest_tenant = _tenant_of(job)
+        self._slots.take(self._latest_tenant)
+        return job
+
+    async def listen_for_jobs(self, *, on_notification: Any, **options: Any) -> None:
+        self._on_notification = on_notification
+        await super().listen_for_jobs(on_notification=on_notification, **options)
+
+    async def _give_back_slot(self, job: Job) -> None:
+        """Procrastinate took a tenant at its share for an empty queue, and must look again."""
+        was_held_back = not all(map(self._slots.room_for, self._slots.held))
+        self._slots.give_back(_tenant_of(job))
+        if was_held_back and self._on_notification:
+            self.connector.heard += 1
+            await self._on_notification(channel="", notification={"type": "job_inserted"})
 
     async def _queue_what_is_due(self) -> None:
         if (now := time.monotonic()) >= self._next_poll:
@@ -145,6 +182,7 @@ class _Jobs(JobManager):
                     )
         self.unfinished.discard(job.id)
         self._held.discard(job.id)
+        await self._give_back_slot(job)
 
     async def update_heartbeat(self, worker_id: int) -> None:
         try:
@@ -171,3 +209,7 @@ class _Jobs(JobManager):
             log.warning("The database is back.")
             # The others may have been cut off too. They get the time to say that they live.
             self._was_away, self._sweep_from = False, time.monotonic() + seconds / 2
+
+
+def _tenant_of(job: Job) -> str:
+    return str(job.task_kwargs.get("id")).partition(SEPARATOR)[2]

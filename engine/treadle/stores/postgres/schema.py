@@ -32,6 +32,7 @@ STEPS: dict[int, Step[Connection]] = {
     5: Step(_sql("followers.sql")),
     6: Step(_sql("tenants.sql")),
     7: Step(_sql("erasing.sql")),
+    8: Step(_sql("notices.sql", "turns.sql")),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the

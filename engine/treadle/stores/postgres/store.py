@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import psycopg
 
 _REPLACE_ROWS = (
+    "SELECT set_config('treadle.repairing', 'on', true)",  # so that it makes no notices
     "DELETE FROM treadle_calls WHERE execution = %(n)s",
     "DELETE FROM treadle_labels WHERE execution = %(n)s",
     "UPDATE treadle_executions SET head = %(head)s WHERE n = %(n)s",

@@ -9,6 +9,7 @@ from treadle.os_threads import result_of, start_daemon
 from treadle_tools.cli.arguments.apps import open_engine
 from treadle_tools.cli.arguments.options import AppArgument, ModelOption, StoreOption, at_least
 from treadle_tools.cli.arguments.stores import store_of
+from treadle_tools.cli.arguments.webhooks import PageOption, WebhookOption, webhooks_of
 from treadle_tools.cli.output import say
 from treadle_tools.cli.process import on_stop, start_logging
 from treadle_tools.worker import Worker
@@ -24,6 +25,8 @@ def worker(
     takeover_seconds: Annotated[float, at_least(1)] = 15,
     shutdown_seconds: Annotated[float, at_least(0)] = 20,
     max_crashes: Annotated[int, at_least(3)] = 4,
+    webhook: WebhookOption = None,
+    page_url: PageOption = None,
 ) -> None:
     """Drive a store's executions, and wake them on time, until SIGTERM or Ctrl-C.
 
@@ -33,6 +36,7 @@ def worker(
         shutdown_seconds: How long calls in flight may take to finish at shutdown.
         max_crashes: Halt an execution that was at the death of this many workers in a row.
     """
+    notify = webhooks_of(webhook, page_url)
     with open_engine(app, store, model) as engine:
         running = Worker(
             engine,
@@ -40,6 +44,7 @@ def worker(
             takeover_seconds=takeover_seconds,
             shutdown_seconds=shutdown_seconds,
             max_crashes=max_crashes,
+            notify=notify,
         )
         location = store_of(engine).location  # one that cannot be opened is an error here
         signals: list[int] = []
