@@ -47,7 +47,7 @@ class SQLStore(Store):
     _TENANT: ClassVar[str]  # of execution `e`, as the indexes hold it
     _IN_ANY_SESSION: ClassVar[str]  # of this id, whichever tenant's it is
     _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
-    _BY_UPDATE: ClassVar[str]  # holds a planner that has no statistics to that index
+    _INDEXED_BY: ClassVar[str]  # holds a planner that has no statistics to an index
     _FORKS: ClassVar[str]  # reads ids and lines through the index treadle_forks
 
     has_tenants = True
@@ -66,7 +66,10 @@ class SQLStore(Store):
         return self._summary(id, rows[0][0]) if rows else None
 
     def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
-        sql = f"SELECT n, id, {self._BYTES.format('summary')} FROM treadle_executions e"
+        is_narrow = query.statuses or query.halt_reasons or query.session_id or query.labels
+        is_whole_tenant = _tenant_of(query) and not is_narrow
+        index = self._INDEXED_BY.format("treadle_by_tenant") if is_whole_tenant else ""
+        sql = f"SELECT n, id, {self._BYTES.format('summary')} FROM treadle_executions e {index}"
         return self._by_number(sql, (), query, "e.n", self._summary)
 
     def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
@@ -75,7 +78,10 @@ class SQLStore(Store):
             f" {self._JOIN} e.n = c.execution"
             f" AND c.kind IN ({', '.join([self._MARK] * len(kinds))})"
         )
-        return self._by_number(sql, kinds, query, "c.n", self._call)
+        values = list(kinds)
+        if tenant := _tenant_of(query):
+            sql, values = f"{sql} AND c.tenant = {self._MARK}", [*kinds, tenant]
+        return self._by_number(sql, values, query, "c.n", self._call)
 
     def _by_number(
         self,
@@ -101,7 +107,8 @@ class SQLStore(Store):
         self, query: Query, since: float | None, before: Place | None
     ) -> list[Placed]:
         time, summary = self._UPDATED_AT, self._BYTES.format("summary")
-        index = self._BY_UPDATE if _matches_most(query) else ""
+        name = "treadle_by_tenant_update" if _tenant_of(query) else "treadle_by_update"
+        index = self._INDEXED_BY.format(name) if _matches_most(query) else ""
         sql = f"SELECT {time}, n, id, {summary} FROM treadle_executions e {index}"
 
         def read(before: Place | None, limit: int) -> list[Any]:
@@ -123,7 +130,7 @@ class SQLStore(Store):
             where.add("e.status IN ({})", *query.statuses)
         if query.halt_reasons:
             where.add("e.halt_reason IN ({})", *query.halt_reasons)
-        tenant = None if query.tenant == NO_TENANT else query.tenant
+        tenant = _tenant_of(query)
         if query.session_id is not None and query.tenant is None:
             where.add_each(self._IN_ANY_SESSION, query.session_id)
         elif query.session_id is not None:
@@ -137,12 +144,14 @@ class SQLStore(Store):
                 "e.session_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM treadle_executions o"
                 " WHERE o.session_id = e.session_id AND o.n < e.n)"
             )
-        if query.due_by is not None:
+        if query.due_by is not None and tenant is not None:
+            where.add("e.deadline + 0 <= {}", query.due_by)  # its index has every tenant's rows
+        elif query.due_by is not None:
             # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
             where.add(
                 "e.n IN (SELECT n FROM treadle_executions WHERE deadline <= {})", query.due_by
             )
-        for label in query.labels:
+        for label in _labels_within(tenant, query.labels) if tenant else query.labels:
             where.add("e.n IN (SELECT execution FROM treadle_labels WHERE label = {})", label)
         return where
 
@@ -228,9 +237,7 @@ class SQLStore(Store):
         texts = ", ".join(map(self._BYTES.format, ("id", "kind", "call")))
         calls = self._select(f"SELECT {texts} FROM treadle_calls WHERE execution = {mark}", *found)
         labels = self._select(f"SELECT label FROM treadle_labels WHERE execution = {mark}", *found)
-        return {label for (label,) in labels} == set(labels_of(summary.metadata)) and set(
-            calls
-        ) == {
+        return {label for (label,) in labels} == set(stored_labels(summary)) and set(calls) == {
             (call.id.encode(), call.kind.encode(), row_to_text(call).encode())
             for call in batch.calls
         }
@@ -248,6 +255,20 @@ def status_columns(summary: ExecutionSummary) -> dict[str, object]:
         "deadline": summary.deadline,
         "summary": row_to_text(summary),
     }
+
+
+def stored_labels(summary: ExecutionSummary) -> list[bytes]:
+    """A tenant's task has each label twice: for lists of all tenants, and for its own lists."""
+    labels = labels_of(summary.metadata)
+    return [*labels, *(_labels_within(summary.tenant, labels) if summary.tenant else ())]
+
+
+def _labels_within(tenant: str, labels: Sequence[bytes]) -> list[bytes]:
+    return [label + tenant.encode() for label in labels]
+
+
+def _tenant_of(query: Query) -> str | None:
+    return None if query.tenant == NO_TENANT else query.tenant
 
 
 def _readable(

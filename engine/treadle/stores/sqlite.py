@@ -31,9 +31,9 @@ from treadle.stores.channel import Channel
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
-from treadle.stores.queries import WakeUp, labels_of
+from treadle.stores.queries import WakeUp
 from treadle.stores.sharing import Refusals, SharingStore
-from treadle.stores.sql import status_columns, stored_wake_up
+from treadle.stores.sql import status_columns, stored_labels, stored_wake_up
 from treadle.stores.sqlite_channel import channel_beside
 from treadle.stores.sqlite_locks import Locks, locks_for
 
@@ -61,7 +61,7 @@ class SQLiteStore(SharingStore, Store):
 
     _MARK, _BYTES = "?", "CAST({} AS BLOB)"
     _TENANT, _IN_ANY_SESSION = "e.tenant", "e.session_id >= {} AND e.session_id < {} || ' '"
-    _UPDATED_AT, _BY_UPDATE = "e.updated_at", "INDEXED BY treadle_by_update"
+    _UPDATED_AT, _INDEXED_BY = "e.updated_at", "INDEXED BY {}"
     _AMONG, _FORKS = sqlite_values.AMONG, sqlite_schema.FORKS
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
 
@@ -119,7 +119,7 @@ class SQLiteStore(SharingStore, Store):
             self._let_go()
 
     def __del__(self) -> None:
-        if hasattr(self, "_connections"):  # else its arguments were refused
+        if getattr(self, "_connections", None):  # else it is closed, or its arguments were refused
             self._let_go()
 
     def _let_go(self) -> None:
@@ -350,7 +350,7 @@ def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: Executi
         (*status_columns(summary).values(), n),
     )
     if not batch.after and summary.metadata:
-        labels = [(label, n) for label in labels_of(summary.metadata)]
+        labels = [(label, n) for label in stored_labels(summary)]
         db.executemany("INSERT INTO treadle_labels VALUES (?, ?)", labels)
     _write_calls(db, n, *changed_calls(batch))
 
@@ -367,8 +367,10 @@ def _write_calls(
         delete = "DELETE FROM treadle_calls WHERE execution = ? AND id = ? AND kind = ?"
         db.executemany(delete, [(n, *key) for key in closed])
     if opened := [call for call in calls if (call.id, call.kind) not in listed]:
-        insert = "INSERT INTO treadle_calls (execution, id, kind, call) VALUES (?, ?, ?, ?)"
-        db.executemany(insert, [(n, call.id, call.kind, row_to_text(call)) for call in opened])
+        db.executemany(
+            "INSERT INTO treadle_calls (execution, id, kind, call, tenant) VALUES (?, ?, ?, ?, ?)",
+            [(n, call.id, call.kind, row_to_text(call), call.tenant) for call in opened],
+        )
     # A row changes in place only as people approve a call that needs more of them.
     if counted := [call for call in calls if call.approved_by]:
         update = "UPDATE treadle_calls SET call = ? WHERE execution = ? AND id = ? AND kind = ?"

@@ -53,6 +53,10 @@ CREATE INDEX treadle_by_tenant_status ON treadle_executions (tenant, status)
     WHERE tenant IS NOT NULL;
 CREATE INDEX treadle_by_tenant_halt_reason ON treadle_executions (tenant, halt_reason)
     WHERE tenant IS NOT NULL;
+CREATE INDEX treadle_by_tenant_update ON treadle_executions (tenant, updated_at)
+    WHERE tenant IS NOT NULL;
+ALTER TABLE treadle_calls ADD COLUMN tenant TEXT;
+CREATE INDEX treadle_calls_by_tenant ON treadle_calls (tenant) WHERE tenant IS NOT NULL;
 """
 
 # An erasure must find the forks of a session, which are in no session themselves.

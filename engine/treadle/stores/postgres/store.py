@@ -20,9 +20,9 @@ from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.postgres import erasing
 from treadle.stores.postgres import values as large_values
-from treadle.stores.queries import WakeUp, labels_of
+from treadle.stores.queries import WakeUp
 from treadle.stores.sharing import Refusals, SharingStore
-from treadle.stores.sql import status_columns
+from treadle.stores.sql import status_columns, stored_labels
 
 if TYPE_CHECKING:
     import asyncio
@@ -57,7 +57,7 @@ class PostgresStore(SharingStore, Store):
     _TENANT = "treadle_tenant(e.id)"
     _IN_ANY_SESSION = """(e.session_id = {} OR treadle_tenant(e.session_id) IS NOT NULL
         AND split_part(e.session_id, chr(31), 1) = {})"""
-    _UPDATED_AT, _BY_UPDATE = "treadle_updated_at(e.summary)", ""
+    _UPDATED_AT, _INDEXED_BY = "treadle_updated_at(e.summary)", ""
     _AMONG, _FORKS = large_values.AMONG, erasing.FORKS
     _MARK, _BYTES, _JOIN = "%s", "convert_to({}, 'UTF8')", "JOIN treadle_executions e ON"
 
@@ -262,7 +262,7 @@ def _as_json(batch: Batch, lines: Sequence[str]) -> dict[str, object]:
         data |= {
             **status_columns(summary),
             "holds_session": _holds_session(summary),
-            "labels": [] if batch.after else [each.hex() for each in labels_of(summary.metadata)],
+            "labels": [] if batch.after else [each.hex() for each in stored_labels(summary)],
             "calls": [(call.id, call.kind, row_to_text(call)) for call in calls],
         }
         if touched is not None:
