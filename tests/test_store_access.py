@@ -18,7 +18,7 @@ def test_a_store_is_not_created_unless_asked(tmp_path):
 
 
 def test_scan_goes_through_every_page_with_its_filters(monkeypatch):
-    monkeypatch.setattr("treadle.stores.base.MAX_PAGE", 2)
+    monkeypatch.setattr("treadle.stores.lists.MAX_PAGE", 2)
     with open_store(":memory:") as store:
         for id in "abcdef":
             store.save(TaskExecution.from_task("Hello", id=id, session_id=str(id != "c")))

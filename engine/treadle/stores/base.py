@@ -8,12 +8,11 @@
 
 from __future__ import annotations
 
-import builtins
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 import attrs
 
@@ -28,40 +27,32 @@ from treadle.execution import codec, fold, merge
 from treadle.execution.addresses import NO_TENANT, Address
 from treadle.execution.events import ApprovalForgotten, Event, ExecutionCreated, ExecutionForked
 from treadle.execution.replica import DrivenError, News, Replica
-from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.status import HaltReason, Status
+from treadle.execution.snapshots import ExecutionSummary
+from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.stores import saving, updates
+from treadle.stores import saving
 from treadle.stores.batches import (
-    CALL_KINDS,
-    INBOX_KINDS,
     Batch,
     HeadMovedError,
     batch_of,
     new_epoch,
 )
 from treadle.stores.channel import Channel
-from treadle.stores.erasing.changes import Change, Place, place_of, places_by_paging
+from treadle.stores.erasing.changes import Change
 from treadle.stores.erasing.eraser import Eraser, Erasure
+from treadle.stores.lists import Lists
 from treadle.stores.queries import (
-    MAX_PAGE,
-    CallFilters,
-    Page,
-    Query,
     ScanFilters,
     WakeUp,
     checked_query,
-    checked_time,
-    choices,
     is_id,
-    page_of,
 )
 from treadle.stores.repair import RepairReport, readable_events, rows_from_log
 
 _TRIES_TO_REBUILD = 5
 
 
-class Store(ABC):
+class Store(Lists):
     """Holds logs. Its methods block and may be called from any thread.
 
     To write a store, supply the abstract methods and run `treadle.testing`'s conformance suite.
@@ -69,9 +60,6 @@ class Store(ABC):
 
     has_queue = False
     """Whether saving a runnable execution hands it to workers."""
-
-    has_tenants = False
-    """Whether it keeps rows under `Batch.id` and honours `Query.tenant`, and so takes tenants."""
 
     _rewrites_logs = False
 
@@ -95,24 +83,12 @@ class Store(ABC):
         """Give up ownership without an append, if `epoch` has it."""
 
     @abstractmethod
-    def read(self, id: str, after: int = 0) -> builtins.list[str]:
+    def read(self, id: str, after: int = 0) -> list[str]:
         """The lines of the events after `after`; none if there is no such execution."""
 
     @abstractmethod
     def heads(self, ids: Sequence[str]) -> dict[str, int]:
         """The number of events of each execution that exists."""
-
-    @abstractmethod
-    def find(self, id: str) -> ExecutionSummary | None:
-        """The status row."""
-
-    @abstractmethod
-    def select(self, query: Query) -> Sequence[tuple[int, ExecutionSummary]]:
-        """Matching status rows with their numbers, which follow the order of creation."""
-
-    @abstractmethod
-    def select_calls(self, query: Query, kinds: Sequence[str]) -> Sequence[tuple[int, OpenCall]]:
-        """The open calls of matching executions with their numbers, in the order they came."""
 
     @abstractmethod
     def remove(self, id: str, head: int | None) -> None:
@@ -152,9 +128,7 @@ class Store(ABC):
             raise self._not_found(id)
         return TaskExecution(Replica(fold.replay(events), len(events), self.location))
 
-    def _decoded_events(
-        self, id: str, after: int = 0, enough: int | None = None
-    ) -> builtins.list[Event]:
+    def _decoded_events(self, id: str, after: int = 0, enough: int | None = None) -> list[Event]:
         """`read`, decoded. A store that keeps files apart from their lines leaves them unread.
 
         A store that can, stops when it has `enough` events.
@@ -258,70 +232,7 @@ class Store(ABC):
             report = eraser.erase_all(checked_query(None, session_id, metadata, None, 1, tenant))
         return report if dry_run else attrs.evolve(report, leftover=self._clear_files(vacuum))
 
-    def list(
-        self,
-        *,
-        status: str | Iterable[str] | None = None,
-        halt_reason: str | Iterable[str] | None = None,
-        session_id: str | None = None,
-        metadata: Mapping[str, object] | None = None,
-        due_by: float | None = None,
-        cursor: str | None = None,
-        limit: int = 100,
-        oldest_first: bool = False,
-        first_of_session: bool = False,
-        tenant: str | None = None,
-    ) -> Page[ExecutionSummary]:
-        """Status rows, newest first. `due_by` keeps those whose `deadline` has come by then.
-
-        `first_of_session` keeps the oldest task of each session, and so lists sessions. With no
-        `tenant`, every tenant's tasks are listed.
-        """
-        query = attrs.evolve(
-            checked_query(status, session_id, metadata, cursor, limit, tenant),
-            halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
-            due_by=checked_time(due_by),
-            oldest_first=oldest_first,
-            first_of_session=first_of_session,
-        )
-        return page_of(self.select(query) if self._may_match(query) else (), limit)
-
-    def scan(self, **filters: Unpack[ScanFilters]) -> Iterator[ExecutionSummary]:
-        """`list` through all its pages. Each after the first is read when it is reached."""
-
-        def rows(page: Page[ExecutionSummary]) -> Iterator[ExecutionSummary]:
-            yield from page
-            while page.next_cursor is not None:
-                page = self.list(**filters, limit=MAX_PAGE, cursor=page.next_cursor)
-                yield from page
-
-        return rows(self.list(**filters, limit=MAX_PAGE, cursor=None))
-
-    def list_by_update(
-        self,
-        *,
-        since: float | None = None,
-        status: str | Iterable[str] | None = None,
-        halt_reason: str | Iterable[str] | None = None,
-        session_id: str | None = None,
-        metadata: Mapping[str, object] | None = None,
-        cursor: str | None = None,
-        limit: int = 100,
-        tenant: str | None = None,
-    ) -> Page[ExecutionSummary]:
-        """Status rows, the last updated first. `since` keeps those updated then or later.
-
-        A row that changes between two pages moves to the front, and shifts none of the others.
-        """
-        query = attrs.evolve(
-            checked_query(status, session_id, metadata, None, limit, tenant),
-            halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
-        )
-        since, before = checked_time(since, "since"), updates.checked_place(cursor)
-        rows = self._select_by_update(query, since, before) if self._may_match(query) else ()
-        return page_of(rows, limit)
-
-    def wake_ups(self, *, abandoned: bool = True) -> builtins.list[WakeUp]:
+    def wake_ups(self, *, abandoned: bool = True) -> list[WakeUp]:
         """What `Engine.wake` has work on, found without loading a log.
 
         Those whose time has come are first, then those whose driver has died, unless `abandoned`
@@ -332,31 +243,6 @@ class Store(ABC):
             *(self._abandoned_wake_ups() if abandoned else ()),
             *self._pending_wake_ups(),
         ]
-
-    def open_calls(
-        self,
-        *,
-        kind: str | Iterable[str] | None = None,
-        status: str | Iterable[str] | None = None,
-        session_id: str | None = None,
-        metadata: Mapping[str, object] | None = None,
-        cursor: str | None = None,
-        limit: int = 100,
-        tenant: str | None = None,
-    ) -> Page[OpenCall]:
-        """Calls that wait on a person, oldest first: approvals, doubts and questions.
-
-        Open waits are given only if `kind` asks for them, as `"wait"`.
-        """
-        query = attrs.evolve(
-            checked_query(status, session_id, metadata, cursor, limit, tenant), oldest_first=True
-        )
-        kinds = choices(kind, CALL_KINDS, "kind") or INBOX_KINDS
-        return page_of(self.select_calls(query, kinds) if self._may_match(query) else (), limit)
-
-    def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:
-        """`open_calls`, for those that wait for approval."""
-        return self.open_calls(kind="approval", **filters)
 
     def salvage(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """A copy of the execution, in no store, as far as its log can be read.
@@ -405,11 +291,6 @@ class Store(ABC):
 
     # The rest do what the abstract methods allow. A store that knows its tables does more.
 
-    def _select_by_update(
-        self, query: Query, since: float | None, before: updates.Place | None
-    ) -> Sequence[updates.Placed]:
-        return updates.by_sorting(self.select, query, since, before)
-
     def _due_wake_ups(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
         return (_wake_up(row) for row in rows if row.wake_at is not None)
@@ -446,12 +327,6 @@ class Store(ABC):
             raise refusal
         return refusal is None
 
-    def _places(self, query: Query, id: str | None = None) -> builtins.list[Place]:
-        """Every execution that matches, or the one with this id, oldest first."""
-        if id is not None:
-            return [place_of(row)] if (row := self.find(id)) else []
-        return places_by_paging(self.select, query) if self._may_match(query) else []
-
     def _forks(self) -> Iterable[tuple[str, ExecutionForked]]:
         """Each such event with the id of its log, in the order of creation."""
         return ()
@@ -463,9 +338,6 @@ class Store(ABC):
     def _clear_files(self, vacuum: bool) -> str | None:
         """Leave no deleted text in the store's files, or say why some may be left."""
         return None
-
-    def _may_match(self, query: Query) -> bool:
-        return self.has_tenants or query.tenant in (None, NO_TENANT)
 
     def _not_found(self, id: object) -> TaskNotFoundError:
         message = f"There is no execution {repr(id)[:300]} in {self.location}."
