@@ -6,8 +6,8 @@ import asyncio
 import contextvars
 import importlib
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, nullcontext
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote
@@ -32,6 +32,7 @@ from treadle_tools.server.viewing.static import page_routes
 from treadle_tools.server.web import openapi
 from treadle_tools.server.web.guards import Tokens, TokenSpec
 from treadle_tools.server.web.operations import Operation, json_response, perform, refusal
+from treadle_tools.worker.notifier import Notifier, Receiver
 
 if TYPE_CHECKING:
     from treadle_tools.server.a2a.endpoint import Endpoint
@@ -49,6 +50,7 @@ def create_app(
     max_streams: int = 500,
     max_body_bytes: int = 1 << 20,
     shutdown_seconds: float = 20,
+    notify: Iterable[Receiver] = (),
 ) -> TreadleApp:
     """An ASGI app that serves the engine's tasks. Serve it, or `mount_in` an app of your own.
 
@@ -69,6 +71,8 @@ def create_app(
         max_streams: Open streams. Past it, a new one gets 429.
         max_body_bytes: Past it, a request gets 413.
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
+        notify: Functions of a `Notice`, sync or async, and `Webhook`s. Every process of the store
+            that has any must list the same.
     """
     _check_bounds(max_running=max_running, max_streams=max_streams, max_body_bytes=max_body_bytes)
     _check_options(a2a, limits, history, shutdown_seconds)
@@ -89,7 +93,7 @@ def create_app(
         history=history,
         max_streams=max_streams,
     )
-    return TreadleApp(service, tokens, max_body_bytes, has_agents and a2a)
+    return TreadleApp(service, tokens, max_body_bytes, has_agents and a2a, Notifier(engine, notify))
 
 
 def _check_bounds(**bounds: object) -> None:
@@ -114,9 +118,16 @@ class TreadleApp(Starlette):
     """A Starlette app whose lifespan drives executions. Only `create_app` makes one."""
 
     def __init__(
-        self, _service: Service, _tokens: Tokens, _max_body_bytes: int, _a2a: bool | str, /
+        self,
+        _service: Service,
+        _tokens: Tokens,
+        _max_body_bytes: int,
+        _a2a: bool | str,
+        _notifier: Notifier,
+        /,
     ) -> None:
         self._service, self._tokens, self._max_body_bytes = _service, _tokens, _max_body_bytes
+        self._notifier = _notifier
         self._fallback: asyncio.Task[None] | None = None
         self._a2a: Endpoint | None = None
         self._is_hybrid = _a2a == "hybrid"
@@ -140,7 +151,8 @@ class TreadleApp(Starlette):
         await self._service.open()
         dispatcher = self._service.dispatcher
         async with (
-            dispatcher.running() if dispatcher and not dispatcher.is_running else nullcontext()
+            self._notifier.running(),
+            dispatcher.running() if dispatcher and not dispatcher.is_running else nullcontext(),
         ):
             yield
 
@@ -168,14 +180,13 @@ class TreadleApp(Starlette):
 
     async def _ensure_driving(self) -> None:
         """A plainly mounted app gets no lifespan events, and must not accept work in vain."""
-        with suppress(StoreError):  # a route that needs the store says so
+        try:
             await self._service.open()
+        except StoreError:
+            return  # a route that needs the store says so
         dispatcher = self._service.dispatcher
-        if (
-            not dispatcher
-            or dispatcher.is_running
-            or (self._fallback and not self._fallback.done())
-        ):
+        should_start = self._notifier.should_start or (dispatcher and not dispatcher.is_running)
+        if not should_start or (self._fallback and not self._fallback.done()):
             return
         log.warning(
             "Treadle's app got no start-up event, so it starts driving only now, and cannot let "

@@ -11,7 +11,7 @@ import attrs
 from cyclopts import Parameter
 
 from treadle import ExecutionSummary, HaltReason, Status, Store, TaskExecution
-from treadle.stores import Address
+from treadle.stores import Address, Outbox
 from treadle_tools.cli.arguments.options import (
     IdArgument,
     JsonOption,
@@ -67,6 +67,7 @@ def list_(
         found = opened.scan(**filters)
         rows, more = list(islice(found, limit or None)), next(found, None)
         location = opened.location
+        failing = outbox.failing() if (outbox := Outbox.of(opened)) else []
     if json:
         print_json([attrs.asdict(row) | {"wake_at": row.wake_at} for row in rows])
     elif not rows:
@@ -75,6 +76,8 @@ def list_(
         _print_rows(rows)
     if more:
         warn(f"These are the newest {limit}. Give --limit 0 for all.", "dim")
+    for receiver, count, error in failing:
+        warn(f"Notices that keep failing to reach {receiver}: {count}. {error}")
 
 
 def _print_rows(rows: list[ExecutionSummary]) -> None:

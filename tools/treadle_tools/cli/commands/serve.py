@@ -25,6 +25,7 @@ from treadle_tools.cli.arguments.options import (
     at_least,
 )
 from treadle_tools.cli.arguments.stores import choose_store, store_of
+from treadle_tools.cli.arguments.webhooks import PageOption, WebhookOption, webhooks_of
 from treadle_tools.cli.errors import CommandError
 from treadle_tools.cli.output import say, warn
 from treadle_tools.cli.process import STOP_SIGNALS, start_logging
@@ -52,6 +53,8 @@ def serve(
     max_streams: Annotated[int, at_least(1)] = 500,
     max_body_bytes: Annotated[int, at_least(1)] = 1 << 20,
     shutdown_seconds: Annotated[float, at_least(0)] = 20,
+    webhook: WebhookOption = None,
+    page_url: PageOption = None,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
 ) -> None:
     """Serve an app's agents over HTTP or, with no APP, browse a store and decide its calls.
@@ -74,6 +77,7 @@ def serve(
     from treadle_tools.server.process import tune_interpreter
 
     made = None if token or os.environ.get("TREADLE_TOKEN") else secrets.token_urlsafe(24)
+    notify = webhooks_of(webhook, page_url)
     threads_before = set(threading.enumerate())
     task_limits = Limits(**limits.changes())
     with (
@@ -91,6 +95,7 @@ def serve(
             max_streams=max_streams,
             max_body_bytes=max_body_bytes,
             shutdown_seconds=shutdown_seconds,
+            notify=notify,
         )
         if isinstance(served, Engine):
             store_of(served)  # one that cannot be opened is an error here, not inside uvicorn

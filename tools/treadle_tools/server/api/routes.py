@@ -8,7 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from treadle import TaskExecution, TaskNotFoundError
+from treadle import Store, TaskExecution, TaskNotFoundError
+from treadle.stores import Outbox
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.driving import log
@@ -44,11 +45,12 @@ from treadle_tools.server.wire import AgentTaskRecord, Listing
 
 
 class Health(Struct, omit_defaults=True):
-    """`queue_depth` is there if the store has a queue."""
+    """`queue_depth` is there if the store has a queue, and `failing_notices` if there are any."""
 
     status: str
     store: str | None = None
     queue_depth: int | None = None
+    failing_notices: int = 0
 
 
 async def create_task(call: Call) -> Response:
@@ -209,13 +211,20 @@ async def get_health(call: Call) -> Response:
     """Whether the server can do its work, and the depth of the queue. For readiness probes."""
     try:
         found = await call.service.reader.read(lambda store: store.health())
+        failing = await call.service.reader.read(_failing_notices)
         await call.service.engine.list(limit=1)  # tasks reach the store by way of the engine
     except Exception as error:  # noqa: BLE001 - an outside store may raise anything
         log.warning("The health check failed. %s", error)
         return json_response(Health("unavailable", "unavailable"), 503)
     if (dispatcher := call.service.dispatcher) and not dispatcher.is_working:
         return json_response(Health("unavailable", found["store"]), 503)
-    return json_response(Health("ok", found["store"], found.get("queue_depth")))
+    return json_response(Health("ok", found["store"], found.get("queue_depth"), failing))
+
+
+def _failing_notices(store: Store) -> int:
+    """Only a count, because anybody may ask for the health."""
+    outbox = Outbox.of(store)
+    return sum(each.notices for each in outbox.failing()) if outbox else 0
 
 
 async def get_liveness(call: Call) -> Health:
