@@ -57,7 +57,7 @@ async def test_a_dead_receivers_backlog_is_tried_slowly_and_logged_rarely(engine
         await until(lambda: len(tries) >= 16)
         await anyio.sleep(0.1)
     assert len(tries) <= 16 + 2 * notifier.AT_ONCE
-    assert len(caplog.records) <= 6
+    assert [record.name for record in caplog.records] == ["treadle.notices"]
 
 
 def test_the_back_off_grows_to_a_bound():

@@ -33,6 +33,7 @@ DELIVERY_SECONDS = 20.0
 CLAIM_SECONDS = 25.0  # longer than a delivery. What a dead process held waits this long
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 300.0
 GRACE_SECONDS = 2.0  # for deliveries under way at shutdown
+_QUIET_SECONDS = 60  # between warnings of one receiver
 _DOWN_AFTER = 16  # failures in a row, after which a receiver's backlog is tried slowly
 
 log = logging.getLogger("treadle.notices")
@@ -96,7 +97,7 @@ class _Deliverer:
         self._one_ended = anyio.Event()
         self._claiming = anyio.CancelScope()
         self._thread = anyio.CapacityLimiter(1)
-        self._store_was_away = False
+        self._store_was_away, self._next_warning = False, -math.inf
 
     def stop(self) -> None:
         self._claiming.cancel()
@@ -166,7 +167,8 @@ class _Deliverer:
         why = str(error) if is_ours else f"It raised {type(error).__name__}."
         self._put_back.append((claim, retry_seconds(claim.failures), why))
         self._failures_in_a_row += 1
-        if self._failures_in_a_row.bit_count() == 1:  # ever more rarely, while it stays down
+        if anyio.current_time() >= self._next_warning:
+            self._next_warning = anyio.current_time() + _QUIET_SECONDS
             log.warning(
                 "A notice of execution %r for %s will be tried again. %s",
                 *(claim.notice.address, self._name, why),
