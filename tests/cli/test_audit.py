@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import signal
 import time
 from datetime import datetime
 from itertools import takewhile
@@ -155,6 +156,13 @@ def test_a_damaged_log_is_named_and_stops_nothing(treadle, run, audit, damage, k
 @pytest.mark.parametrize("flags", ["--since soon", "--since 2030-01-02 --until 2030-01-02"])
 def test_a_wrong_period_is_refused(treadle, flags):
     assert "--since" in treadle("audit", *flags.split(), status=2).err
+
+
+def test_an_export_that_is_stopped_leaves_no_file(treadle, run, monkeypatch):
+    run("t", refund())
+    monkeypatch.setattr(Store, "load", lambda store, id: signal.raise_signal(signal.SIGTERM))
+    treadle("audit", "-o", "out.csv", status=130)
+    assert not Path("out.csv").exists()
 
 
 def test_the_decisions_of_the_golden_logs_are_all_listed(audit):

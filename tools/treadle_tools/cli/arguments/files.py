@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Annotated, BinaryIO
 from cyclopts import Parameter
 
 from treadle_tools.cli.errors import CommandError
+from treadle_tools.cli.process import on_stop
 
 OutputOption = Annotated[
     Path | None,
@@ -26,7 +28,7 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
     except FileExistsError:
         raise CommandError(f"{path} exists, and was kept. Name a new file.") from None
     try:
-        with file:
+        with file, on_stop(signal.default_int_handler):
             yield file
     except BaseException:
         path.unlink()
