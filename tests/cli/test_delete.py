@@ -31,7 +31,7 @@ def test_a_filter_only_lists_until_it_is_confirmed(treadle, store, filter):
     done = treadle("delete", *filter, status=1)
     assert "Would delete a (tenant north)." in done.out and "--yes" in done.err
     deleted = treadle("delete", *filter, "--yes", "--json").json["deleted"]
-    assert deleted == [{"id": "a", "tenant": "north"}] and len(store.list()) == 2
+    assert deleted == ["a (tenant north)"] and len(store.list()) == 2
     assert "No execution matches" in treadle("delete", *filter, "--yes").out
 
 

@@ -88,8 +88,5 @@ def _print_json(done: Erasure, is_dry: bool) -> None:
         "rewritten": done.rewritten,
         "copies": done.copies,
     }
-    shown: dict[str, object] = {
-        name: [{"id": id.id, "tenant": id.tenant} if isinstance(id, Address) else id for id in ids]
-        for name, ids in lists.items()
-    }
-    print_json(shown | {"leftover": done.leftover})
+    shown = {name: list(map(named, ids)) for name, ids in lists.items()}
+    print_json({**shown, "leftover": done.leftover})
