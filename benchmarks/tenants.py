@@ -2,7 +2,7 @@
 
 Every tenant has the same ids, sessions and metadata, and the measured one's tasks are spread
 through the store. Work is SQLite's count of instructions, or the buffers that PostgreSQL touches.
-With `--erase` it times erasing a tenant, and the first turn of a session, at two sizes instead.
+With `--erase` it times erasing a tenant, a session's first turn and a session, at two sizes.
 """
 
 import argparse
@@ -14,8 +14,10 @@ from unittest.mock import patch
 
 import attrs
 
-from treadle import Agent, Engine, Reply, ToolRequest, open_store, tool
+from treadle import Agent, Engine, Message, Reply, ToolRequest, open_store, tool
+from treadle.execution.deferred import evolve
 from treadle.stores import Address, Batch
+from treadle.stores.large.packing import continued, lines_of
 from treadle.testing import ScriptedModel
 
 OURS, TASKS_OF_OURS, TASKS_OF_OTHERS = "ours", 60, 20
@@ -141,16 +143,37 @@ def compare_lists(new_location, sizes):
         print(f"{name:42}{work:7}{more_work:7}{seconds * 1e6:9.0f}{more_seconds * 1e6:7.0f}")
 
 
+def fill_session(store, turns):
+    """Each task is a copy of one real log, with its own input and all before it as history."""
+    with Engine(_agent(), ":memory:") as engine:
+        real = engine.run_sync("Hello.", session_id="s", history="session")
+    (created, *rest), row, chain, batches = real.events, real.summary, None, []
+    for n in range(turns):
+        asked, id = Message("user", f"Turn {n}."), f"t{n}"
+        events = [evolve(created, id=id, input=asked)]
+        events += [evolve(e, messages=chain or ()) if e.type == "HistoryAdded" else e for e in rest]
+        batches.append(Batch(id, 0, lines_of(events), attrs.evolve(row, id=id)))
+        chain = continued(chain, [asked, Message("assistant", "Done.")])
+        if len(batches) == 10 or n == turns - 1:
+            assert not any(store.append(batches))
+            batches = []
+
+
 def time_erasing(new_location, sizes):
+    def report(what, *ids, **filters):
+        began = time.process_time()
+        seconds = _seconds(partial(store.erase, *ids, force=True, **filters))
+        print(f"{size:7,} {what:12}{seconds:7.2f} s, {time.process_time() - began:.2f} s of CPU")
+
     for size in sizes:
-        with Engine(_agent(), new_location()) as engine:
-            fill(engine.store, 0, size)
-            tenant = _seconds(partial(engine.store.erase, tenant=OURS, force=True))
-            for n in range(size):
-                engine.run_sync(f"Turn {n}.", id=f"t{n}", session_id="s", history="session")
-            turn = _seconds(partial(engine.store.erase, "t0"))
-            session = _seconds(partial(engine.store.erase, session_id="s"))
-        print(f"{size:,}: tenant {tenant:.2f} s, first turn {turn:.2f}, session {session:.2f}")
+        with open_store(new_location()) as store:
+            fill(store, 0, size)
+            report("tenant", tenant=OURS)
+            fill_session(store, size)
+            report("first turn", "t0")
+            assert len(store.load(f"t{size - 1}").threads["__main__"].messages) == 2 * (size - 1)
+            report("session", session_id="s")
+            assert not store.list()
 
 
 def main():

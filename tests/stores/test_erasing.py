@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.tenants import fill_session
 from tests.stores import conftest
 from tests.stores.erasing import SECRET, Erasing, chat, clerk, save
 from treadle import Engine, open_store
@@ -104,13 +105,15 @@ def test_a_fork_that_does_not_name_its_parents_session_is_rewritten(store, path)
     assert SECRET not in bytes_of(path)
 
 
-def test_the_work_is_linear_in_a_sessions_length():
-    def steps_to_erase_the_first_of(turns):
-        steps = []
-        with Engine(clerk(window=4), ":memory:") as engine:
-            chat(engine, "session", **{f"t{n}": f"Turn {n}." for n in range(turns)})
-            engine.store._writer.set_progress_handler(lambda: steps.append(1), 100)
-            assert len(engine.store.erase("t0").rewritten) == turns - 1
+@pytest.mark.parametrize("chosen", [(["t0"], {}), ([], {"session_id": "s"})])
+def test_the_work_is_linear_in_a_sessions_length(chosen):
+    def steps_for(turns):
+        steps, (ids, filters) = [], chosen
+        with open_store(":memory:") as store:
+            fill_session(store, turns)
+            store._writer.set_progress_handler(lambda: steps.append(1), 100)
+            done = store.erase(*ids, **filters)
+        assert len(done.erased + done.rewritten) == turns
         return len(steps)
 
-    assert steps_to_erase_the_first_of(80) < 4.5 * steps_to_erase_the_first_of(20)
+    assert steps_for(200) < 4.2 * steps_for(50)
