@@ -21,6 +21,7 @@ from treadle import (
     tool,
 )
 from treadle.stores import NO_TENANT, Address, Erasure
+from treadle.stores.outbox import Outbox
 from treadle.testing import ScriptedModel
 
 SECRET = "zq-secret-4111"
@@ -218,6 +219,15 @@ class Erasing:
         assert len(store.list()) == 2
         anyio.run(lambda: engine.erase(metadata={"k": 1}, force=True))
         assert SECRET not in stored() and not store.open_calls()
+
+    def test_undelivered_notices_go_and_a_rewrite_causes_none(self, engine, store, stored, sql):
+        Outbox.of(store).set_receivers(["hook"])
+        chat(engine, a=SECRET, b="pay")
+        notices = "SELECT kind, summary FROM treadle_notices ORDER BY n"
+        of_a, of_b = sql(notices)
+        assert SECRET in of_a[1]
+        store.erase("a")
+        assert sql(notices) == [of_b] and SECRET not in stored()
 
     def test_a_damaged_task_takes_all_later_history_with_it(self, engine, store, stored, sql):
         chat(engine, a=f"note cards {SECRET}", b="Hello.")

@@ -14,8 +14,8 @@ from treadle.stores.large.packing import Packed
 from treadle.stores.large.writing import write_of
 
 _DELETE_LOG = "DELETE FROM treadle_events WHERE position >= :n << 32 AND position < (:n + 1) << 32"
-# Every row that belongs to execution :n. A new table adds its statement here, and if it holds
-# anything of a history, is also brought up to date in `_rewrite`.
+# Every row that belongs to execution :n, but for its notices, which a trigger deletes. A new table
+# adds its statement here. If it holds anything of a history, `_rewrite` must renew it too.
 _DELETE_ROWS = (
     _DELETE_LOG,
     "DELETE FROM treadle_calls WHERE execution = :n",
