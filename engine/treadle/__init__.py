@@ -64,6 +64,8 @@ if TYPE_CHECKING:
     from treadle.runtime.deltas import Delta, ReasoningDelta, TextDelta, TextReset, ToolProgress
     from treadle.runtime.drive.readiness import Obstacle
     from treadle.runtime.engine import Engine
+    from treadle.runtime.replay.backtest import BacktestReport, CheckFinding, GateChange, Skipped
+    from treadle.runtime.replay.rehearse import ComparedCall, Rehearsal
     from treadle.runtime.replay.verify import Divergence, VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
     from treadle.stores.base import Store
@@ -87,6 +89,8 @@ else:
             "runtime.drive.readiness": ["Obstacle"],
             "runtime.engine": ["Engine"],
             "runtime.streams": ["Stream", "SyncStream"],
+            "runtime.replay.backtest": ["BacktestReport", "CheckFinding", "GateChange", "Skipped"],
+            "runtime.replay.rehearse": ["ComparedCall", "Rehearsal"],
             "runtime.replay.verify": ["Divergence", "VerifyReport"],
             "stores.base": ["Store"],
             "stores.jsonl": ["LogFile", "read_jsonl", "to_jsonl"],
@@ -103,10 +107,13 @@ __all__ = [
     "Approval",
     "Artifact",
     "Attachment",
+    "BacktestReport",
     "Board",
     "BoardTask",
     "Check",
+    "CheckFinding",
     "Citation",
+    "ComparedCall",
     "DefinitionError",
     "Delta",
     "Divergence",
@@ -116,6 +123,7 @@ __all__ = [
     "EventsWithStatistics",
     "ExecutionSummary",
     "Flow",
+    "GateChange",
     "HaltReason",
     "Limits",
     "LogFile",
@@ -135,10 +143,12 @@ __all__ = [
     "Rate",
     "RateLimitError",
     "ReasoningDelta",
+    "Rehearsal",
     "Reply",
     "Request",
     "Retry",
     "RunContext",
+    "Skipped",
     "Stats",
     "Status",
     "Step",

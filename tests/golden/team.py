@@ -10,6 +10,7 @@ from treadle import (
     Approval,
     Attachment,
     Engine,
+    Message,
     ModelError,
     OutcomeUnknown,
     Price,
@@ -107,6 +108,12 @@ async def watch(request):
     return None
 
 
+@check("before_model")
+async def remind(request):
+    messages = [*request.messages, Message("user", "Be brief.")]
+    return Verdict.replace(attrs.evolve(request, messages=messages))
+
+
 @check("before_tool")
 async def trim(request):
     return Verdict.replace({"order": request.arguments["order"].strip()})
@@ -190,6 +197,7 @@ SCRIPTS = {
     "writer": [say("A draft.")],
     "quitter": [calls(call("report_failure", reason="I cannot."))],
 }
+SCRIPTS["censor"] = SCRIPTS["reader"]
 ENGINE_REPLIES = {"routing": say("desk"), "summary": say("Earlier orders were shipped.")}
 
 
@@ -213,6 +221,7 @@ def engine(store=None, *, failures=(), old=False):
         Agent("leader", mode="tasks", delegates=[Agent("writer"), Agent("quitter")]),
         Agent("host", tools=[photograph, ask_user], delegates=[teller, "writer"], summarize_at=400),
         Agent("treasury", tools=[refund, wire]),
+        Agent("censor", tools=[lookup], checks=[remind]),
         guard,
         errand,
         stamp,

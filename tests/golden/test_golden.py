@@ -56,7 +56,10 @@ def test_it_resumes_from_every_event(path):
     async def resume_each():
         for event in whole.events:
             execution = await finish(team, whole.at(event.seq))
-            expected = "cancelled" if event.type == "ExecutionCancelled" else "completed"
+            is_cut_short = whole.rehearsal_of and event.seq < len(whole.events)
+            expected = (
+                "cancelled" if event.type == "ExecutionCancelled" or is_cut_short else "completed"
+            )
             assert execution.halt_reason == expected, (event, execution.halt_detail)
             if team.store and team.store.find(whole.address):
                 team.store.delete(whole.address)

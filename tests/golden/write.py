@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -210,6 +211,20 @@ def remembered():
     return _treasury("remembered")
 
 
+def rehearsal():
+    """Its original's approver had changed a call's arguments."""
+    original = engine().run_sync("Refund.", "teller", id="original")
+    (call,) = original.tool_calls_with_pending_approvals
+    original.approve(call.id, "manager", {"order": "7", "amount": 110})
+    with engine(":memory:") as stored:
+        rehearse = partial(stored.rehearse, stored.resume_sync(original), save_as="rehearsal")
+        return anyio.run(rehearse).execution
+
+
+def rewritten():
+    return engine().run_sync("Look at three orders.", "censor", id="rewritten")
+
+
 def steered():
     execution = engine().run_sync("Refund.", "teller", id="steered")
     execution.send("Be quick.", follow_up=False)
@@ -326,6 +341,8 @@ LOGS = [
     checked_workflow,
     conversation,
     steered,
+    rehearsal,
+    rewritten,
     remembers,
     remembered,
     workflow_by_text,

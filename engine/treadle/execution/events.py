@@ -32,6 +32,7 @@ CheckAction = Literal["pass", "replace", "send_back", "halt"]
 # An await ends when `all` its steps have, unless it is for the `first`. With `failure` it also
 # waits for all, but gives up its waits once a step has failed.
 Until = Literal["failure", "all", "first"]
+PartName = Literal["instructions", "tools", "settings", "output_schema", "showing"]
 BoardStatus = Literal["pending", "blocked", "in_progress", "completed", "failed"]
 
 
@@ -132,6 +133,7 @@ class ExecutionCreated(Event):
     client_tools: tuple[ToolSpec, ...] = ()
     tenant: str | None = None
     submitted_by: str | None = None
+    rehearsal_of: str | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -372,12 +374,35 @@ class ThreadInterrupted(Plan):
 # Generations
 
 
+@attrs.frozen
+class RequestPart:
+    """The instructions of a request or, as JSON, another part. A log has each `text` once."""
+
+    name: PartName
+    digest: str
+    text: str | None = None
+
+
+@attrs.frozen
+class Stretch:
+    """Some of a request's messages: `new` ones, or else those from `start` up to `stop`.
+
+    Those are the `thread`'s, or those of the `last` request of the thread that a check rewrote.
+    """
+
+    source: Literal["new", "thread", "last"]
+    start: int = 0
+    stop: int = 0
+    new: tuple[Message, ...] = ()
+
+
 @attrs.frozen(eq=False, repr=False)
 class GenerationStarted(Plan):
-    """A model call is about to be made. The request is recorded only as digests.
+    """A model call is about to be made. `instructions`, `messages` and `tools` are digests.
 
-    `tools` is left out while it is the same as in this agent's previous call. A summary
-    stands in for the first `covers` messages of the thread.
+    `tools`, and each of `parts`, is left out while it is the same as in this agent's previous
+    call. A summary stands in for the first `covers` messages of the thread. `rewritten` are the
+    messages that a check gave in place of the thread's.
     """
 
     type: ClassVar[Literal["GenerationStarted"]]
@@ -389,6 +414,8 @@ class GenerationStarted(Plan):
     tools: dict[str, str] | None = None
     purpose: Purpose = "turn"
     covers: int = 0
+    parts: tuple[RequestPart, ...] = ()
+    rewritten: tuple[Stretch, ...] | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -521,6 +548,20 @@ class ApprovalExpired(Plan):
     _changes_status = True
 
     call_id: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class CallMatched(Plan):
+    """A rehearsal looked for this call in the recording, where its id is `twin`, if it is there.
+
+    `arguments` are those that the twin's approver changed it to.
+    """
+
+    type: ClassVar[Literal["CallMatched"]]
+
+    call_id: str
+    twin: str | None = None
+    arguments: dict[str, Json] | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -926,6 +967,7 @@ AnyEvent: TypeAlias = (
     | ApprovalForgotten
     | CallRejected
     | ApprovalExpired
+    | CallMatched
     | CallStarted
     | CallNotRun
     | CallCompleted

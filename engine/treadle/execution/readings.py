@@ -83,13 +83,13 @@ def _open_call(state: State, call: Call) -> OpenCall:
 
 
 def open_calls(state: State, kind: CallKind) -> list[OpenCall]:
-    calls = [] if state.final else list(state.waiting.at(kind))  # another thread may be driving
+    calls = [] if state.is_over else list(state.waiting.at(kind))  # another thread may be driving
     return [_open_call(state, call) for call in calls]
 
 
 def inbox_rows(state: State) -> list[OpenCall]:
     """Every open call, for a store. Each row is made once, however often the list is written."""
-    if state.final:
+    if state.is_over:
         return []
     waiting = state.waiting
     waiting.listed |= {id: _open_call(state, call) for id, call in waiting.unlisted.items()}
@@ -119,6 +119,7 @@ def summary_of(state: State) -> ExecutionSummary:
         deadline=state.next_deadline(),
         refused_later=bool(halt and halt.cause == "input") and not _halted_first_input(state),
         tenant=created.tenant,
+        rehearsal_of=created.rehearsal_of,
     )
 
 

@@ -191,6 +191,8 @@ class Replica:
 
         def fold_it() -> None:
             try:
+                if self.state.created.rehearsal_of is not None:
+                    raise InvalidEvent("it is a rehearsal, which takes no decisions")
                 merge.decide(self.state, event)
             except InvalidEvent as error:
                 message = f"Execution {self.id!r} is unchanged: {error}."

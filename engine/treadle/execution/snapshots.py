@@ -134,6 +134,7 @@ class ExecutionSummary:
     deadline: float | None = None
     refused_later: bool = False
     tenant: str | None = None
+    rehearsal_of: str | None = None
 
     @property
     def address(self) -> str:

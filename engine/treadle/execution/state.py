@@ -202,6 +202,16 @@ class Waiting:
             heappop(self._deadlines)
 
 
+class RequestParts:
+    """What the log holds of requests, besides their messages."""
+
+    __slots__ = ("latest", "texts")
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}  # by digest
+        self.latest: dict[tuple[str, str], str] = {}  # digests, by agent and part
+
+
 class Outage(NamedTuple):
     """Halts in a row for a transient failure, with no reply between them."""
 
@@ -235,6 +245,9 @@ class ThreadState:
     output: Json = None
 
     history_length: int = 0  # the messages that came before the first input
+    is_conversation: bool = False  # it continues one, or has read a message after an answer
+    settled: int = 0  # the messages of such a thread that earlier turns' digests have covered
+    rewritten: Sequence[Message] = ()  # of its last request that a check rewrote
     input_index: int = 0  # where the input that it is to answer is in `messages`
     steered_at: tuple[int, ...] = ()  # and where the messages sent since are
     input_checked: bool = False  # the latest of all those
@@ -304,6 +317,7 @@ class State:
     remembered: tuple[StandingApproval, ...] = ()
     forgotten: frozenset[str] = frozenset()  # tools, for which it takes none from earlier tasks
     unread: tuple[MessageSent, ...] = ()
+    messages_sent = 0
     is_interrupted = False  # by one of those
     halts_requested = 0
     workflow_steps = 0  # each stays in the state, for replaying
@@ -317,6 +331,7 @@ class State:
         self.main = ThreadState(MAIN_THREAD_ID, created.agent_id, [*created.history, created.input])
         self.main.input_index = self.main.history_length = len(created.history)
         self.main.takes_arguments = created.takes_arguments
+        self.main.is_conversation = created.continues
         self.main.events.append(created)
         self.events: list[Event] = [created]
         self.threads = {MAIN_THREAD_ID: self.main}
@@ -329,6 +344,7 @@ class State:
         self.decided: dict[tuple[str, str], Event] = {}  # by stage and call id
         self.artifacts: list[ArtifactAdded] = []
         self.tool_digests: dict[str, dict[str, str]] = {}
+        self.requests = RequestParts()
         self.exchanges: list[tuple[int, ...]] = []  # main's inputs, and last their answer
 
         self.driving = False
@@ -347,6 +363,11 @@ class State:
     def mailbox(self) -> Mailbox:
         return Mailbox()
 
+    @cached_property
+    def twins(self) -> dict[str, str | None]:
+        """In a rehearsal, the recorded call that each call was matched with, by their first ids."""
+        return {}
+
     @property
     def address(self) -> str:
         created = self.created
@@ -359,6 +380,10 @@ class State:
 
     @property
     def halt(self) -> Halt | None:
+        if self.created.rehearsal_of is not None and not self.final:
+            stop = None if self.driving else self.stop
+            detail = f"The rehearsal stopped. {stop.detail}" if stop else "It is a rehearsal."
+            return Halt(HaltReason.CANCELLED, detail, stop and (stop.cause or stop.reason.value))
         if self.final:
             if (self.cut_off or self.running) and self.final.reason is HaltReason.CANCELLED:
                 calls = [*self.cut_off, *self.running.values()]
@@ -383,6 +408,11 @@ class State:
         if halt is None:
             return Status.RUNNING if self.driving else Status.PENDING
         return Status.COMPLETED if halt.reason is HaltReason.COMPLETED else Status.HALTED
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it waits for nobody. A rehearsal never does, even while it runs."""
+        return self.final is not None or self.created.rehearsal_of is not None
 
     @property
     def has_mail(self) -> bool:
@@ -419,7 +449,7 @@ class State:
 
     def next_deadline(self) -> float | None:
         """The earliest time at which something changes by itself."""
-        if self.final:
+        if self.is_over:
             return None
         times = [self.starts_at, self.waiting.next_deadline]
         if self.outage and (halt := self.halt) and halt.cause == "transient":

@@ -14,7 +14,16 @@ from treadle.errors import (
     TaskExecutionError,
     TaskNotFoundError,
 )
-from treadle.execution import codec, creation, definition, fold, merge, policies, readings
+from treadle.execution import (
+    codec,
+    creation,
+    definition,
+    fold,
+    logged_requests,
+    merge,
+    policies,
+    readings,
+)
 from treadle.execution import events as ev
 from treadle.execution.addresses import is_name
 from treadle.execution.board import Board
@@ -24,7 +33,7 @@ from treadle.execution.messages import Message
 from treadle.execution.output_type import Output
 from treadle.execution.policies import Approver
 from treadle.execution.replica import Replica
-from treadle.execution.requests import ToolSpec
+from treadle.execution.requests import Request, ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
     EventsWithStatistics,
@@ -146,6 +155,9 @@ class TaskExecution(Generic[Output]):
 
         Approvals that were not used are asked again, and calls that had started are in doubt.
         """
+        if self.rehearsal_of is not None:
+            message = f"Execution {self.id!r} is a rehearsal. Fork its original instead."
+            raise TaskConflictError(message, self.id)
         events = self._until(len(self._replica.state.events) if seq is None else seq)
         state = fold.replay(
             [creation.first_event_of_fork(self._replica.state.created, id), *events[1:]]
@@ -164,6 +176,20 @@ class TaskExecution(Generic[Output]):
         key = next(keys, self._replica.state.created.key)
         fold.record(state, state.main, ev.ExecutionForked, self.id, key, renamed, self.session_id)
         return TaskExecution(Replica(state, read_output=self._replica.read_output))
+
+    def request_at(self, seq: int) -> Request | None:
+        """What the model was sent by the `GenerationStarted` at `seq`, with secrets redacted.
+
+        It needs no agents. It gives `None` if the log is from before requests were logged.
+        """
+        events = self._until(seq)
+        if not isinstance(event := events[-1], ev.GenerationStarted):
+            raise TaskExecutionError(
+                f"Event {seq} of execution {self.id!r} is {event.type}. Only GenerationStarted "
+                "has a request.",
+                self.id,
+            )
+        return logged_requests.request_of(fold.replay(events), event)
 
     def _until(self, seq: int) -> list[ev.Event]:
         events = self._replica.state.events
@@ -317,6 +343,11 @@ class TaskExecution(Generic[Output]):
     def forked_from(self) -> str | None:
         """The id of the execution that this is a fork of."""
         return self._replica.state.fork.parent_id if self._replica.state.fork else None
+
+    @property
+    def rehearsal_of(self) -> str | None:
+        """The id of the execution that this is a rehearsal of."""
+        return self._replica.state.created.rehearsal_of
 
     @property
     def events_with_statistics(self) -> EventsWithStatistics:

@@ -10,6 +10,7 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Iterable,
     Iterator,
     Mapping,
@@ -24,6 +25,7 @@ from treadle.errors import TaskBusyError, TaskNotFoundError
 from treadle.execution.addresses import Address, checked_tenant
 from treadle.execution.creation import Arguments, Input
 from treadle.execution.events import AnyEvent, Event
+from treadle.execution.limits import Limits
 from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
     from treadle.models.prices import Price
     from treadle.models.rates import Rate
     from treadle.runtime.drive.readiness import Obstacle
+    from treadle.runtime.replay.backtest import BacktestReport
+    from treadle.runtime.replay.rehearse import Rehearsal
     from treadle.runtime.replay.verify import VerifyReport
     from treadle.runtime.streams import Stream, StreamItem, SyncStream
     from treadle.stores.base import Store
@@ -69,6 +73,7 @@ class Engine:
         prices: By model name. Other prices come from genai-prices.
         rates: By model name. All of the engine's executions share each one.
         tracing: Emit OpenTelemetry spans; as `"content"`, with messages, arguments and results.
+        log_instructions: Whether logs hold the agents' instructions, for `request_at` and diffs.
     """
 
     def __init__(
@@ -84,6 +89,7 @@ class Engine:
         prices: Mapping[str, Price] | None = None,
         rates: Mapping[str, Rate] | None = None,
         tracing: bool | Literal["content"] = False,
+        log_instructions: bool = True,
     ) -> None:
         options = EngineOptions(
             store=store,
@@ -95,6 +101,7 @@ class Engine:
             prices=prices,
             rates=rates,
             tracing=tracing,
+            log_instructions=log_instructions,
         )
         self._resources = drive.Resources(agents, options)
         self._storage = self._resources.storage
@@ -436,24 +443,75 @@ class Engine:
         return await drive.all_obstacles(env, replica_of(given).state)
 
     async def verify(
-        self, execution: TaskExecution | str, *, after: int = 0, **options: Unpack[VerifyOptions]
+        self,
+        execution: TaskExecution | str,
+        *,
+        after: int = 0,
+        keep_going: bool = False,
+        **options: Unpack[VerifyOptions],
     ) -> VerifyReport:
         """Whether today's agents would have made the same requests, given what was recorded.
 
-        It calls no model and no tool. Only events after `after` are compared.
+        It calls no model and no tool. Only events after `after` are compared. With `keep_going`,
+        it goes on past the first divergence.
         """
         from treadle.runtime.replay.verify import verify
 
         only(options, VerifyOptions)
         given = await self._given(execution, options.get("tenant"))
         env = await self._resources.environment(given, options)
-        return await verify(env, replica_of(given).state, after)
+        return await verify(env, replica_of(given).state, after, keep_going)
 
     def verify_sync(
-        self, execution: TaskExecution | str, *, after: int = 0, **options: Unpack[VerifyOptions]
+        self,
+        execution: TaskExecution | str,
+        *,
+        after: int = 0,
+        keep_going: bool = False,
+        **options: Unpack[VerifyOptions],
     ) -> VerifyReport:
         """`verify`, blocking."""
-        return _wait_for(lambda: self.verify(execution, after=after, **options))
+        return _wait_for(
+            lambda: self.verify(execution, after=after, keep_going=keep_going, **options)
+        )
+
+    async def backtest(
+        self,
+        executions: Iterable[TaskExecution | str],
+        *,
+        run_checks: Collection[str] = (),
+        **options: Unpack[VerifyOptions],
+    ) -> BacktestReport:
+        """What today's approval rules say of every recorded call. It calls no model and no tool.
+
+        It holds few logs at a time, so `executions` may be a generator of any length. The checks
+        that `run_checks` names are run over the recorded values too.
+        """
+        from treadle.runtime.replay.backtest import backtest
+
+        only(options, VerifyOptions)
+        return await backtest(self._resources, executions, run_checks, options)
+
+    async def rehearse(
+        self,
+        execution: TaskExecution | str,
+        *,
+        live: Collection[str] = (),
+        limits: Limits | None = None,
+        save_as: str | None = None,
+        **options: Unpack[DriveOptions],
+    ) -> Rehearsal:
+        """Run the recorded input and messages again on today's agents, or on `model`.
+
+        Tool calls get what was recorded of them, and no tool's body runs unless it is in `live`.
+        With `save_as`, it is stored under that id as it runs, and the same call again goes on from
+        there, so no reply is paid for twice.
+        """
+        from treadle.runtime.replay.rehearse import rehearse
+
+        only(options, DriveOptions)
+        original = await self._given(execution, options.get("tenant"))
+        return await rehearse(self._resources, original, live, limits, save_as, options)
 
     # Closing
 

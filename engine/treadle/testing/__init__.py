@@ -4,13 +4,20 @@ import sys
 from typing import TYPE_CHECKING
 
 from treadle.testing.clock import Clock
-from treadle.testing.replays import assert_replays
+from treadle.testing.replays import assert_backtests, assert_rehearses, assert_replays
 from treadle.testing.scripted import ScriptedModel
 
 if TYPE_CHECKING:
     from treadle.testing.conformance import StoreConformance
 
-__all__ = ["Clock", "ScriptedModel", "StoreConformance", "assert_replays"]
+__all__ = [
+    "Clock",
+    "ScriptedModel",
+    "StoreConformance",
+    "assert_backtests",
+    "assert_rehearses",
+    "assert_replays",
+]
 
 
 def __getattr__(name: str) -> object:

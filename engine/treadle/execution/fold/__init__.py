@@ -168,6 +168,7 @@ _HANDLERS: dict[object, Callable[[State, ThreadState, Any], None]] = {
     ev.ApprovalExpired: approvals.approval_expired,
     ev.ApprovalRemembered: approvals.approval_remembered,
     ev.ApprovalForgotten: approvals.approval_forgotten,
+    ev.CallMatched: calls.call_matched,
     ev.CallStarted: calls.call_started,
     ev.CallNotRun: calls.call_not_run,
     ev.CallCompleted: calls.call_completed,

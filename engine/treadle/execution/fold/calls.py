@@ -243,6 +243,15 @@ def commit_change(state: State, call: Call) -> None:
         state.values, call.change = kept | change.changed, None
 
 
+def call_matched(state: State, thread: ThreadState, event: ev.CallMatched) -> None:
+    call = find(state, thread, event.call_id, "new")
+    if state.created.rehearsal_of is None or call.request.id in state.twins:
+        raise InvalidEvent("only a rehearsal matches calls, and each only once")
+    state.twins[call.request.id or ""] = event.twin
+    if event.arguments is not None:
+        call.arguments, call.edited = event.arguments, True
+
+
 def call_started(state: State, thread: ThreadState, event: ev.CallStarted) -> None:
     call = find(state, thread, event.call_id, "new")
     begin(state, call, "running")
@@ -301,7 +310,7 @@ def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None
     if not _late(state, thread, event.call_id):
         call = find(state, thread, event.call_id, "running", "new", "approval", "wait", "woken")
         call.error_type = event.error_type
-        if event.failure == "unreadable":  # its tool did return
+        if event.failure in ("unreadable", "timed_out", "cancelled"):  # its tool did return
             commit_change(state, call)
         _call_ended(state, call, event.error, event.failure, event.held)
 

@@ -33,6 +33,7 @@ def message_sent(state: State, thread: ThreadState, event: ev.MessageSent) -> No
     if state.final:
         threads.reopen(state)
     state.unread += (event,)
+    state.messages_sent += 1
     if event.interrupt:
         _interrupt(state, event)
     # After either refusal its session goes on without it, so nobody else would resume it.
@@ -65,6 +66,10 @@ def message_read(state: State, thread: ThreadState, event: ev.MessageRead) -> No
     if thread.answer is not None:
         threads.close_exchange(state)
     is_answered = bool(state.exchanges) and state.exchanges[-1][-1] > thread.input_index
+    if is_answered:
+        thread.is_conversation, thread.settled = True, state.exchanges[-1][0]
+        if thread.board:
+            thread.board.reopen()
     threads.take_input(thread, message, is_new_request=is_answered)
 
 

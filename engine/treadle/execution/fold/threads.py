@@ -12,7 +12,7 @@ from __future__ import annotations
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.fold import board, calls
+from treadle.execution.fold import board, calls, requests
 from treadle.execution.messages import Message
 from treadle.execution.state import Ending, InvalidEvent, State, ThreadState, subtree
 from treadle.execution.status import Halt, HaltReason
@@ -81,6 +81,7 @@ def history_added(state: State, thread: ThreadState, event: ev.HistoryAdded) -> 
     thread.messages = [*earlier, *thread.messages]
     thread.input_index += len(earlier)
     thread.history_length += len(earlier)
+    thread.settled = len(earlier) if thread.is_conversation else 0
     thread.summary, thread.summary_covers = event.summary, event.covers
     if event.remembered:
         state.remembered = tuple(e for e in event.remembered if e.tool not in state.forgotten)
@@ -207,6 +208,8 @@ def generation_started(state: State, thread: ThreadState, event: ev.GenerationSt
         raise InvalidEvent(f"thread {thread.id!r} runs a workflow, which calls no model")
     if thread.answer is not None or not 0 <= event.covers < len(thread.messages):
         raise InvalidEvent(f"thread {thread.id!r} has answered, or lacks the messages covered")
+    if event.parts or event.rewritten is not None:
+        requests.log_request(state, thread, event)
     thread.generation, thread.asked_at, thread.edition = event, event.seq, state.edition
     thread.input_checked, thread.input_halted = True, False
     state.generating[thread.id] = thread

@@ -33,6 +33,7 @@ class EngineOptions(TypedDict, total=False):
     prices: Mapping[str, Price] | None
     rates: Mapping[str, Rate] | None
     tracing: bool | Literal["content"]
+    log_instructions: bool
 
 
 class TaskOptions(TypedDict, total=False):

@@ -134,7 +134,7 @@ async def _with_replays(env: Environment, state: State) -> list[Obstacle]:
 
 async def all_obstacles(env: Environment, state: State) -> list[Obstacle]:
     """What `require_ready` would raise for, short of loading models, and what it would pass."""
-    if state.final:
+    if state.is_over:
         return []
     found = await connected(env, state, lambda: _with_replays(env, state))
     details = [missing_keys(env, state)]

@@ -100,7 +100,8 @@ class DriveRequest:
             await self._catch_up()
             await storage.before_drive(self.execution)
         state = self._replica.state
-        if state.final or not (self._lifts_halts or is_runnable(state, time.time())):
+        is_over = state.final if self._resources.recording else state.is_over
+        if is_over or not (self._lifts_halts or is_runnable(state, time.time())):
             await self._put_to_rest()
             return None
         if state.starts_at is not None and state.starts_at > time.time():

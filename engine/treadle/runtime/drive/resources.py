@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from treadle.agents.team import Team, accepts, by_stage, is_function
 from treadle.agents.workflow import checked_input
 from treadle.errors import DefinitionError, TaskCreationError, TaskExecutionError
 from treadle.execution.creation import Arguments, Input
+from treadle.execution.recording import Recording
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.execution.values import Json
 from treadle.models.base import Model
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 class Resources:
     """Checks an engine's arguments, and keeps what is made from them."""
+
+    recording: Recording | None = None
 
     def __init__(self, agents: Agent | Iterable[Agent], options: EngineOptions) -> None:
         self.options = options
@@ -64,6 +68,19 @@ class Resources:
                     self.pool.get(model, lasting=True)  # type: ignore[arg-type]
                 except DefinitionError as error:
                     raise DefinitionError(f"Agent {agent.name!r}: {error}") from None
+
+    @property
+    def looks_at_executions(self) -> bool:
+        """Whether `environment` shows the execution to a function of the user's."""
+        return self._makes_deps or callable(self.options.get("secure_context"))
+
+    def for_rehearsal(self, recording: Recording, *, is_stored: bool) -> Resources:
+        """The same team and models, with nobody to tell."""
+        own = copy.copy(self)
+        own.recording, own.hooks = recording, Hooks(())
+        own.options = {**self.options, "tracing": False}
+        own.storage = self.require_storage() if is_stored else None
+        return own
 
     def require_storage(self) -> Storage:
         if self.storage is None:
@@ -129,6 +146,8 @@ class Resources:
             by_stage(given.get("checks", ())),
             self._setups if model is None and not self.team.sources else {},
             client_tools(specs) if specs else (),
+            self.options.get("log_instructions", True),
+            self.recording,
         )
 
     def tracer(self, execution: TaskExecution) -> Tracer | None:

@@ -7,7 +7,16 @@ from treadle.runtime.jobs.generation import Generation
 from treadle.runtime.jobs.running import Drive, Running
 from treadle.runtime.jobs.setups import set_up
 from treadle.runtime.jobs.tool_call import ToolCall
-from treadle.runtime.plan.step import AskRule, Generate, Job, Outcome, RunChecks, RunTool, SetUp
+from treadle.runtime.plan.step import (
+    AskRule,
+    Generate,
+    Job,
+    Outcome,
+    Recall,
+    RunChecks,
+    RunTool,
+    SetUp,
+)
 
 
 def running(job: Job, drive: Drive) -> Running[Job]:
@@ -25,6 +34,8 @@ class _Repeatable(Running[Job]):
                 return await run_checks(self.drive.env, job)
             case AskRule() as job:
                 return await run_rule(job)
+            case Recall() as job:
+                return job.twin
             case SetUp() as job:
                 return await set_up(self.drive.env, job)
         return await self.drive.read_session()

@@ -50,19 +50,23 @@ async def ask_setup(env: Environment, member: Member, ctx: RunContext[Any], on_t
 async def connected(env: Environment, state: State, work: Callable[[], Awaitable[T]]) -> T:
     """Do `work` with the team's tool sources connected."""
     failure: Exception
-    ctx = env.run_context(state, state.main)
     async with AsyncExitStack() as stack:
         try:  # a source's task group would wrap what passes through it in a group
-            for source in env.team.sources:
-                try:
-                    tools = await stack.enter_async_context(connect(source, ctx))
-                except Exception as error:
-                    message = f"The tools of {source!r} cannot be reached. {env.loggable(error)}"
-                    raise DefinitionError(message) from error
-                env.sourced[id(source)] = tools
-            for member in env.team.members.values():
-                env.toolbox(member, False)
+            await connect_sources(stack, env, state)
             return await work()
         except Exception as error:  # noqa: BLE001
             failure = error
     raise failure
+
+
+async def connect_sources(stack: AsyncExitStack, env: Environment, state: State) -> None:
+    ctx = env.run_context(state, state.main)
+    for source in env.team.sources:
+        try:
+            tools = await stack.enter_async_context(connect(source, ctx))
+        except Exception as error:
+            message = f"The tools of {source!r} cannot be reached. {env.loggable(error)}"
+            raise DefinitionError(message) from error
+        env.sourced[id(source)] = tools
+    for member in env.team.members.values():
+        env.toolbox(member, False)

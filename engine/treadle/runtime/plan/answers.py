@@ -8,7 +8,7 @@ from treadle.execution import events as ev
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.values import Json, to_text
 from treadle.runtime.deltas import TextDelta
-from treadle.runtime.plan import boards, messages
+from treadle.runtime.plan import boards, messages, twins
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import ThreadNotes
 
@@ -34,6 +34,8 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
         boards.finish(draft, thread)
     if "answer" in notes.checks and answer:
         draft.deltas.append(TextDelta(thread.id, member.name, answer, thread.asked_at))
+    if thread.parent is None and draft.env.recording and not thread.workflow:
+        twins.say_next(draft)
     if thread.parent is None and draft.state.has_mail:
         messages.read_next(draft)
         return

@@ -12,11 +12,11 @@ from treadle.execution.deferred import resolved
 from treadle.execution.state import Call
 from treadle.execution.values import copied, to_text
 from treadle.execution.views import detached
-from treadle.runtime.plan import board_tools, boards, limits, messages, waits
+from treadle.runtime.plan import board_tools, boards, limits, messages, twins, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import review
-from treadle.runtime.plan.step import RunTool, Timer
+from treadle.runtime.plan.step import Recall, RunTool, Timer
 from treadle.runtime.plan.steps import wait_of
 
 MAX_ATTEMPTS = 3  # of an idempotent tool, before a person must look
@@ -100,7 +100,9 @@ def _start_all(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> None:
 
 
 def _begin_wait(draft: Draft, call: Call) -> None:
-    if call.thread.gives_up_waits:
+    if draft.env.recording:
+        twins.end_wait(draft, call)
+    elif call.thread.gives_up_waits:
         waits.give_up(draft, call)
     else:
         waits.begin(draft, call.thread, call.id, wait_of(call))
@@ -121,9 +123,15 @@ def _start_tool(draft: Draft, notes: ThreadNotes, call: Call) -> None:
         _record_remembered(draft, call)
     changed = None if shown == call.arguments else shown
     repeatable = tool.idempotent and call.attempts - call.failed_attempts + 1 < MAX_ATTEMPTS
-    draft.record(thread, ev.CallStarted, call.id, changed, repeatable, tool.sequential)
-    ctx = draft.env.tool_context(draft.state, call, tool, draft.state.values)
+    twin = twins.stand_in(draft, call) if draft.env.recording else None
+    draft.record(
+        thread, ev.CallStarted, call.id, changed, repeatable or bool(twin), tool.sequential
+    )
     held = "after_tool" in notes.checks
+    if twin:
+        draft.jobs.append(Recall(thread.id, call.id, twin, held))
+        return
+    ctx = draft.env.tool_context(draft.state, call, tool, draft.state.values)
     shape = tool._result_shape if thread.workflow else None
     typed, for_model = shape if shape and shape.has_fields else None, not thread.workflow
     draft.jobs.append(RunTool(thread.id, call.id, tool, values, ctx, held, typed, for_model))

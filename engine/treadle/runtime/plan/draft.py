@@ -60,6 +60,7 @@ class Draft:
         self.overflowed: dict[str, Halt] = {}  # requests that a provider found too large
         self.reserved: dict[str, tuple[int, float]] = {}  # tokens and cost of calls in flight
         self.backing_off: set[str] = set()  # threads with a call that will soon be tried again
+        self.last_requests: dict[str, object] = {}  # by agent: what its logged parts were made of
         self.longest_output = 0
         self.frozen = False  # a check or a broken rule has stopped every thread
         self._token, self._minted = os.urandom(4).hex(), len(state.calls)
@@ -103,6 +104,7 @@ class Draft:
             if notes.run:
                 notes.run.close()
         self.notes.clear()
+        self.last_requests.clear()
 
     def wake(self, thread_id: str) -> None:
         """Have the next step look at the thread."""

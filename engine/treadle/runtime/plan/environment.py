@@ -13,8 +13,9 @@ from treadle.agents.context import RunContext, ToolContext
 from treadle.agents.team import Checks, Member, Team, is_function
 from treadle.agents.toolbox import AnyTool, Toolbox, digest
 from treadle.errors import describe
-from treadle.execution.events import MAIN_THREAD_ID
+from treadle.execution.events import MAIN_THREAD_ID, RequestPart
 from treadle.execution.readings import idempotency_key
+from treadle.execution.recording import Recording
 from treadle.execution.state import Call, State, ThreadState
 from treadle.execution.values import Json, clean_text, excerpt, normalise
 from treadle.models.base import Model
@@ -33,6 +34,7 @@ class Setup:
     ) -> None:
         self.model, self.fallback = model, fallback
         self.instructions, self.digest, self.toolbox = instructions, digest(instructions), toolbox
+        self.parts: dict[str | None, tuple[RequestPart, ...]] = {}  # by the choice of tool
 
     @cached_property
     def tokens(self) -> int:
@@ -51,6 +53,8 @@ class Environment(msgspec.Struct, eq=False):
     extra_checks: Checks
     setups: dict[tuple[str, bool], Setup]  # the engine's own, if nothing here changes them
     client_tools: Sequence[AnyTool] = ()
+    logs_instructions: bool = True
+    recording: Recording | None = None  # in a rehearsal
     sourced: dict[int, Sequence[AnyTool]] = msgspec.field(default_factory=dict)
 
     def __repr__(self) -> str:

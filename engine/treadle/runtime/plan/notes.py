@@ -19,7 +19,7 @@ from treadle.models.estimates import count_message, count_text, count_tools
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.step import Ruled
-from treadle.runtime.plan.transcript import Transcript
+from treadle.runtime.plan.transcript import CountedTranscript
 
 _SUMMARISE = (
     "Summarise this part of an agent's work, for the agent itself to go on from. Keep every fact, "
@@ -45,7 +45,7 @@ class ThreadNotes:
     def __init__(self, thread: ThreadState, member: Member, checks: Checks) -> None:
         self.thread, self.agent_id = thread, thread.agent_id
         self.member, self.checks = member, checks
-        self.transcript = Transcript(thread, member.agent)
+        self.transcript = CountedTranscript(thread, member.agent)
         self.cleared: dict[str, Cleared] = {}
         self.rulings: dict[str, tuple[Json, Ruled]] = {}  # of async rules, and on what arguments
 
@@ -88,11 +88,12 @@ class ThreadNotes:
         return estimate_whole(request)
 
     def summary_request(self, turn: Request, covers: int) -> Request:
+        text = self.transcript.as_text(covers, self.transcript.room_for_summary())
         return attrs.evolve(
             turn,
             instructions=_SUMMARISE,
             tools=(),
-            messages=[Message("user", self.transcript.as_text(covers))],
+            messages=[Message("user", text)],
             settings=attrs.evolve(turn.settings, tool_choice=None),
             output_schema=None,
             purpose="summary",

@@ -16,7 +16,7 @@ from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
 from treadle.models.estimates import count_message
 from treadle.models.retries import Retry, pause_in_outage
-from treadle.runtime.plan import step, waits
+from treadle.runtime.plan import step, twins, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.notes import estimate_whole
@@ -25,7 +25,7 @@ from treadle.runtime.plan.turns import MAKE_ROOM
 
 def holds(job: step.Job) -> bool:
     """Whether the job is one that `Draft.wait_for` holds a thread for."""
-    return not isinstance(job, step.Generate | step.RunTool)
+    return not isinstance(job, step.Generate | step.RunTool | step.Recall)
 
 
 def record(draft: Draft, job: step.Job, outcome: step.Outcome | step.Retrying) -> None:
@@ -34,6 +34,8 @@ def record(draft: Draft, job: step.Job, outcome: step.Outcome | step.Retrying) -
         _generated(draft, thread, job, outcome)
     elif isinstance(job, step.RunTool):
         _tool_ended(draft, thread, job, outcome)
+    elif isinstance(job, step.Recall):
+        _recalled(draft, thread, job)
     else:
         with suppress(InvalidEvent):  # a decision has overtaken what it found
             _found(draft, thread, job, outcome)
@@ -143,6 +145,13 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
             draft.record(thread, ev.QuestionAsked, call_id, outcome.value)
         case "doubt":
             _doubt(draft, call_id, outcome.value)
+
+
+def _recalled(draft: Draft, thread: ThreadState, job: step.Recall) -> None:
+    assert job.twin.result, "a call is not cleared without one"
+    if change := job.twin.change:
+        draft.record(thread, ev.StateChanged, job.call_id, change.changed, change.deleted)
+    twins.record_result(draft, thread, job.call_id, job.twin.result, held=job.held)
 
 
 def _tool_raised(

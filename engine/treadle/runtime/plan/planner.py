@@ -11,7 +11,7 @@ from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.state import InvalidEvent, State
 from treadle.execution.status import PRECEDENCE, Halt, HaltReason
-from treadle.runtime.plan import calls, messages, outcomes, turns, waits, workflows
+from treadle.runtime.plan import calls, messages, outcomes, turns, twins, waits, workflows
 from treadle.runtime.plan.draft import FOR_A_JOB, FOR_ROOM, Draft, Hold
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.step import Job, Outcome, Retrying, SessionBusy, Step, Timer
@@ -33,6 +33,8 @@ class Planner:
             if not self._opened:
                 self._opened = True
                 self._open()
+            if draft.env.recording and state.main.input_halted:
+                twins.say_next(draft)
             if state.unread and draft.holds:
                 messages.lift_holds(draft)
             if self.starts_nothing(state):

@@ -23,6 +23,7 @@ from treadle.execution.messages import ToolRequest
 from treadle.execution.policies import Approval, is_restricted, is_satisfied
 from treadle.execution.state import Call
 from treadle.execution.values import Json, copied
+from treadle.runtime.plan import twins
 from treadle.runtime.plan.draft import FOR_A_JOB, Draft
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
@@ -87,6 +88,8 @@ def review(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> bool:
             _review_new(draft, notes, toolbox, call)
             if draft.holds.get(thread.id) is FOR_A_JOB:
                 return False
+    if draft.env.recording and thread.id in draft.holds:  # the rehearsal has stopped it
+        return False
     notes.reviewed = thread.revision
     return True
 
@@ -112,11 +115,18 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
         return
     tool = cleared.tool
     gate, arguments = gate_of(notes.member, call, tool)
-    if call.retrying and not tool.idempotent:
+    recording = draft.env.recording
+    has_run = not recording or call.name in recording.live
+    if call.retrying and has_run and not tool.idempotent:
         merge.record_doubt(draft.state, call, "Its tool is no longer idempotent.", False)
     elif not call.checked and "before_tool" in notes.checks:
         subject = ToolRequest(call.name, copied(cleared.shown), call.id)
         draft.wait_for_checks(notes, "before_tool", subject, call.id)
+    elif recording:
+        runs_anew = call.name in toolbox.built_in or call.name in toolbox.workflows
+        ruled = _ruling(draft, notes, call, gate, arguments)
+        if ruled and twins.clears(draft, call, cleared, ruled.policy, runs_anew):
+            notes.cleared[call.id] = cleared
     elif (gate.approval is False and call.schema is None) or (call.may_repeat and call.attempts):
         notes.cleared[call.id] = cleared
     elif ruled := _ruling(draft, notes, call, gate, arguments):

@@ -20,6 +20,7 @@ from treadle.errors import FailureKind
 from treadle.execution import events as ev
 from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason
 from treadle.execution.policies import Approval
+from treadle.execution.recording import Twin
 from treadle.execution.requests import Request
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
@@ -55,6 +56,14 @@ class RunTool(Job):
     held: bool
     read_back_as: Shape | None  # its result's type, if a workflow will read a record from the log
     is_for_a_model: bool = True  # which is shown an attachment, where code is given it as a value
+
+
+class Recall(Job):
+    """Stands for `RunTool` in a rehearsal, and runs nothing: the outcome is the twin's."""
+
+    call_id: str
+    twin: Twin
+    held: bool
 
 
 class RunChecks(Job):
@@ -210,6 +219,7 @@ Outcome: TypeAlias = (
     Replied
     | ModelFailed
     | ToolEnded
+    | Twin
     | Checked
     | Ruled
     | Setup

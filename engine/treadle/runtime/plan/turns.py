@@ -14,7 +14,7 @@ from treadle.execution.state import State, ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.views import View, detached
 from treadle.models.base import Model
-from treadle.runtime.plan import answers, boards, limits, messages, workflows
+from treadle.runtime.plan import answers, boards, limits, messages, request_parts, twins, workflows
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.notes import ThreadNotes
@@ -32,7 +32,7 @@ def advance(draft: Draft, thread: ThreadState) -> None:
 
 
 def _advance(draft: Draft, thread: ThreadState) -> bool:
-    """True if a message makes the thread begin again."""
+    """True if the thread has been told something, and so begins again."""
     state = draft.state
     if state.is_interrupted and messages.must_stop(draft, thread):
         messages.stop_thread(draft, thread)
@@ -40,6 +40,8 @@ def _advance(draft: Draft, thread: ThreadState) -> bool:
     if thread.agent_id is None:
         _assign(draft, thread)
     notes = draft.notes_on(thread)
+    if draft.env.recording and thread.parent is None:
+        twins.steer(draft)
     has_mail = thread.parent is None and state.has_mail and not notes.member.workflow
     is_unchecked = not thread.input_checked and "input" in notes.checks
     # Messages wait for routing, so that the checks of the agent that it chooses see every one.
@@ -59,13 +61,11 @@ def _advance(draft: Draft, thread: ThreadState) -> bool:
 def _take_turn(draft: Draft, notes: ThreadNotes) -> bool:
     """As `_advance`."""
     state, thread = draft.state, notes.thread
-    had_mail = thread.parent is None and state.has_mail and thread.agent_id is not None
     if thread.answer is not None:
         answers.conclude(draft, notes, thread.answer)
-    if thread.answer is not None or thread.ending:
-        return False
-    if had_mail or (state.is_interrupted and thread.parent):
-        return True
+        return thread.answer is None and not thread.ending
+    if state.unread and (state.is_interrupted if thread.parent else thread.agent_id is not None):
+        return True  # its board has sent its answer back
     if limits.may_generate(draft, thread):
         _generate(draft, notes)
     return False
@@ -125,7 +125,7 @@ def _generate(draft: Draft, notes: ThreadNotes) -> None:
     elif covers := room:
         request = notes.summary_request(request, covers)
     if "before_model" in notes.checks and not notes.request_checked:
-        draft.wait_for_checks(notes, "before_model", _for_checks(request))
+        draft.wait_for_checks(notes, "before_model", for_checks(request))
     else:
         _start(draft, notes, setup, request, shown, covers)
 
@@ -138,7 +138,9 @@ def _start(
     agent_id, is_turn = notes.member.name, request.purpose == "turn"
     tools = setup.toolbox.digests
     known = state.tool_digests.get(agent_id)
-    name = setup.model.name
+    name, sent = setup.model.name, request
+    if notes.request_checked:
+        sent = attrs.evolve(notes.replacement or request, purpose=request.purpose)
     draft.record(
         thread,
         ev.GenerationStarted,
@@ -149,16 +151,16 @@ def _start(
         tools if is_turn and known is not tools and known != tools else None,
         request.purpose,
         covers,
+        request_parts.new_parts(draft, notes, setup, sent),
+        request_parts.rewritten(draft, notes, request) if notes.replacement else None,
     )
     if state.limits.max_tokens is not None or state.limits.max_cost is not None:
         limits.reserve(draft, notes, name, request)
-    if notes.request_checked:
-        request = attrs.evolve(notes.replacement or request, purpose=request.purpose)
-        notes.request_checked, notes.replacement = False, None
+    notes.request_checked, notes.replacement = False, None
     if draft.overflowed:
         draft.overflowed.pop(thread.id, None)
     retry, held = notes.member.agent.retry, is_turn and "answer" in notes.checks
-    draft.jobs.append(Generate(thread.id, request, setup.model, setup.fallback, retry, held))
+    draft.jobs.append(Generate(thread.id, sent, setup.model, setup.fallback, retry, held))
 
 
 def _is_priced(draft: Draft, setup: Setup) -> bool:
@@ -166,7 +168,7 @@ def _is_priced(draft: Draft, setup: Setup) -> bool:
     return all(prices.get(model.name) for model in (setup.model, setup.fallback) if model)
 
 
-def _for_checks(request: Request) -> Request:
+def for_checks(request: Request) -> Request:
     """A check may change this in place, and change neither the thread nor the agent's tools."""
     shown = request.messages
     return attrs.evolve(

@@ -9,7 +9,7 @@ place. Every other line is stored as it is, and begins with `{`. A link of a con
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -28,6 +28,7 @@ Path = tuple[str | int, ...]
 # In characters. A file is worth leaving unread much sooner than a text is worth sharing.
 LARGE_FILE = 4 << 10
 LARGE_TEXT = 32 << 10
+LARGE_PART = 512  # of a request, which most of an agent's executions have in common
 
 _WITH_FILES = frozenset({ev.ExecutionCreated, ev.ArtifactAdded, ev.MessageSent})
 
@@ -79,6 +80,9 @@ def length_of(item: str | ev.Event) -> int:
         return size_of(held(item, "data"), item.binary) * 4 // 3
     if isinstance(item, ev.ExecutionCreated):
         return sum(map(_length, (item.input, *item.history)))
+    if isinstance(item, ev.GenerationStarted):
+        added = (message for stretch in item.rewritten or () for message in stretch.new)
+        return sum(len(part.text or "") for part in item.parts) + sum(map(_length, added))
     if isinstance(item, ev.MessageSent):
         return _length(item.message)
     if isinstance(item, ev.CallCompleted):
@@ -96,6 +100,8 @@ def _has_large_values(event: ev.Event) -> bool:
     kind = type(event)
     if kind is ev.HistoryAdded:
         return bool(held(event, "messages"))
+    if type(event) is ev.GenerationStarted:
+        return bool(event.parts) and any(len(p.text or "") >= LARGE_PART for p in event.parts)
     may_have_files = kind in _WITH_FILES or (type(event) is ev.CallCompleted and event.attachments)
     return bool(may_have_files) and length_of(event) >= LARGE_FILE
 
@@ -173,6 +179,8 @@ class _Taken:
         if isinstance(event, ev.ExecutionCreated):
             input = self.from_message(event.input, ("input",))
             return evolve(event, input=input, history=self._history(event.history, ("history",)))
+        if isinstance(event, ev.GenerationStarted):
+            return evolve(event, parts=tuple(map(self._part, event.parts, count())))
         if isinstance(event, ev.MessageSent):
             return evolve(event, message=self.from_message(event.message, ("message",)))
         if isinstance(event, ev.CallCompleted):
@@ -186,6 +194,12 @@ class _Taken:
         if not message.attachments:
             return message
         return evolve(message, attachments=self._files(message.attachments, path))
+
+    def _part(self, part: ev.RequestPart, index: int) -> ev.RequestPart:
+        if part.text is None or len(part.text) < LARGE_PART:
+            return part
+        self._take(("parts", index, "text"), _text(part.text), len(part.text))
+        return evolve(part, text="")
 
     def _files(self, attachments: Sequence[Attachment], path: Path) -> tuple[Attachment, ...]:
         return tuple(

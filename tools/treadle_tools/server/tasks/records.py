@@ -294,3 +294,10 @@ def _said(event: Event) -> tuple[Literal["user", "agent"], str] | None:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def without_request(event: Event) -> Event:
+    """Instructions and tools are the operator's, and not for everybody who may read a task."""
+    if isinstance(event, ev.GenerationStarted) and (event.parts or event.rewritten):
+        return attrs.evolve(event, parts=(), rewritten=None)
+    return event

@@ -259,7 +259,7 @@ def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) ->
 
 def _item(task: ExecutionSummary, event: Event, end: _End | None) -> bytes:
     """Compact JSON has no line break, so it is one `data` field as it is."""
-    data: Any = msgspec.Raw(event_to_json(event))
+    data: Any = msgspec.Raw(event_to_json(records.without_request(event)))
     result = end.result if end else None
     item = wire.TaskStream(task.id, task.session_id, data, event.seq, end is not None, result)
     return b"id: %d\r\ndata: %b\r\n\r\n" % (event.seq, msgspec.json.encode(item))

@@ -110,7 +110,7 @@ def _cut(text: str, most: int) -> str:
 
 
 def _event(event: Event) -> PageEvent:
-    shown = event
+    shown = records.without_request(event)
     if isinstance(event, ev.CallCompleted) and event.held:
         shown = attrs.evolve(event, result=None, attachments=())
     elif isinstance(event, ev.CallFailed) and event.held:

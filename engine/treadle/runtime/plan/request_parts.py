@@ -1,0 +1,52 @@
+"""Finds what the log does not yet hold of a request. Most turns add nothing."""
+
+from __future__ import annotations
+
+import attrs
+
+from treadle.execution import events as ev
+from treadle.execution.logged_requests import View, parts_of, stretches_of
+from treadle.execution.requests import Request
+from treadle.runtime.plan.draft import Draft
+from treadle.runtime.plan.environment import Setup
+from treadle.runtime.plan.notes import ThreadNotes
+
+
+def new_parts(
+    draft: Draft, notes: ThreadNotes, setup: Setup, request: Request
+) -> tuple[ev.RequestPart, ...]:
+    agent_id, is_usual = notes.member.name, request.purpose == "turn" and not notes.replacement
+    choice = request.settings.tool_choice  # all that differs between the turns of one setup
+    if is_usual and draft.last_requests.get(agent_id) == (setup, choice):
+        return ()
+    draft.last_requests[agent_id] = (setup, choice) if is_usual else None
+    if not is_usual or draft.env.redact:  # a setup may be shared with drives that have no secrets
+        parts = _parts(draft, notes, request)
+    elif not (parts := setup.parts.get(choice, ())):
+        parts = setup.parts[choice] = _parts(draft, notes, request)
+    logged = draft.state.requests
+    return tuple(
+        [
+            ev.RequestPart(part.name, part.digest) if part.digest in logged.texts else part
+            for part in parts
+            if logged.latest.get((agent_id, part.name)) != part.digest
+        ]
+    )
+
+
+def _parts(draft: Draft, notes: ThreadNotes, request: Request) -> tuple[ev.RequestPart, ...]:
+    agent = notes.member.agent
+    room = notes.transcript.room_for_summary() if request.purpose == "summary" else 0
+    view = View(agent.window, agent.max_result_chars, agent.keep_attachments, room)
+    instructions, *others = parts_of(request, view, draft.env.redact)
+    if not draft.env.logs_instructions:
+        instructions = attrs.evolve(instructions, digest="", text=None)
+    return instructions, *others
+
+
+def rewritten(draft: Draft, notes: ThreadNotes, asked: Request) -> tuple[ev.Stretch, ...] | None:
+    """The messages that a check has put in the place of those `asked`, if it has."""
+    given = notes.replacement
+    if given is None or list(given.messages) == list(asked.messages):
+        return None
+    return stretches_of(given.messages, notes.thread, draft.env.redact)
