@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.core.kit import Bank, Script, agent, ask, call, doubted, results, state, types, waiting
+from tests.core.kit import (
+    Bank,
+    Running,
+    Script,
+    agent,
+    ask,
+    call,
+    doubted,
+    results,
+    state,
+    types,
+    waiting,
+)
 from treadle import (
     Agent,
     Approval,
@@ -11,6 +23,7 @@ from treadle import (
     Flow,
     NotAllowedError,
     OutcomeUnknown,
+    StoreError,
     TaskConflictError,
     TaskExecutionError,
     ToolContext,
@@ -264,3 +277,30 @@ async def test_forgetting_on_any_task_ends_it_for_all(bank, on):
     assert waiting(await engine.resume("halted")) and len(bank.paid) == 2
     await engine.cancel("halted")
     assert waiting(await engine.resume("queued"))
+
+
+async def test_forgetting_on_an_object_that_is_being_driven_reaches_the_other_tasks(bank, hold):
+    await remembering(engine := paying(bank, True, 1), id="first", **CHAT)
+    execution = await engine.submit("Again.", **CHAT)
+    async with Running(engine.resume, execution, model=hold.model("Done.")):
+        await hold.reached()
+        execution.forget("pay")
+        await engine.save(execution)
+        assert engine.store.load("first").remembered == []
+        hold.release()
+
+
+async def test_a_save_that_fails_before_it_has_passed_that_on_does_so_when_repeated(bank, store):
+    await remembering(engine := paying(bank, True, 1, store=store), id="first", **CHAT)
+    await engine.run("Again.", id="second", **CHAT)
+    (first := store.load("first")).forget("pay")
+
+    def fail(types):
+        raise StoreError("The answer was lost.")
+
+    store.after = fail
+    with pytest.raises(StoreError):
+        store.save(first)
+    del store.after
+    store.save(first)
+    assert store.load("second").remembered == []

@@ -79,6 +79,7 @@ class Replica:
         "_waiters",
         "announced",
         "checkpoint",
+        "forgetting",
         "home",
         "owner",
         "read_output",
@@ -105,6 +106,8 @@ class Replica:
         self._lock = threading.RLock()
         self._waiters: tuple[Callable[[], None], ...] = ()
         self.refusals: tuple[str, ...] = ()  # why a merge dropped a decision made here
+        # Made here, and not yet known to have reached the other tasks of its session.
+        self.forgetting: tuple[ev.ApprovalForgotten, ...] = ()
         self._heard: dict[object, int] | None = None  # how many of those each saver has heard
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -197,6 +200,8 @@ class Replica:
             except InvalidEvent as error:
                 message = f"Execution {self.id!r} is unchanged: {error}."
                 raise TaskConflictError(message, self.id) from None
+            if type(event) is ev.ApprovalForgotten:
+                self.forgetting += (event,)
 
         while True:
             with self._lock:
@@ -204,6 +209,11 @@ class Replica:
                     return fold_it()
             if owner.change(fold_it):
                 return None
+
+    def note_unsaved_forgetting(self) -> None:
+        """For a copy, which has its original's events and not its notes."""
+        if self.state.forgotten and not self.forgetting:
+            self.forgetting = tuple(e for e in self.unsaved() if type(e) is ev.ApprovalForgotten)
 
     def when_decisions_move(self, waiter: Callable[[], None]) -> bool:
         """Call `waiter` once the owner saves more, or leaves. False if no decision waits."""

@@ -25,12 +25,12 @@ from treadle.errors import (
 )
 from treadle.execution import codec, fold, merge
 from treadle.execution.addresses import NO_TENANT, Address
-from treadle.execution.events import ApprovalForgotten, Event, ExecutionCreated, ExecutionForked
-from treadle.execution.replica import DrivenError, News, Replica
+from treadle.execution.events import Event, ExecutionForked
+from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.stores import saving
+from treadle.stores import forgetting, saving
 from treadle.stores.batches import (
     Batch,
     HeadMovedError,
@@ -42,7 +42,6 @@ from treadle.stores.erasing.changes import Change
 from treadle.stores.erasing.eraser import Eraser, Erasure
 from treadle.stores.lists import Lists
 from treadle.stores.queries import (
-    ScanFilters,
     WakeUp,
     checked_query,
     is_id,
@@ -149,32 +148,14 @@ class Store(Lists):
         Raises `TaskConflictError`, and saves nothing, if somebody has decided otherwise.
         """
         replica = replica_of(execution)
-        news, _ = self._exchange(saving.offer(replica))
+        replica.note_unsaved_forgetting()
+        news, _ = saving.exchange(self, saving.offer(replica))
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
+        if forgotten := replica.forgetting:
+            forgetting.pass_on(self, replica.state.created, forgotten)
+            replica.forgetting = replica.forgetting[len(forgotten) :]
         replica.raise_refusal()
-
-    def _exchange(self, offer: saving.Offer) -> tuple[News, Sequence[Event]]:
-        """Save the offer, and pass on to the rest of its session any approval that it forgets."""
-        news, appended = saving.exchange(self, offer)
-        created = offer.events[0]
-        for event in appended:
-            if isinstance(event, ApprovalForgotten) and isinstance(created, ExecutionCreated):
-                self._forget_in_session(created, event)
-        return news, appended
-
-    def _forget_in_session(self, created: ExecutionCreated, event: ApprovalForgotten) -> None:
-        """Oldest first, and to the very end: each task inherits from those before it."""
-        done, session = {created.id}, created.session_id
-        filters: ScanFilters = {"session_id": session, "tenant": created.tenant or NO_TENANT}
-        while session and (rows := [r for r in self.scan(**filters) if r.id not in done]):
-            for row in reversed(rows):
-                done.add(row.id)
-                with suppress(TaskNotFoundError, TaskConflictError):  # it will never run again
-                    state = replica_of(task := self.load(row.address)).state
-                    if state.awaits_history or any(e.tool == event.tool for e in state.remembered):
-                        task.forget(event.tool, by=event.by)
-                        saving.exchange(self, saving.offer(replica_of(task)))
 
     def recover(self, id: str, *, tenant: str | None = None) -> TaskExecution:
         """Load an execution and, if its driver has died, record what was left in doubt.

@@ -203,7 +203,7 @@ class DriveRequest:
             self.audience.catch_up()
         if planner.queued_behind and replica.state.status is Status.PENDING:
             await self._queue_behind(planner.queued_behind)
-        elif storage and replica.modified:  # decided on this object during the last commit
+        elif storage and (replica.modified or replica.forgetting):  # decided on this object lately
             await storage.save(self.execution, self.audience.listener)
         return True
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 
 from treadle.errors import TaskConflictError, TaskCreationError
-from treadle.execution.events import ApprovalForgotten, Event
+from treadle.execution.events import Event
 from treadle.execution.replica import DrivenError, ReadOutput, Replica
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
@@ -17,7 +17,7 @@ from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.hooks import Audience, Hooks, Listener
 from treadle.runtime.drive.ownership import Ownership, probe
 from treadle.runtime.loops import Signal, thread_safe_caller
-from treadle.stores import saving
+from treadle.stores import forgetting, saving
 from treadle.stores.batches import HeadMovedError, new_epoch
 from treadle.stores.opening import StoreLike
 
@@ -59,7 +59,8 @@ class Storage:
         replica = replica_of(execution)
         if execution.tenant is not None and not replica.saved:
             await self.store.read(lambda store: saving.require_room_for(store, replica.id))
-        if replica.state.forgotten and any(type(e) is ApprovalForgotten for e in replica.unsaved()):
+        replica.note_unsaved_forgetting()
+        if replica.forgetting:
             await self.save(execution)
 
     async def require_no_owner(self, id: str) -> None:
@@ -81,6 +82,15 @@ class Storage:
 
     async def save(self, execution: TaskExecution, listener: Listener | None = None) -> None:
         replica = replica_of(execution)
+        replica.note_unsaved_forgetting()
+        await self._save(execution, listener)
+        if forgotten := replica.forgetting:
+            created = replica.state.created
+            await self.store.write(lambda store: forgetting.pass_on(store, created, forgotten))
+            replica.forgetting = replica.forgetting[len(forgotten) :]
+
+    async def _save(self, execution: TaskExecution, listener: Listener | None) -> None:
+        replica = replica_of(execution)
         while True:
             try:
                 offer = saving.offer(replica)
@@ -90,7 +100,7 @@ class Storage:
                     return
         key = replica.state.created.key
         live = self._live.get(key)
-        news, appended = await self.store.write(lambda store: store._exchange(offer))
+        news, appended = await self.store.write(lambda store: saving.exchange(store, offer))
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
             replica.announced = replica.saved

@@ -10,6 +10,7 @@ import base64
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import attrs
 import msgspec
 
 from treadle import (
