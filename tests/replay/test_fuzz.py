@@ -71,14 +71,18 @@ async def use(team, store, execution):
     read_everything(execution)
     assert TaskExecution.from_definition(execution.definition).events == execution.events
     assert read_jsonl(to_jsonl(execution).encode()).execution.events == execution.events
-    read_everything(execution.fork())
+    if execution.rehearsal_of is None:
+        read_everything(execution.fork())
+    for event in [e for e in execution.events if e.type == "GenerationStarted"][-1:]:
+        with suppress(UnreadableLogError):
+            execution.request_at(event.seq)
     await team.verify(execution)
     with suppress(TreadleError):
         await finish(team, execution.copy())
     store.save(execution)
     assert list(store.list()) == [execution.summary]
     store.open_calls()
-    store.delete(execution.id)
+    store.delete(execution.address)
 
 
 def fuzz(load):

@@ -144,3 +144,17 @@ async def test_verify_shows_each_change_as_a_diff_and_can_go_on():
     assert words.diff.splitlines()[-3:] == [" Be kind.", "-Be brief.", "+Be thorough."]
     assert f'+  "description": {json.dumps("Send money.")},' in tools.diff.splitlines()
     assert [each.kind for each in rules] == ["approval", "approval"]
+
+
+async def test_what_was_logged_of_requests_goes_with_an_erased_turn():
+    @check("before_model")
+    def shout(request):
+        loud = [attrs.evolve(m, text=m.text.upper()) for m in request.messages]
+        return Verdict.replace(attrs.evolve(request, messages=[*request.messages, *loud]))
+
+    engine = Engine(agent("a", "Done.", checks=[shout]), ":memory:")
+    for id in ("private", "second"):
+        await engine.run(f"The {id} words.", id=id, session_id="s", history="conversation")
+    await engine.erase("private")
+    later = await engine.load("second")
+    assert "private" not in to_jsonl(later).lower() and logged(later) == [None]

@@ -104,7 +104,8 @@ class Recording:
         twin = self.twins.get(call.request.id or "") if call else None
         stage, values, main = call.stage if call else None, state.values, state.main
         message = state.unread[0].message if type(event) is ev.MessageRead else None
-        was_halted, inputs, change = main.input_halted, main.input_index, call and call.change
+        was_halted, inputs = main.input_halted, main.input_index
+        change = call.change if call else None
         fold.apply(state, event)
         thread = state.threads[event.thread_id]
         if call and twin:

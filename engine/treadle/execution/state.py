@@ -202,14 +202,12 @@ class Waiting:
             heappop(self._deadlines)
 
 
+@attrs.define(repr=False)
 class RequestParts:
     """What the log holds of requests, besides their messages."""
 
-    __slots__ = ("latest", "texts")
-
-    def __init__(self) -> None:
-        self.texts: dict[str, str] = {}  # by digest
-        self.latest: dict[tuple[str, str], str] = {}  # digests, by agent and part
+    texts: dict[str, str] = attrs.Factory(dict)  # by digest
+    latest: dict[tuple[str, str], str] = attrs.Factory(dict)  # digests, by agent and part
 
 
 class Outage(NamedTuple):

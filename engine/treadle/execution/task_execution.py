@@ -180,7 +180,8 @@ class TaskExecution(Generic[Output]):
     def request_at(self, seq: int) -> Request | None:
         """What the model was sent by the `GenerationStarted` at `seq`, with secrets redacted.
 
-        It needs no agents. It gives `None` if the log is from before requests were logged.
+        It needs no agents. It gives `None` if the log is from before requests were logged, or if a
+        part of its history has been erased since.
         """
         events = self._until(seq)
         if not isinstance(event := events[-1], ev.GenerationStarted):
@@ -189,6 +190,8 @@ class TaskExecution(Generic[Output]):
                 "has a request.",
                 self.id,
             )
+        if any(type(later) is ev.HistoryErased for later in self._replica.state.events[seq:]):
+            return None
         return logged_requests.request_of(fold.replay(events), event)
 
     def _until(self, seq: int) -> list[ev.Event]:

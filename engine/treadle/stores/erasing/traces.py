@@ -99,6 +99,9 @@ def _without_derived(event: ev.Event, keys: set[str]) -> ev.Event:
     """A summary with no text counts as one that failed, so the next drive makes another."""
     if type(event) is ev.StateChanged:
         return evolve(event, changed={k: v for k, v in event.changed.items() if k not in keys})
+    if type(event) is ev.GenerationStarted:  # instructions may be made from state, and so quote it
+        parts = (ev.RequestPart(p.name, "") if p.name == "instructions" else p for p in event.parts)
+        event = evolve(event, parts=tuple(parts), rewritten=None)
     if event.parent_thread_id is None and getattr(event, "purpose", None) == "summary":
         if type(event) is ev.GenerationStarted:
             return evolve(event, covers=0)
