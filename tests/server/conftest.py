@@ -8,6 +8,7 @@ import httpx2
 import pytest
 import uvicorn
 
+from tests.server.people import app_of, make_bank, office_of
 from tests.server.shop import Till, make_engine
 from treadle_tools.server import TaskDialer, create_app
 from treadle_tools.worker import dispatcher
@@ -103,3 +104,20 @@ async def serve(engine):
 @pytest.fixture
 async def site(serve):
     return await serve()
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def bank(tmp_path, paid):
+    with make_bank(tmp_path / "bank.db", paid) as engine:
+        yield engine
+
+
+@pytest.fixture
+async def office(bank):
+    async with office_of(app_of(bank)) as office:
+        yield office

@@ -24,7 +24,10 @@ from treadle import (
     ask_user,
 )
 from treadle.testing import ScriptedModel
+from treadle_tools.server import Principal
 from treadle_tools.server.a2a import listing, messages
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider
 from treadle_tools.server.wire import TaskState
 
 pytestmark = pytest.mark.anyio
@@ -137,7 +140,7 @@ async def test_a_message_with_a_file_steers_a_working_task_once(connect, engine,
 
 async def test_a_message_that_the_end_of_its_task_overtakes_is_refused(engine):
     late = await engine.submit("hello", id="t")
-    messages.deliver(late, saying("More.").message, "key", None)
+    messages.deliver(Decider(late, Caller(Principal(None), None)), saying("More.").message, "key")
     await engine.resume("t")
     with pytest.raises(TaskConflictError):
         await engine.save(late)

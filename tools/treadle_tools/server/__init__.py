@@ -8,8 +8,10 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("The server", "server") from error
 
+from treadle_tools.server.principal import Principal
 from treadle_tools.server.wire import (
     AgentTaskRecord,
+    CallPolicy,
     EarlierMessage,
     Listing,
     TaskArtifact,
@@ -28,9 +30,11 @@ from treadle_tools.server.wire import (
 
 __all__ = [
     "AgentTaskRecord",
+    "CallPolicy",
     "DialError",
     "EarlierMessage",
     "Listing",
+    "Principal",
     "TaskArtifact",
     "TaskData",
     "TaskDefinition",

@@ -30,8 +30,9 @@ from treadle_tools.server.tasks.service import Service
 from treadle_tools.server.viewing import routes as views
 from treadle_tools.server.viewing.static import page_routes
 from treadle_tools.server.web import openapi
-from treadle_tools.server.web.guards import Tokens, TokenSpec
+from treadle_tools.server.web.guards import Authenticate, Guard
 from treadle_tools.server.web.operations import Operation, json_response, perform, refusal
+from treadle_tools.server.web.tokens import Tokens, TokenSpec
 from treadle_tools.worker.notifier import Notifier, Receiver
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def create_app(
     engine: Engine | Store | str | os.PathLike[str],
     *,
     token: TokenSpec = None,
+    authenticate: Authenticate | None = None,
     drive: bool | None = None,
     a2a: bool | Literal["hybrid"] = True,
     limits: Limits | None = None,
@@ -60,6 +62,8 @@ def create_app(
         engine: An engine with a store. Given only a store, the app browses and decides.
         token: The bearer token, or tokens by their holders' names, which decisions are logged
             under: a dict, or a list of `NAME:TOKEN`. By default the list in `TREADLE_TOKEN`.
+        authenticate: Replaces all tokens. A function of Starlette's request, sync or async, that
+            gives its `Principal`, or `None` for 401.
         drive: Whether this process runs executions. By default it does, unless the store has a
             queue that hands them to workers.
         a2a: Whether to speak A2A too, which needs the `a2a` extra. As `"hybrid"`, an answer that
@@ -68,7 +72,7 @@ def create_app(
         history: What a task sees of its session, unless it says otherwise: the earlier inputs and
             answers or, as `"conversation"`, everything, tool results included.
         max_running: Executions driven at once. Past it, a new task gets 429.
-        max_streams: Open streams. Past it, a new one gets 429.
+        max_streams: Open streams. Past it, a new one gets 429. One tenant gets at most half.
         max_body_bytes: Past it, a request gets 413.
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
         notify: Functions of a `Notice`, sync or async, and `Webhook`s. Every process of the store
@@ -76,7 +80,9 @@ def create_app(
     """
     _check_bounds(max_running=max_running, max_streams=max_streams, max_body_bytes=max_body_bytes)
     _check_options(a2a, limits, history, shutdown_seconds)
-    tokens = Tokens(token)
+    if not (authenticate is None or callable(authenticate)):
+        raise DefinitionError("authenticate must be a function that takes a request.")
+    guard = Guard(authenticate or Tokens.given(token).holder, max_body_bytes)
     has_agents = isinstance(engine, Engine)
     if not isinstance(engine, Engine):
         if drive:
@@ -93,7 +99,7 @@ def create_app(
         history=history,
         max_streams=max_streams,
     )
-    return TreadleApp(service, tokens, max_body_bytes, has_agents and a2a, Notifier(engine, notify))
+    return TreadleApp(service, guard, has_agents and a2a, Notifier(engine, notify))
 
 
 def _check_bounds(**bounds: object) -> None:
@@ -118,16 +124,9 @@ class TreadleApp(Starlette):
     """A Starlette app whose lifespan drives executions. Only `create_app` makes one."""
 
     def __init__(
-        self,
-        _service: Service,
-        _tokens: Tokens,
-        _max_body_bytes: int,
-        _a2a: bool | str,
-        _notifier: Notifier,
-        /,
+        self, _service: Service, _guard: Guard, _a2a: bool | str, _notifier: Notifier, /
     ) -> None:
-        self._service, self._tokens, self._max_body_bytes = _service, _tokens, _max_body_bytes
-        self._notifier = _notifier
+        self._service, self._guard, self._notifier = _service, _guard, _notifier
         self._fallback: asyncio.Task[None] | None = None
         self._a2a: Endpoint | None = None
         self._is_hybrid = _a2a == "hybrid"
@@ -211,9 +210,7 @@ class TreadleApp(Starlette):
     def _route(self, path: str, by_method: dict[str, Operation]) -> Route:
         async def endpoint(request: Request) -> Any:
             operation = by_method["GET" if request.method == "HEAD" else request.method]
-            return await perform(
-                operation, request, self._service, self._tokens, self._max_body_bytes
-            )
+            return await perform(operation, request, self._service, self._guard)
 
         return Route(path, endpoint, methods=list(by_method))
 
@@ -234,9 +231,7 @@ class TreadleApp(Starlette):
                 module = await anyio.to_thread.run_sync(importlib.import_module, name)
             except ModuleNotFoundError:
                 raise HTTPException(404, str(missing_extra("A2A", "a2a"))) from None
-            self._a2a = module.Endpoint(
-                self._service, self._tokens, self._max_body_bytes, self._is_hybrid
-            )
+            self._a2a = module.Endpoint(self._service, self._guard, self._is_hybrid)
         return self._a2a
 
     async def _send_document(self, request: Request) -> Response:

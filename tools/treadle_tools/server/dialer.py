@@ -17,6 +17,7 @@ import msgspec
 
 from treadle import Attachment, TreadleError
 from treadle_tools.server import wire
+from treadle_tools.server.principal import Principal
 from treadle_tools.server.wire import AgentTaskRecord, Listing, TaskDefinition, TaskState
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class TaskDialer:
     A stream that breaks goes on where it was, if the server is back within `patience` seconds.
     `client` replaces the dialer's own connections, and stays yours to close. Without
     `artifact_data`, records name each file and leave its data out, for `artifact` to get.
+    `tenant=` says whose tasks are meant, for a token that has no tenant of its own.
     """
 
     def __init__(
@@ -72,7 +74,9 @@ class TaskDialer:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    async def create(self, task: TaskDefinition | str, *, deltas: bool = False) -> AgentTaskRecord:
+    async def create(
+        self, task: TaskDefinition | str, *, deltas: bool = False, tenant: str | None = None
+    ) -> AgentTaskRecord:
         """Hand in a task. With a `task_id` of your own, it is safe to send again.
 
         `deltas` says that you will stream them, so that the first reply too comes in pieces.
@@ -82,7 +86,7 @@ class TaskDialer:
             task = attrs.evolve(task, task_id=str(uuid.uuid4()))
         # An older server refuses a field that it does not know, so those not in use are left out.
         body = attrs.asdict(task, recurse=False, filter=lambda field, v: v != field.default)
-        query = {**self._form, **(_DELTAS if deltas else {})}
+        query = {**self._form, **(_DELTAS if deltas else {}), "tenant": tenant}
         return await self._call("POST", ["tasks"], AgentTaskRecord, body, query)
 
     async def send(
@@ -93,34 +97,43 @@ class TaskDialer:
         attachments: Sequence[Attachment] = (),
         interrupt: bool = False,
         key: str | None = None,
+        tenant: str | None = None,
     ) -> AgentTaskRecord:
         """Give a message to a task that is not final. With a `key`, it is safe to send again."""
         return await self._decide(
-            task_id, "messages", text=text, attachments=attachments, interrupt=interrupt, key=key
+            task_id,
+            "messages",
+            text=text,
+            attachments=attachments,
+            interrupt=interrupt,
+            key=key,
+            tenant=tenant,
         )
 
-    async def get(self, task_id: str) -> AgentTaskRecord:
-        return await self._record(task_id, self._form)
+    async def get(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
+        return await self._record(task_id, self._form, tenant)
 
-    async def artifact(self, task_id: str, artifact_id: str) -> bytes:
+    async def artifact(self, task_id: str, artifact_id: str, *, tenant: str | None = None) -> bytes:
         """The bytes of one of a record's artifacts. Text comes as UTF-8."""
-        return (await self._request("GET", ["tasks", task_id, "artifacts", artifact_id])).content
+        path = ["tasks", task_id, "artifacts", artifact_id]
+        return (await self._request("GET", path, query={"tenant": tenant})).content
 
-    async def result(self, task_id: str) -> wire.TaskResult:
+    async def result(self, task_id: str, *, tenant: str | None = None) -> wire.TaskResult:
         """The result so far: `data.state` says whether it is final."""
-        return await self._call("GET", ["tasks", task_id, "result"], wire.TaskResult)
+        path = ["tasks", task_id, "result"]
+        return await self._call("GET", path, wire.TaskResult, query={"tenant": tenant})
 
-    async def wait(self, task_id: str) -> AgentTaskRecord:
+    async def wait(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
         """The record, once the task is final or waits on a person. Its polls carry no files.
 
         A task that waits for a signal or a time is `working`, so this goes on through that.
         """
         pause = 0.02
         while True:
-            record = await self._record(task_id, _NO_DATA)
+            record = await self._record(task_id, _NO_DATA, tenant)
             lacks_data = not self._form and any(a.encoding == "omitted" for a in record.artifacts)
             if lacks_data and record.state not in _BUSY:
-                record = await self.get(task_id)  # by when somebody may have resumed it
+                record = await self.get(task_id, tenant=tenant)  # it may have been resumed since
             if record.state not in _BUSY:
                 return record
             await anyio.sleep(pause)
@@ -133,9 +146,12 @@ class TaskDialer:
         state: TaskState | str | None = None,
         cursor: str | None = None,
         limit: int = 100,
+        metadata: Mapping[str, object] | None = None,
+        tenant: str | None = None,
     ) -> Listing[wire.TaskSummary]:
         """One page of tasks, newest first."""
         query = {"session_id": session_id, "state": state, "cursor": cursor, "limit": limit}
+        query |= {"metadata": _as_json(metadata), "tenant": tenant}
         return await self._call("GET", ["tasks"], Listing[wire.TaskSummary], query=query)
 
     async def approvals(
@@ -145,23 +161,43 @@ class TaskDialer:
         kind: wire.CallKind | None = None,
         cursor: str | None = None,
         limit: int = 100,
+        metadata: Mapping[str, object] | None = None,
+        tenant: str | None = None,
     ) -> Listing[wire.WaitingCall]:
         """One page of the calls that wait on a person, oldest first."""
         query = {"session_id": session_id, "kind": kind, "cursor": cursor, "limit": limit}
+        query |= {"metadata": _as_json(metadata), "tenant": tenant}
         return await self._call("GET", ["approvals"], Listing[wire.WaitingCall], query=query)
 
     async def approve(
-        self, task_id: str, call_id: str, arguments: Mapping[str, object] | None = None
+        self,
+        task_id: str,
+        call_id: str,
+        arguments: Mapping[str, object] | None = None,
+        *,
+        remember: bool = False,
+        tenant: str | None = None,
     ) -> AgentTaskRecord:
-        return await self._decide(task_id, "calls", call_id, "approve", arguments=arguments)
+        """If its policy needs more approvers, the call is still among the record's `waiting`."""
+        given = {"remember": True} if remember else {}  # an older server refuses the field
+        path = task_id, "calls", call_id, "approve"
+        return await self._decide(*path, tenant=tenant, arguments=arguments, **given)
+
+    async def forget(
+        self, task_id: str, tool_name: str, *, tenant: str | None = None
+    ) -> AgentTaskRecord:
+        """End the remembered approvals of a tool, in this task's whole conversation."""
+        return await self._decide(task_id, "forget", tenant=tenant, tool=tool_name)
 
     async def reject(
-        self, task_id: str, call_id: str, reason: str | None = None
+        self, task_id: str, call_id: str, reason: str | None = None, *, tenant: str | None = None
     ) -> AgentTaskRecord:
-        return await self._decide(task_id, "calls", call_id, "reject", reason=reason)
+        return await self._decide(task_id, "calls", call_id, "reject", reason=reason, tenant=tenant)
 
-    async def answer(self, task_id: str, call_id: str, text: str) -> AgentTaskRecord:
-        return await self._decide(task_id, "calls", call_id, "answer", text=text)
+    async def answer(
+        self, task_id: str, call_id: str, text: str, *, tenant: str | None = None
+    ) -> AgentTaskRecord:
+        return await self._decide(task_id, "calls", call_id, "answer", text=text, tenant=tenant)
 
     async def resolve(
         self,
@@ -171,50 +207,65 @@ class TaskDialer:
         *,
         error: str | None = None,
         retry: bool = False,
+        tenant: str | None = None,
     ) -> AgentTaskRecord:
         """Settle a call in doubt: it gave `result`, it failed with `error`, or run it again."""
         given = {} if result is _UNSET else {"result": result}
         path = task_id, "calls", call_id, "resolve"
-        return await self._decide(*path, error=error, retry=retry, **given)
+        return await self._decide(*path, error=error, retry=retry, tenant=tenant, **given)
 
     async def signal(
-        self, task_id: str, name: str, value: object = None, *, key: str | None = None
+        self,
+        task_id: str,
+        name: str,
+        value: object = None,
+        *,
+        key: str | None = None,
+        tenant: str | None = None,
     ) -> AgentTaskRecord:
         """Send `value` to a wait for `name`. With a `key`, it is safe to send again."""
-        return await self._decide(task_id, "signals", name, value=value, key=key)
+        return await self._decide(task_id, "signals", name, value=value, key=key, tenant=tenant)
 
-    async def set_limits(self, task_id: str, **changes: float | None) -> AgentTaskRecord:
-        return await self._decide(task_id, "limits", **changes)
+    async def set_limits(
+        self, task_id: str, *, tenant: str | None = None, **changes: float | None
+    ) -> AgentTaskRecord:
+        return await self._decide(task_id, "limits", tenant=tenant, **changes)
 
-    async def resume(self, task_id: str) -> AgentTaskRecord:
-        return await self._decide(task_id, "resume")
+    async def resume(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
+        return await self._decide(task_id, "resume", tenant=tenant)
 
     async def resume_all(
-        self, halted: wire.LiftableHalt, *, session_id: str | None = None
+        self, halted: wire.LiftableHalt, *, session_id: str | None = None, tenant: str | None = None
     ) -> builtins.list[wire.TaskSummary]:
         """Lift every halt that has this reason, and give the tasks that had it."""
         lifted, body = [], {"halted": halted, "session_id": session_id, "cursor": None}
         while True:
-            page = await self._call("POST", ["resume"], Listing[wire.TaskSummary], body)
+            page = await self._call(
+                "POST", ["resume"], Listing[wire.TaskSummary], body, {"tenant": tenant}
+            )
             lifted += page.items
             if page.next_cursor is None:
                 return lifted
             body["cursor"] = page.next_cursor
 
-    async def cancel(self, task_id: str) -> AgentTaskRecord:
-        return await self._decide(task_id, "cancel")
+    async def cancel(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
+        return await self._decide(task_id, "cancel", tenant=tenant)
+
+    async def me(self) -> Principal:
+        """Who the server takes this caller for."""
+        return await self._call("GET", ["me"], Principal)
 
     async def stream(
-        self, task_id: str, after: int = 0, *, deltas: bool = False
+        self, task_id: str, after: int = 0, *, deltas: bool = False, tenant: str | None = None
     ) -> AsyncGenerator[wire.TaskStream, None]:
         """Each event after the index `after`, once, through halts and up to the last.
 
         With `deltas`, text, reasoning and tools' progress come between them, as they are made.
         """
-        deadline = None
+        deadline, query = None, {**(_DELTAS if deltas else {}), "tenant": tenant}
         while True:
             try:
-                async with aclosing(self._listen(task_id, after, deltas)) as items:
+                async with aclosing(self._listen(task_id, after, query)) as items:
                     async for item in items:
                         deadline = None
                         if isinstance(item, wire.TaskStream):
@@ -229,7 +280,7 @@ class TaskDialer:
             await anyio.sleep(_RETRY_SECONDS)
 
     async def _listen(
-        self, task_id: str, after: int, deltas: bool
+        self, task_id: str, after: int, query: Mapping[str, Any]
     ) -> AsyncGenerator[wire.TaskStream | bool, None]:
         """One connection: whether the stream has ended already, and then its items."""
         url = self._address(["tasks", task_id, "stream"])
@@ -238,7 +289,7 @@ class TaskDialer:
         try:
             async with self._client.sse(
                 url,
-                params=_DELTAS if deltas else None,
+                params=_params(query),
                 headers=headers,
                 timeout=timeout,
                 max_event_size=None,
@@ -253,11 +304,16 @@ class TaskDialer:
         except httpx2.TransportError as error:
             raise self._unreachable(error) from error
 
-    async def _record(self, task_id: str, form: Mapping[str, str]) -> AgentTaskRecord:
-        return await self._call("GET", ["tasks", task_id], AgentTaskRecord, query=form)
+    async def _record(
+        self, task_id: str, form: Mapping[str, str], tenant: str | None
+    ) -> AgentTaskRecord:
+        return await self._call(
+            "GET", ["tasks", task_id], AgentTaskRecord, query={**form, "tenant": tenant}
+        )
 
-    async def _decide(self, *path: str, **body: object) -> AgentTaskRecord:
-        return await self._call("POST", ["tasks", *path], AgentTaskRecord, body, self._form)
+    async def _decide(self, *path: str, tenant: str | None, **body: object) -> AgentTaskRecord:
+        query = {**self._form, "tenant": tenant}
+        return await self._call("POST", ["tasks", *path], AgentTaskRecord, body, query)
 
     async def _call(
         self,
@@ -282,7 +338,7 @@ class TaskDialer:
                 method,
                 self._address(path),
                 content=None if body is None else msgspec.json.encode(body),
-                params={k: str(v) for k, v in (query or {}).items() if v is not None},
+                params=_params(query or {}),
                 headers=self._headers,
                 timeout=self._timeout,
             )
@@ -299,6 +355,14 @@ class TaskDialer:
 
     def _unreachable(self, error: Exception) -> DialError:
         return DialError(f"No answer from {self._url}: {str(error) or type(error).__name__}.")
+
+
+def _params(query: Mapping[str, Any]) -> dict[str, str]:
+    return {name: str(value) for name, value in query.items() if value is not None}
+
+
+def _as_json(metadata: Mapping[str, object] | None) -> str | None:
+    return msgspec.json.encode(dict(metadata)).decode() if metadata else None
 
 
 def _refusal(response: httpx2.Response) -> DialError:

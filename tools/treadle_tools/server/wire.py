@@ -98,8 +98,21 @@ class TaskArtifact:
 
 
 @attrs.frozen
+class CallPolicy:
+    """Who may approve a call: `count` different people, each with `role` and none in `exclude`."""
+
+    role: str | None
+    count: int
+    exclude: list[str]
+    reason: str | None
+
+
+@attrs.frozen
 class WaitingCall:
-    """A call that waits on a person. `detail` is the question, or the cause of the doubt."""
+    """A call that waits on a person. `detail` is the question, or the cause of the doubt.
+
+    An approval has a `policy`, and waits until `approved_by` has as many names as that needs.
+    """
 
     task_id: str
     session_id: str | None
@@ -114,6 +127,9 @@ class WaitingCall:
     since_ms: int
     deadline_ms: int | None
     schema: dict[str, Any] | None = attrs.field(repr=False)
+    policy: CallPolicy | None = None
+    approved_by: list[str] | None = None
+    tenant: str | None = None
 
 
 @attrs.frozen
@@ -144,6 +160,7 @@ class TaskSummary:
     created_at_ms: int
     updated_at_ms: int
     wake_at_ms: int | None = None
+    tenant: str | None = None
 
 
 @attrs.frozen
@@ -170,6 +187,7 @@ class AgentTaskRecord:
     wake_at_ms: int | None = None
     waits: list[TaskWait] | None = None
     unread: int | None = None
+    tenant: str | None = None
 
 
 @attrs.frozen
@@ -240,6 +258,7 @@ class SessionSummary:
     session_id: str
     input: str
     created_at_ms: int
+    tenant: str | None = None
 
 
 @attrs.frozen

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
@@ -46,6 +47,7 @@ def serve(
     host: Annotated[str, Parameter(show_default=True)] = "127.0.0.1",
     port: Annotated[int, at_least(0, most=65535)] = 8000,
     token: Annotated[list[str] | None, Parameter(metavar="[NAME:]TOKEN")] = None,
+    tokens: Annotated[Path | None, Parameter(metavar="FILE")] = None,
     a2a: Annotated[bool, Parameter(negative="--no-a2a")] = True,
     drive: Annotated[bool | None, Parameter(negative="--no-drive")] = None,
     history: Literal["session", "conversation"] = "session",
@@ -64,6 +66,8 @@ def serve(
         port: With 0, any that is free.
         token: A bearer token, whose NAME is logged with its decisions. May be repeated.
             By default those in TREADLE_TOKEN, or else a new one.
+        tokens: A TOML file of tokens with their names, roles, tenants and permissions. It
+            replaces all other tokens.
         a2a: Speak the A2A protocol too. That is the default, with the a2a extra.
         drive: Run executions here. That is the default, unless the store has workers.
         history: What a task sees of its session, unless it says otherwise: the earlier inputs and
@@ -75,8 +79,12 @@ def serve(
     """
     from treadle_tools.server import create_app
     from treadle_tools.server.process import tune_interpreter
+    from treadle_tools.server.web.tokens import Tokens
 
-    made = None if token or os.environ.get("TREADLE_TOKEN") else secrets.token_urlsafe(24)
+    if token and tokens:
+        raise CommandError("Give --token or --tokens, not both: the file replaces all tokens.")
+    authenticate = Tokens.from_file(tokens).holder if tokens else None
+    made = None if token or tokens or os.environ.get("TREADLE_TOKEN") else secrets.token_urlsafe(24)
     notify = webhooks_of(webhook, page_url)
     threads_before = set(threading.enumerate())
     task_limits = Limits(**limits.changes())
@@ -87,6 +95,7 @@ def serve(
         application = create_app(
             served,
             token=made or token,
+            authenticate=authenticate,
             drive=drive,
             a2a=a2a,
             limits=task_limits,

@@ -18,7 +18,7 @@ from starlette.types import Message, Receive, Scope, Send
 from treadle_tools.server.a2a.handler import Handler, Visit
 from treadle_tools.server.a2a.shapes import card_of
 from treadle_tools.server.tasks.service import Service
-from treadle_tools.server.web.guards import Tokens, bounded_body
+from treadle_tools.server.web.guards import Guard
 
 
 class _Contexts(DefaultServerCallContextBuilder):
@@ -31,8 +31,8 @@ class _Contexts(DefaultServerCallContextBuilder):
 class Endpoint:
     """An ASGI app for the protocol's methods. `card` answers for the agent card."""
 
-    def __init__(self, service: Service, tokens: Tokens, max_body: int, hybrid: bool) -> None:
-        self._service, self._tokens, self._max_body = service, tokens, max_body
+    def __init__(self, service: Service, guard: Guard, hybrid: bool) -> None:
+        self._service, self._guard = service, guard
         self._began = formatdate(usegmt=True)
         handler, contexts = Handler(service, hybrid), _Contexts()
         self._router = Router(
@@ -50,17 +50,17 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        caller = self._tokens.holder(request)
-        unread = [{"type": "http.request", "body": await bounded_body(request, self._max_body)}]
+        caller = await self._guard.caller(request)
+        unread = [{"type": "http.request", "body": await self._guard.body(request)}]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
         async def send_with_status(message: Message) -> None:
-            # A2A has no error for a full server, and leaves that to HTTP.
-            if visit.is_overloaded and message["type"] == "http.response.start":
-                headers = [*message["headers"], (b"retry-after", b"1")]
-                message = {**message, "status": 429, "headers": headers}
+            if visit.status and message["type"] == "http.response.start":
+                again = [(b"retry-after", b"1")] if visit.status == 429 else []
+                headers = [*message["headers"], *again]
+                message = {**message, "status": visit.status, "headers": headers}
             await send(message)
 
         async with AsyncExitStack() as held:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import attrs
@@ -18,9 +19,9 @@ from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
 from treadle import (
+    NotAllowedError,
     StoreError,
     TaskConflictError,
-    TaskExecution,
     TaskNotFoundError,
     TreadleError,
     UnreadableLogError,
@@ -28,17 +29,24 @@ from treadle import (
 from treadle.events import GenerationCompleted, StepsBegan
 from treadle_tools.server.a2a import listing, messages, shapes, updates
 from treadle_tools.server.a2a.updates import Update
-from treadle_tools.server.tasks.service import OverloadedError, Service
+from treadle_tools.server.principal import Permission
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.tasks.slots import OverloadedError
 from treadle_tools.server.web.operations import words_for
 
 
 @attrs.define
 class Visit:
-    """One HTTP request. `held` is let go when its response has ended, however it ends."""
+    """One HTTP request. `held` is let go when its response has ended, however it ends.
 
-    caller: str | None
+    A2A has no error for a full server or a missing permission, and leaves those to HTTP's `status`.
+    """
+
+    caller: Caller
     held: AsyncExitStack
-    is_overloaded: bool = False
+    status: int | None = None
 
 
 def _visit(context: ServerCallContext) -> Visit:
@@ -53,15 +61,24 @@ class Handler(RequestHandler):
         self._service, self._hybrid = service, hybrid
 
     @contextmanager
-    def _translated(
+    def _admitted(
         self,
         context: ServerCallContext,
+        needs: Permission | None,
         conflict: type[errors.A2AError] = errors.UnsupportedOperationError,
-    ) -> Iterator[None]:
+    ) -> Iterator[Caller]:
+        """Gives the caller, in the tenant that the request names, and makes errors A2A's."""
+        visit = _visit(context)
         try:
-            yield
+            caller = visit.caller.naming(context.tenant) if context.tenant else visit.caller
+            if needs:
+                caller.require(needs)
+            yield caller
+        except NotAllowedError as error:
+            visit.status = 403
+            raise errors.InvalidRequestError(str(error)) from None
         except TreadleError as error:
-            _visit(context).is_overloaded = isinstance(error, OverloadedError)
+            visit.status = 429 if isinstance(error, OverloadedError) else None
             words = words_for(error, self._service)
             if isinstance(error, OverloadedError | StoreError | UnreadableLogError):
                 raise errors.InternalError(words) from None
@@ -70,22 +87,24 @@ class Handler(RequestHandler):
             kind = conflict if isinstance(error, TaskConflictError) else errors.InvalidParamsError
             raise kind(words) from None
 
-    async def _task(self, id: str) -> pb.Task:
-        return await self._service.reader.look(id, shapes.task_of)
+    async def _task(self, caller: Caller, address: str) -> pb.Task:
+        task_of = partial(shapes.task_of, with_content=caller.can("read"))
+        return await self._service.reader.look(address, task_of)
 
     @validate_request_params
     async def on_get_task(self, params: pb.GetTaskRequest, context: ServerCallContext) -> pb.Task:
         validate_history_length(params)
-        with self._translated(context):
-            return apply_history_length(await self._task(params.id), params)
+        with self._admitted(context, "read") as caller:
+            return apply_history_length(await self._task(caller, caller.address(params.id)), params)
 
     @validate_request_params
     async def on_cancel_task(
         self, params: pb.CancelTaskRequest, context: ServerCallContext
     ) -> pb.Task:
-        with self._translated(context, errors.TaskNotCancelableError):
-            await self._service.decide(params.id, lambda execution: execution.cancel())
-            return await self._task(params.id)
+        with self._admitted(context, "submit", errors.TaskNotCancelableError) as caller:
+            address = caller.address(params.id)
+            await self._service.decided(caller, address, Decider.cancel)
+            return await self._task(caller, address)
 
     @validate_request_params
     async def on_list_tasks(
@@ -94,13 +113,13 @@ class Handler(RequestHandler):
         validate_history_length(params)
         size = params.page_size if params.HasField("page_size") else 50
         validate_page_size(size)
-        wanted, read = listing.Filter.of(params), self._service.reader.read
-        with self._translated(context):
+        with self._admitted(context, "read") as caller:
+            wanted, read = listing.Filter.of(params, caller.tenant), self._service.reader.read
             page = await read(lambda store: wanted.page(store, params.page_token or None, size))
             tasks = []
-            for id in page.items:
+            for address in page.items:
                 with suppress(TaskNotFoundError, UnreadableLogError):  # the list goes on without it
-                    tasks.append(apply_history_length(await self._task(id), params))
+                    tasks.append(apply_history_length(await self._task(caller, address), params))
             # One may have changed since its row was read.
             tasks.sort(key=lambda task: task.status.timestamp.ToMilliseconds(), reverse=True)
             return pb.ListTasksResponse(
@@ -115,21 +134,21 @@ class Handler(RequestHandler):
         self, params: pb.SendMessageRequest, context: ServerCallContext
     ) -> pb.Task | pb.Message:
         waits = not params.configuration.return_immediately
-        with self._translated(context):
+        with self._admitted(context, None) as caller:  # it depends on what the message says
             if waits:
-                _visit(context).held.enter_context(self._service.stream_slot())
-            id = await self._accept(params, context)
+                _visit(context).held.enter_context(self._service.stream_slot(caller))
+            address = await self._accept(params, caller)
             if waits:
-                async for _ in self._updates(id, context, text=False):
+                async for _ in self._updates(address, context, text=False):
                     pass
-            task = await self._task(id)
-            if waits and self._hybrid and await self._only_answered(task):
+            task = await self._task(caller, address)
+            if waits and self._hybrid and task.history and await self._only_answered(address, task):
                 task.history[-1].ClearField("task_id")
                 return task.history[-1]
             return apply_history_length(task, params.configuration)
 
-    async def _only_answered(self, task: pb.Task) -> bool:
-        events = (await self._service.engine.load(task.id)).events
+    async def _only_answered(self, address: str, task: pb.Task) -> bool:
+        events = (await self._service.engine.load(address)).events
         replies = (e for e in events if isinstance(e, GenerationCompleted) and e.purpose == "turn")
         is_done = task.status.state == pb.TASK_STATE_COMPLETED
         took_steps = any(isinstance(event, StepsBegan) for event in events)
@@ -139,10 +158,10 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: pb.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update, None]:
-        with self._translated(context):
-            _visit(context).held.enter_context(self._service.stream_slot())
-            id = await self._accept(params, context, streams=True)
-            async for update in self._updates(id, context):
+        with self._admitted(context, "read") as caller:
+            _visit(context).held.enter_context(self._service.stream_slot(caller))
+            address = await self._accept(params, caller, streams=True)
+            async for update in self._updates(address, context):
                 is_task = isinstance(update, pb.Task)
                 yield apply_history_length(update, params.configuration) if is_task else update  # type: ignore[arg-type]
 
@@ -150,47 +169,56 @@ class Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: pb.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update, None]:
-        with self._translated(context):
-            _visit(context).held.enter_context(self._service.stream_slot())
-            await self._service.reader.look(params.id, messages.require_unfinished)
-            async for update in self._updates(params.id, context, through_halts=True):
+        with self._admitted(context, "read") as caller:
+            _visit(context).held.enter_context(self._service.stream_slot(caller))
+            address = caller.address(params.id)
+            await self._service.reader.look(address, messages.require_unfinished)
+            async for update in self._updates(address, context, through_halts=True):
                 yield update
 
     async def _accept(
-        self, params: pb.SendMessageRequest, context: ServerCallContext, streams: bool = False
+        self, params: pb.SendMessageRequest, caller: Caller, streams: bool = False
     ) -> str:
-        """Store what the message says, unless it has come before, and give its task's id."""
+        """Store what the message says, unless it has come before, and give its task's address."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
-        message, by = params.message, _visit(context).caller
-        key = messages.key_of(params, by)
+        message, key = params.message, messages.key_of(params, caller.name)
+        if not messages.has_decisions(message):
+            caller.require("submit")
+        address = caller.address(message.task_id or key)
         if streams:  # said beforehand, so that even the first model call is asked to stream
-            self._service.engine.follow(message.task_id or key, deltas=True)
-        if not message.task_id:
-            await self._begin(params, key)
-            return key
+            self._service.engine.follow(address, deltas=True)
 
-        def deliver(execution: TaskExecution) -> None:
-            if message.context_id not in ("", execution.session_id or execution.id):
+        def deliver(decider: Decider) -> None:
+            if message.context_id not in ("", decider.task.session_id or decider.task.id):
                 raise errors.InvalidParamsError("contextId is not that of the task.")
-            messages.deliver(execution, message, key, by)
+            messages.deliver(decider, message, key)
 
-        await self._service.decide(message.task_id, deliver)
-        return message.task_id
+        if message.task_id:
+            await self._service.decided(caller, address, deliver)
+        else:
+            await self._begin(params, caller, key)
+        return address
 
-    async def _begin(self, params: pb.SendMessageRequest, id: str) -> None:
+    async def _begin(self, params: pb.SendMessageRequest, caller: Caller, id: str) -> None:
         """The message's key is the task's id, so the store lets only one of its copies in."""
+        service = self._service
         try:
-            await self._service.submit(*shapes.definition_of(params, id, self._service.is_workflow))
+            await service.submit(caller, *shapes.definition_of(params, id, service.is_workflow))
         except TaskConflictError:  # a copy with other metadata may have come first
-            if not await self._service.reader.read(lambda store: store.find(id)):
+            if not await service.exists(caller.address(id)):
                 raise
 
     def _updates(
-        self, id: str, context: ServerCallContext, *, through_halts: bool = False, text: bool = True
+        self,
+        address: str,
+        context: ServerCallContext,
+        *,
+        through_halts: bool = False,
+        text: bool = True,
     ) -> AsyncGenerator[Update, None]:
-        stream = updates.follow(self._service, id, through_halts=through_halts, text=text)
+        stream = updates.follow(self._service, address, through_halts=through_halts, text=text)
         # The SDK leaves a stream that its reader has left to the garbage collector.
         _visit(context).held.push_async_callback(stream.aclose)
         return stream

@@ -27,25 +27,26 @@ class Filter:
     state: wire.TaskState | None
     session_id: str | None
     since_ms: int
+    tenant: str | None = None
 
     @classmethod
-    def of(cls, params: pb.ListTasksRequest) -> Filter:
+    def of(cls, params: pb.ListTasksRequest, tenant: str | None) -> Filter:
         if params.status and params.status not in STATE_OF:
             raise InvalidParamsError("status is no task state.")
         # Rounded up, because a task's timestamp is in whole milliseconds.
         since_ms = -(-params.status_timestamp_after.ToNanoseconds() // 1_000_000)
-        return cls(STATE_OF.get(params.status), params.context_id or None, since_ms)
+        return cls(STATE_OF.get(params.status), params.context_id or None, since_ms, tenant)
 
     def page(self, store: Store, cursor: str | None, size: int) -> wire.Listing[str]:
-        """The ids of up to `size` tasks."""
+        """The addresses of up to `size` tasks."""
         ids: list[str] = []
         read, limit = 0, size
         while True:
             rows, after = self._read(store, cursor, limit)
-            found = [row.id for row in rows if self._matches(row)]
+            found = [row.address for row in rows if self._matches(row)]
             if len(found) > size - len(ids):  # a cursor can only stand at the end of a read
                 last = found[size - len(ids) - 1]
-                limit = [row.id for row in rows].index(last) + 1
+                limit = [row.address for row in rows].index(last) + 1
                 continue
             ids, cursor, read = ids + found, after, read + len(rows)
             if cursor is None or len(ids) == size or read >= MOST_READ:
@@ -69,6 +70,7 @@ class Filter:
         page = store.list_by_update(
             since=self.since_ms / 1000,
             session_id=self.session_id,
+            tenant=self.tenant,
             cursor=cursor,
             limit=limit,
             **records.filter_for(self.state),

@@ -11,10 +11,11 @@ from a2a.types import a2a_pb2 as pb
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToDict
 
-from treadle import TaskExecution, TreadleError
+from treadle import NotAllowedError, TaskExecution, TreadleError
 from treadle.events import MessageSent, QuestionAnswered
 from treadle_tools.server.a2a.shapes import content_of, data_of
 from treadle_tools.server.tasks import inputs, records
+from treadle_tools.server.tasks.deciding import Decider
 
 _KEYS = uuid.UUID("6f1f4c0e-5a43-4d0b-9a52-0c8f7de2a2a1")  # stored keys depend on it
 _ON_A_CALL: dict[str, type[msgspec.Struct]] = {
@@ -25,7 +26,7 @@ _ON_A_CALL: dict[str, type[msgspec.Struct]] = {
 }
 _HOW = (
     'Send a data part such as {"decision": "approve", "call_id": "..."}. '
-    f"A decision is one of {', '.join(_ON_A_CALL)}, signal, limits and resume."
+    f"A decision is one of {', '.join(_ON_A_CALL)}, forget, signal, limits and resume."
 )
 
 
@@ -43,17 +44,23 @@ def key_of(request: pb.SendMessageRequest, by: str | None) -> str:
     )
 
 
-def deliver(execution: TaskExecution, message: pb.Message, key: str, by: str | None) -> None:
+def has_decisions(message: pb.Message) -> bool:
+    return bool(message.task_id) and any(part.HasField("data") for part in message.parts)
+
+
+def deliver(decider: Decider, message: pb.Message, key: str) -> None:
     """Data parts are decisions. Text and files answer the one open question, or else steer."""
     if decisions := [data_of(part) for part in message.parts if part.HasField("data")]:
         try:
             for index, decision in enumerate(decisions):
-                _decide(execution, decision, f"{key}-{index}", by)
-        except (TreadleError, InvalidParamsError):
-            require_unfinished(execution)  # which takes only a decision that it has had before
+                _decide(decider, decision, f"{key}-{index}")
+        except NotAllowedError:
             raise
-    elif not _has_been_taken(execution, key):
-        _say(execution, message, key, by)
+        except (TreadleError, InvalidParamsError):
+            require_unfinished(decider.task)  # which takes only a decision that it has had before
+            raise
+    elif not _has_been_taken(decider.task, key):
+        _say(decider, message, key)
 
 
 def require_unfinished(execution: TaskExecution) -> None:
@@ -71,19 +78,19 @@ def _has_been_taken(execution: TaskExecution, key: str) -> bool:
     )
 
 
-def _say(execution: TaskExecution, message: pb.Message, key: str, by: str | None) -> None:
-    require_unfinished(execution)
+def _say(decider: Decider, message: pb.Message, key: str) -> None:
+    require_unfinished(decider.task)
     interrupt = MessageToDict(message.metadata).get("interrupt", False)
     if not isinstance(interrupt, bool):
         raise InvalidParamsError("interrupt, in a message's metadata, must be true or false.")
     texts, files = content_of(message)
-    questions = execution.pending_questions
-    if interrupt or not records.waiting_in(execution):
-        execution.send([*texts, *files], interrupt=interrupt, key=key, by=by, follow_up=False)
+    questions = decider.task.pending_questions
+    if interrupt or not records.waiting_in(decider.task):
+        decider.send([*texts, *files], interrupt=interrupt, key=key)
     elif len(questions) == 1:
-        execution.answer(questions[0].id, "\n\n".join(texts) or "See the files.", by, key=key)
+        decider.answer(questions[0].id, "\n\n".join(texts) or "See the files.", key=key)
         if files:  # an answer is only text
-            execution.send(files, key=f"{key}-files", by=by, follow_up=False)
+            decider.send(files, key=f"{key}-files")
     else:
         # Were it queued, whoever wrote "Yes" would take the call for approved.
         raise InvalidParamsError(
@@ -92,19 +99,21 @@ def _say(execution: TaskExecution, message: pb.Message, key: str, by: str | None
         )
 
 
-def _decide(execution: TaskExecution, data: Any, key: str, by: str | None) -> None:
+def _decide(decider: Decider, data: Any, key: str) -> None:
     verb = str(data.pop("decision", None)) if isinstance(data, dict) else ""
     if verb in _ON_A_CALL:
         call_id = data.pop("call_id", None)
-        getattr(execution, verb)(call_id, by=by, **_checked(data, _ON_A_CALL[verb]))
+        getattr(decider, verb)(call_id, **_checked(data, _ON_A_CALL[verb]))
     elif verb == "signal":
         name = data.pop("name", None)
         signal = _checked(data, inputs.Signal)
-        execution.signal(name, signal["value"], key=signal["key"] or key, by=by)
+        decider.signal(name, signal["value"], signal["key"] or key)
+    elif verb == "forget":
+        decider.forget(**_checked(data, inputs.Forgetting))
     elif verb == "limits":
-        execution.set_limits(**_checked(data, inputs.LimitChanges))
+        decider.set_limits(**_checked(data, inputs.LimitChanges))
     elif verb == "resume":
-        execution.request_resume()
+        decider.resume()
     else:
         raise InvalidParamsError(_HOW)
 

@@ -16,7 +16,7 @@ from a2a.utils.errors import InvalidParamsError
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.struct_pb2 import Struct, Value
 
-from treadle import Agent, Attachment, TaskCreationError, TaskExecution, attach
+from treadle import Agent, Attachment, OpenCall, TaskCreationError, TaskExecution, attach
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 
@@ -111,18 +111,21 @@ def _attachment(part: pb.Part) -> Attachment:
     return attach(part.url or part.raw, part.media_type or None, part.filename or None)
 
 
-def task_of(execution: TaskExecution) -> pb.Task:
-    record = records.record_of(execution)
+def task_of(execution: TaskExecution, *, with_content: bool = True) -> pb.Task:
+    record = records.record_of(execution, with_content)
+    if not with_content:
+        record = records.without_content(record)
     ids = {"task_id": record.task_id, "context_id": record.context_id or record.task_id}
     history = [_message(said, ids) for said in record.history]
-    if isinstance(context := execution.context, dict) and MESSAGE_KEY in context:
+    if history and isinstance(context := execution.context, dict) and MESSAGE_KEY in context:
         with suppress(ParseError, TypeError):  # anybody may have written the context
             history[0] = ParseDict({**context[MESSAGE_KEY]}, pb.Message())
             history[0].task_id, history[0].context_id = ids.values()
+    approvals = execution.tool_calls_with_pending_approvals if record.waiting else []
     return pb.Task(
         id=ids["task_id"],
         context_id=ids["context_id"],
-        status=_status(record, ids),
+        status=_status(record, approvals, ids),
         artifacts=[
             pb.Artifact(artifact_id=each.artifact_id, name=each.name, parts=[_part(each)])
             for each in record.artifacts
@@ -138,10 +141,13 @@ def _message(said: wire.TaskMessage, ids: dict[str, Any]) -> pb.Message:
     return pb.Message(message_id=message_id, role=role, parts=[pb.Part(text=said.text)], **ids)
 
 
-def _status(record: wire.AgentTaskRecord, ids: dict[str, Any]) -> pb.TaskStatus:
+def _status(
+    record: wire.AgentTaskRecord, approvals: Sequence[OpenCall], ids: dict[str, Any]
+) -> pb.TaskStatus:
     status = pb.TaskStatus(state=STATES[record.state])
     status.timestamp.FromMilliseconds(record.updated_at_ms)
-    parts = [pb.Part(text=record.status_detail)] if record.status_detail else []
+    texts = [record.status_detail, *map(records.shortfall, approvals)]
+    parts = [pb.Part(text=text) for text in texts if text]
     about = {"waiting": record.waiting, "waits": record.waits, "wake_at_ms": record.wake_at_ms}
     if data := {name: value for name, value in about.items() if value}:
         parts.append(pb.Part(data=Value(struct_value=_struct(msgspec.to_builtins(data)))))

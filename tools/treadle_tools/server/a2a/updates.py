@@ -24,17 +24,17 @@ _BUSY = (pb.TASK_STATE_SUBMITTED, pb.TASK_STATE_WORKING)
 
 
 async def follow(
-    service: Service, id: str, *, through_halts: bool, text: bool
+    service: Service, address: str, *, through_halts: bool, text: bool
 ) -> AsyncGenerator[Update, None]:
     """Until the task ends or, without `through_halts`, needs somebody."""
-    execution, reader = await service.engine.load(id), service.reader
+    execution, reader = await service.engine.load(address), service.reader
     told = _Told(await reader.look_at(execution, shapes.task_of))
     yield told.task
     if not told.is_busy:
         yield told.status()
     if told.is_over(through_halts):
         return
-    async with reader.follow(id, len(execution.events), deltas=text) as items:
+    async with reader.follow(address, len(execution.events), deltas=text) as items:
         async for item in items:
             if not isinstance(item, Event):
                 updates = told.of_text(item)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -11,7 +12,9 @@ from starlette.types import ASGIApp
 from treadle import Store, TaskExecution, TaskNotFoundError
 from treadle.stores import Outbox
 from treadle_tools.server import wire
-from treadle_tools.server.tasks import records
+from treadle_tools.server.principal import Permission, Principal
+from treadle_tools.server.tasks import lists, records
+from treadle_tools.server.tasks.deciding import Decider, Decision
 from treadle_tools.server.tasks.driving import log
 from treadle_tools.server.tasks.inputs import (
     Answer,
@@ -20,7 +23,9 @@ from treadle_tools.server.tasks.inputs import (
     CallFilter,
     CreationForm,
     DecisionForm,
+    Forgetting,
     LimitChanges,
+    MetadataFilter,
     NewMessage,
     NoFields,
     Paging,
@@ -33,7 +38,6 @@ from treadle_tools.server.tasks.inputs import (
     checked,
     given,
 )
-from treadle_tools.server.tasks.service import sending
 from treadle_tools.server.web.operations import (
     Call,
     Operation,
@@ -55,18 +59,20 @@ class Health(Struct, omit_defaults=True):
 
 async def create_task(call: Call) -> Response:
     """Hand in a task. It is stored before the answer is sent."""
-    record, is_new = await call.service.submit(call.body, **given(call.query))
+    record, is_new = await call.service.submit(call.caller, call.body, **given(call.query))
     return json_response(record, 201 if is_new else 200)
 
 
 async def list_tasks(call: Call) -> Listing[wire.TaskSummary]:
     """List tasks, newest first."""
-    return await call.service.tasks(**given(call.query))
+    filters = {"tenant": call.caller.tenant, **call.query.as_keywords()}
+    return await call.service.reader.read(partial(lists.tasks, **filters))
 
 
 async def get_task(call: Call) -> AgentTaskRecord:
     """Get a task's record."""
-    return await call.service.record(call.path["task_id"], **given(call.query))
+    execution = await call.service.engine.load(call.address)
+    return await call.service.record_of(call.caller, execution, call.query.artifact_data)
 
 
 async def get_artifact(call: Call) -> Response:
@@ -78,12 +84,12 @@ async def get_artifact(call: Call) -> Response:
             return download(found.data)
         raise TaskNotFoundError(f"Task {id!r} has no artifact {artifact_id[:80]!r}.", id)
 
-    return await call.service.reader.look(id, read)
+    return await call.service.reader.look(call.address, read)
 
 
 async def get_result(call: Call) -> Response:
     """Get a task's result, with its stats and tokens."""
-    result = await call.service.result(call.path["task_id"])
+    result = await call.service.result(call.address)
     return json_response(result, 200 if result.data.state.is_final else 202)
 
 
@@ -92,45 +98,52 @@ async def stream_task(call: Call) -> ASGIApp:
     after = call.request.headers.get("last-event-id") or "0"
     if not (after.isascii() and after.isdigit() and len(after) < 19):
         raise HTTPException(422, "Last-Event-ID must be the index of an item.")
-    id, streams = call.path["task_id"], call.service.streams
-    return event_stream(call.service, lambda: streams.open(id, int(after), **given(call.query)))
+    address, streams = call.address, call.service.streams
+    return event_stream(call, lambda: streams.open(address, int(after), **given(call.query)))
 
 
 async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
     """List the calls that wait on a person, oldest first: approvals, doubts and questions."""
-    return await call.service.waiting_calls(**given(call.query))
+    filters = {"tenant": call.caller.tenant, **call.query.as_keywords()}
+    page = await call.service.reader.read(partial(lists.calls_with_rows, **filters))
+    return Listing([waiting for waiting, _ in page.items], page.next_cursor)
 
 
-async def _decide(call: Call, decision: Callable[[TaskExecution], object]) -> Response:
-    execution = await call.service.decided(call.path["task_id"], decision)
+async def _decide(call: Call, decision: Decision) -> Response:
+    execution = await call.service.decided(call.caller, call.address, decision)
     if not call.query.record:
         return Response(status_code=204)
-    return json_response(await call.service.record_of(execution, call.query.artifact_data))
+    record = await call.service.record_of(call.caller, execution, call.query.artifact_data)
+    return json_response(record)
 
 
-async def _decide_call(call: Call, verb: str) -> Response:
-    fields = {"by": call.caller, **given(call.body)}
-    return await _decide(call, lambda task: getattr(task, verb)(call.path["call_id"], **fields))
+async def _decide_call(call: Call, verb: Callable[..., None]) -> Response:
+    return await _decide(call, partial(verb, call_id=call.path["call_id"], **given(call.body)))
 
 
 async def approve_call(call: Call) -> Response:
-    """Let a waiting call run."""
-    return await _decide_call(call, "approve")
+    """Approve a waiting call. It runs once its policy has enough approvers, and waits till then."""
+    return await _decide_call(call, Decider.approve)
 
 
 async def reject_call(call: Call) -> Response:
     """Refuse a waiting call."""
-    return await _decide_call(call, "reject")
+    return await _decide_call(call, Decider.reject)
+
+
+async def forget_approvals(call: Call) -> Response:
+    """End a tool's remembered approvals, for the whole conversation. The task may be final."""
+    return await _decide(call, lambda decider: decider.forget(call.body.tool))
 
 
 async def answer_call(call: Call) -> Response:
     """Answer a question that an agent asked."""
-    return await _decide_call(call, "answer")
+    return await _decide_call(call, Decider.answer)
 
 
 async def resolve_call(call: Call) -> Response:
     """Settle a call whose outcome is unknown."""
-    return await _decide_call(call, "resolve")
+    return await _decide_call(call, Decider.resolve)
 
 
 async def send_signal(call: Call) -> Response:
@@ -139,7 +152,7 @@ async def send_signal(call: Call) -> Response:
     Its idempotency key is `key` or the header `Idempotency-Key`.
     """
     name, value, key = call.path["name"], call.body.value, _idempotency_key(call)
-    return await _decide(call, lambda task: task.signal(name, value, key=key, by=call.caller))
+    return await _decide(call, lambda decider: decider.signal(name, value, key))
 
 
 async def send_message(call: Call) -> Response:
@@ -149,7 +162,7 @@ async def send_message(call: Call) -> Response:
     """
     input = [call.body.text, *checked(call.body.attachments)]
     key = _idempotency_key(call)
-    return await _decide(call, sending(input, call.body.interrupt, key, call.caller))
+    return await _decide(call, lambda decider: decider.send(input, call.body.interrupt, key))
 
 
 def _idempotency_key(call: Call) -> str | None:
@@ -164,22 +177,22 @@ def _idempotency_key(call: Call) -> str | None:
 async def set_limits(call: Call) -> Response:
     """Change the limits named; null is unlimited. Raising one that halted the task resumes it."""
     changes = given(call.body)
-    return await _decide(call, lambda task: task.set_limits(**changes))
+    return await _decide(call, lambda decider: decider.set_limits(**changes))
 
 
 async def resume_task(call: Call) -> Response:
     """Lift a halt, such as a provider's error or a pause. It decides no call."""
-    return await _decide(call, lambda task: task.request_resume())
+    return await _decide(call, Decider.resume)
 
 
 async def resume_tasks(call: Call) -> Listing[wire.TaskSummary]:
     """Lift one kind of halt from a page of the tasks that have it, oldest first."""
-    return await call.service.resume_all(**given(call.body))
+    return await call.service.resume_all(call.caller, **given(call.body))
 
 
 async def cancel_task(call: Call) -> Response:
     """End a task for good."""
-    return await _decide(call, lambda task: task.cancel())
+    return await _decide(call, Decider.cancel)
 
 
 async def create_session(call: Call) -> Response:
@@ -188,23 +201,28 @@ async def create_session(call: Call) -> Response:
 
 
 async def list_sessions(call: Call) -> Listing[wire.SessionSummary]:
-    """List sessions, newest first."""
-    return await call.service.sessions(**given(call.query))
+    """List sessions, newest first. `metadata` is that of a session's first task."""
+    filters = {"tenant": call.caller.tenant, **call.query.as_keywords()}
+    return await call.service.reader.read(partial(lists.sessions, **filters))
 
 
 async def get_session(call: Call) -> wire.Session:
     """Get a session's tasks, in the order in which they run."""
     id = call.path["session_id"]
-    page = await call.service.tasks(
-        state=None, session_id=id, oldest_first=True, **given(call.query)
-    )
+    filters = {"session_id": id, "tenant": call.caller.only_tenant, **given(call.query)}
+    page = await call.service.reader.read(partial(lists.tasks, oldest_first=True, **filters))
     return wire.Session(id, page.items, page.next_cursor)
 
 
 async def delete_session(call: Call) -> Response:
-    """Delete a session's tasks for good. All of them must have ended."""
-    await call.service.delete_session(call.path["session_id"])
+    """Erase a session's tasks, and their forks, for good. All of them must have ended."""
+    await call.service.delete_session(call.caller, call.path["session_id"])
     return Response(status_code=204)
+
+
+async def get_principal(call: Call) -> Principal:
+    """Tell the caller who they are: their name, roles, tenant and permissions."""
+    return call.caller.principal
 
 
 async def get_health(call: Call) -> Response:
@@ -232,9 +250,13 @@ async def get_liveness(call: Call) -> Health:
     return Health("ok")
 
 
-def _decision(path: str, handler: Callable[[Call], Awaitable[Response]], body: type) -> Operation:
+def _decision(
+    path: str, handler: Callable[[Call], Awaitable[Response]], body: type, needs: Permission
+) -> Operation:
     statuses = {200: "Saved", 204: "Saved, and no record was asked for"}
-    return Operation("POST", path, handler, AgentTaskRecord, DecisionForm, body, statuses)
+    return Operation(
+        "POST", path, handler, AgentTaskRecord, DecisionForm, body, statuses, needs=needs
+    )
 
 
 _TASK, _CALL = "/tasks/{task_id}", "/tasks/{task_id}/calls/{call_id}"
@@ -249,16 +271,20 @@ OPERATIONS = [
         query=CreationForm,
         body=wire.TaskDefinition,
         statuses={201: "Stored", 200: "This task was already stored"},
+        needs="submit",
     ),
-    Operation("GET", "/tasks", list_tasks, Listing[wire.TaskSummary], query=TaskFilter),
-    Operation("GET", _TASK, get_task, AgentTaskRecord, query=RecordForm),
-    Operation("GET", f"{_TASK}/artifacts/{{artifact_id}}", get_artifact, bytes),
+    Operation(
+        "GET", "/tasks", list_tasks, Listing[wire.TaskSummary], query=TaskFilter, needs="read"
+    ),
+    Operation("GET", _TASK, get_task, AgentTaskRecord, query=RecordForm, needs="read"),
+    Operation("GET", f"{_TASK}/artifacts/{{artifact_id}}", get_artifact, bytes, needs="read"),
     Operation(
         "GET",
         f"{_TASK}/result",
         get_result,
         wire.TaskResult,
         statuses={200: "The task is final", 202: "The task is unfinished"},
+        needs="read",
     ),
     Operation(
         "GET",
@@ -268,31 +294,56 @@ OPERATIONS = [
         query=StreamForm,
         statuses={200: "One item in each event's data", 204: "The last item has been sent"},
         streams=True,
+        needs="read",
     ),
-    Operation("GET", "/approvals", list_approvals, Listing[wire.WaitingCall], query=CallFilter),
-    _decision(f"{_CALL}/approve", approve_call, Approval),
-    _decision(f"{_CALL}/reject", reject_call, Rejection),
-    _decision(f"{_CALL}/answer", answer_call, Answer),
-    _decision(f"{_CALL}/resolve", resolve_call, Resolution),
-    _decision(f"{_TASK}/signals/{{name}}", send_signal, Signal),
-    _decision(f"{_TASK}/messages", send_message, NewMessage),
-    _decision(f"{_TASK}/limits", set_limits, LimitChanges),
-    _decision(f"{_TASK}/resume", resume_task, NoFields),
-    _decision(f"{_TASK}/cancel", cancel_task, NoFields),
-    Operation("POST", "/resume", resume_tasks, Listing[wire.TaskSummary], body=BulkResume),
     Operation(
-        "POST", "/sessions", create_session, wire.Session, body=NoFields, statuses={201: "A new id"}
+        "GET",
+        "/approvals",
+        list_approvals,
+        Listing[wire.WaitingCall],
+        query=CallFilter,
+        needs="read",
     ),
-    Operation("GET", "/sessions", list_sessions, Listing[wire.SessionSummary], query=Paging),
-    Operation("GET", _SESSION, get_session, wire.Session, query=Paging),
-    Operation("DELETE", _SESSION, delete_session, statuses={204: "Deleted"}),
+    _decision(f"{_CALL}/approve", approve_call, Approval, "decide"),
+    _decision(f"{_CALL}/reject", reject_call, Rejection, "decide"),
+    _decision(f"{_TASK}/forget", forget_approvals, Forgetting, "decide"),
+    _decision(f"{_CALL}/answer", answer_call, Answer, "submit"),
+    _decision(f"{_CALL}/resolve", resolve_call, Resolution, "manage"),
+    _decision(f"{_TASK}/signals/{{name}}", send_signal, Signal, "manage"),
+    _decision(f"{_TASK}/messages", send_message, NewMessage, "submit"),
+    _decision(f"{_TASK}/limits", set_limits, LimitChanges, "manage"),
+    _decision(f"{_TASK}/resume", resume_task, NoFields, "manage"),
+    _decision(f"{_TASK}/cancel", cancel_task, NoFields, "submit"),
+    Operation(
+        "POST", "/resume", resume_tasks, Listing[wire.TaskSummary], body=BulkResume, needs="manage"
+    ),
+    Operation(
+        "POST",
+        "/sessions",
+        create_session,
+        wire.Session,
+        body=NoFields,
+        statuses={201: "A new id"},
+        needs="submit",
+    ),
+    Operation(
+        "GET",
+        "/sessions",
+        list_sessions,
+        Listing[wire.SessionSummary],
+        query=MetadataFilter,
+        needs="read",
+    ),
+    Operation("GET", _SESSION, get_session, wire.Session, query=Paging, needs="read"),
+    Operation("DELETE", _SESSION, delete_session, statuses={204: "Deleted"}, needs="manage"),
+    Operation("GET", "/me", get_principal, Principal, needs="sign-in"),
     Operation(
         "GET",
         "/health",
         get_health,
         Health,
         statuses={200: "Ready", 503: "The store cannot be used, or tasks cannot be looked for"},
-        public=True,
+        needs="nothing",
     ),
-    Operation("GET", "/health/live", get_liveness, Health, public=True),
+    Operation("GET", "/health/live", get_liveness, Health, needs="nothing"),
 ]

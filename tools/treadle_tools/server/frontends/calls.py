@@ -36,6 +36,8 @@ class Calls:
         match event:
             case ev.ApprovalRequested() | ev.CallApproved() if event.arguments is not None:
                 call.arguments = event.arguments
+                if isinstance(event, ev.CallApproved) and event.new_id:
+                    self.open[event.new_id] = self.open.pop(id)
             case ev.ChecksDecided(stage="before_tool", action="replace"):
                 call.arguments = event.value
             case ev.CallDoubted() if event.new_id:

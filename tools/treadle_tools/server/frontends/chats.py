@@ -7,9 +7,9 @@ it either begins a task whose id is made from the message's, or steers one under
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -29,9 +29,9 @@ from treadle import (
 from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider, Decision
 from treadle_tools.server.tasks.service import Service
-
-Decision: TypeAlias = Callable[[TaskExecution], object]
 
 RECENT_TASKS = 8  # of a chat, in which a message that is sent again is looked for
 _KEY_PREFIX = "chat:"
@@ -58,7 +58,7 @@ class Post:
     """
 
     chat_id: str
-    by: str | None
+    caller: Caller
     message: UserMessage | None
     earlier_ids: Sequence[str]
     decisions: Mapping[str, Decision]
@@ -88,11 +88,12 @@ def _browser_calls(execution: TaskExecution) -> list[OpenCall]:
     return [c for c in execution.waits if c.name in names and c.thread_id == MAIN_THREAD_ID]
 
 
-async def recent_tasks(service: Service, chat_id: str) -> list[ExecutionSummary]:
+async def recent_tasks(service: Service, caller: Caller, chat_id: str) -> list[ExecutionSummary]:
     """Newest first."""
     if not chat_id.isprintable() or not chat_id.strip():
         raise TaskCreationError("The id of a chat or thread must be printable, and not blank.")
-    return list(await service.engine.list(session_id=chat_id, limit=RECENT_TASKS))
+    tenant = caller.only_tenant
+    return list(await service.engine.list(session_id=chat_id, tenant=tenant, limit=RECENT_TASKS))
 
 
 def current(tasks: Sequence[ExecutionSummary]) -> ExecutionSummary | None:
@@ -102,9 +103,9 @@ def current(tasks: Sequence[ExecutionSummary]) -> ExecutionSummary | None:
 
 
 async def take(service: Service, post: Post) -> str:
-    """Record what is new in the post, and give the id of the task that answers it."""
+    """Record what is new in the post, and give the address of the task that answers it."""
     # Listed first, so that whatever a twin of this request has done by now is found below.
-    tasks = await recent_tasks(service, post.chat_id)
+    tasks = await recent_tasks(service, post.caller, post.chat_id)
     task = current(tasks)
     if task is None:
         if post.decisions:
@@ -113,49 +114,52 @@ async def take(service: Service, post: Post) -> str:
             raise TaskCreationError("A new chat needs messages that end with one from the user.")
         return await _deliver(service, tasks, post, post.message)
     # The message goes first, or a decision might let the task end before the message arrives.
-    id = await _deliver(service, tasks, post, post.message) if post.message else task.id
-    if id == task.id:
+    address = await _deliver(service, tasks, post, post.message) if post.message else task.address
+    if address == task.address:
         await _decide(service, task, post)
-    return id
+    return address
 
 
 async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:
     """All are recorded, or none."""
 
-    def decide(execution: TaskExecution) -> None:
+    def decide(decider: Decider) -> None:
         try:
             for decision in post.decisions.values():
-                decision(execution)
+                decision(decider)
         except TaskNotFoundError as error:  # a 404 would say that the route is wrong
             raise TaskConflictError(str(error), task.id) from None
-        for call in _browser_calls(execution):
-            if call.id in post.results and call.detail:
-                execution.signal(call.detail, post.results[call.id], key=call.id, by=post.by)
+        for call in _browser_calls(decider.task):
+            if call.id in post.results:
+                decider.give_result(call, post.results[call.id])
 
     if post.decisions or (post.results and not records.state_of(task).is_final):
-        await service.decided(task.id, decide)
+        await service.decided(post.caller, task.address, decide)
 
 
 async def _deliver(
     service: Service, tasks: Sequence[ExecutionSummary], post: Post, message: UserMessage
 ) -> str:
     id = post.id_for(message.id)
-    if await service.reader.read(lambda store: store.find(id)) is None:
+    address = post.caller.address(id)
+    if not await service.exists(address):
         if steered := await _steered_before(service, tasks, post, message):
             return steered
         task = current(tasks)
         if task and await _steer(service, task, post, message):
-            return task.id
+            return task.address
+    elif not post.caller.can("submit"):  # an approver's client, too, posts the whole chat
+        return address
     definition = wire.TaskDefinition(
         message.text, id, post.chat_id, post.agent_id, history="conversation"
     )
     try:
-        await service.submit(definition, message.attachments, client_tools=post.tools)
+        await service.submit(post.caller, definition, message.attachments, client_tools=post.tools)
     except TaskConflictError as error:
         if isinstance(error, TaskCreationError):  # the task exists, with another input
             raise _edited(message) from None
         raise
-    return id
+    return address
 
 
 async def _steered_before(
@@ -170,10 +174,10 @@ async def _steered_before(
         return next((event for event in sent if event.key == key), None)
 
     for task in tasks:
-        if sent := await service.reader.look(task.id, sent_in):
+        if sent := await service.reader.look(task.address, sent_in):
             if sent.message.text != message.text:
                 raise _edited(message)
-            return task.id
+            return task.address
         if task.id in earlier:
             break
     return None
@@ -186,13 +190,14 @@ async def _steer(
     if records.state_of(task).is_final:
         return False
     interrupt = post.interrupt or await service.reader.look(
-        task.id, partial(_is_left_hanging, post)
+        task.address, partial(_is_left_hanging, post)
     )
     key = _KEY_PREFIX + post.id_for(message.id)
     try:
-        await service.send(task.id, message.input, interrupt=interrupt, key=key, by=post.by)
+        send = partial(Decider.send, input=message.input, interrupt=interrupt, key=key)
+        await service.decided(post.caller, task.address, send)
     except TaskConflictError:
-        if not (await service.record(task.id)).state.is_final:
+        if await service.reader.look(task.address, records.final_seq) is None:
             raise
         return False
     return True

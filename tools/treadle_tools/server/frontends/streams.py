@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 import msgspec
 
-from treadle import Event, TreadleError
+from treadle import Approval, Event, OpenCall, TreadleError
 from treadle import events as ev
+from treadle.stores import Address
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.view import View, passes_answer
 from treadle_tools.server.tasks import records
@@ -41,12 +42,19 @@ def without_nulls(**fields: Any) -> Item:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-async def stream(service: Service, task_id: str, writer: Writer) -> AsyncGenerator[bytes, None]:
+def approval_terms(call: OpenCall) -> Item | None:
+    """Who may approve a call, and who has. None if anybody may, and no reason is given."""
+    if call.kind != "approval" or call.policy == Approval():
+        return None
+    return {"policy": records.policy_of(call), "approvedBy": call.approved_by}
+
+
+async def stream(service: Service, address: str, writer: Writer) -> AsyncGenerator[bytes, None]:
     """Server-sent events."""
-    view = View(task_id, writer.seen)
+    view = View(address.id if isinstance(address, Address) else address, writer.seen)
     yield _encoded(writer.begin())
     try:
-        async with aclosing(_follow(service, task_id, view)) as batches:
+        async with aclosing(_follow(service, address, view)) as batches:
             async for updates in batches:
                 if chunk := _written(writer, updates):
                     yield chunk
@@ -68,18 +76,18 @@ def _encoded(items: Iterable[Item]) -> bytes:
 
 
 async def _follow(
-    service: Service, task_id: str, view: View
+    service: Service, address: str, view: View
 ) -> AsyncGenerator[Iterable[up.Update], None]:
     """Whether the task rests is asked of the folded log, and only at the last event known."""
-    _, head = await service.reader.position(task_id)
-    async with service.reader.follow(task_id, 0, deltas=True) as items:
+    _, head = await service.reader.position(address)
+    async with service.reader.follow(address, 0, deltas=True) as items:
         async for each in items:
             if not isinstance(each, Event):
                 yield view.of_delta(each)
                 continue
-            yield await _updates(service, task_id, view, each)
+            yield await _updates(service, address, view, each)
             if each.seq == head or (each.seq > head and _is_worth_a_look(each)):
-                execution = await service.engine.load(task_id)
+                execution = await service.engine.load(address)
                 head = len(execution.events)
                 yield view.of_state(execution)
                 if each.seq == head and (ending := view.ending(execution)):
@@ -87,9 +95,9 @@ async def _follow(
                     return
 
 
-async def _updates(service: Service, task_id: str, view: View, event: Event) -> list[up.Update]:
+async def _updates(service: Service, address: str, view: View, event: Event) -> list[up.Update]:
     if passes_answer(event):
-        await service.reader.look(task_id, partial(view.learn_answer, event))
+        await service.reader.look(address, partial(view.learn_answer, event))
     if isinstance(event, ev.CallCompleted):  # a large result may have to be fetched from the store
         return await service.reader.work(0, lambda: list(view.of_event(event)))
     return list(view.of_event(event))

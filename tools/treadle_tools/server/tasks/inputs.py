@@ -8,7 +8,7 @@ import attrs
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from treadle import Attachment, Limits, TaskCreationError, attach
+from treadle import Attachment, Limits, TaskCreationError, TaskExecutionError, attach
 from treadle_tools.server.wire import CallKind, Id, LiftableHalt, TaskState, Text
 
 
@@ -17,7 +17,24 @@ class Paging(Struct, forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
 
-class TaskFilter(Paging):
+class MetadataFilter(Paging):
+    """`metadata` is a JSON object, all of whose pairs a task's own must have."""
+
+    metadata: Annotated[str, Meta(description='A JSON object, such as {"team": "eu"}')] | None = (
+        None
+    )
+
+    def as_keywords(self) -> dict[str, Any]:
+        try:
+            pairs = msgspec.json.decode(self.metadata or "{}", type=dict[str, Any])
+        except (ValueError, RecursionError):
+            raise TaskExecutionError(
+                'metadata must be a JSON object, such as {"team": "eu"}.'
+            ) from None
+        return {**given(self), "metadata": pairs}
+
+
+class TaskFilter(MetadataFilter):
     session_id: Id | None = None
     state: TaskState | None = None
 
@@ -62,9 +79,19 @@ class NoFields(Struct, forbid_unknown_fields=True):
 
 
 class Approval(Struct, forbid_unknown_fields=True):
-    """`arguments` replaces the call's own, and must fit the tool's schema."""
+    """`arguments` replaces the call's own, and must fit the tool's schema.
+
+    `remember` also approves the agent's later calls of the tool, unless a policy says who may.
+    """
 
     arguments: dict[str, Any] | None = None
+    remember: bool = False
+
+
+class Forgetting(Struct, forbid_unknown_fields=True):
+    """`tool` is the name of the tool whose calls need approval again."""
+
+    tool: Id
 
 
 class Rejection(Struct, forbid_unknown_fields=True):

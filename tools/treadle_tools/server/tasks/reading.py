@@ -57,27 +57,31 @@ class Reader:
         threads = self._long if events > LONG_LOG else self._short
         return await anyio.to_thread.run_sync(work, limiter=threads)
 
-    async def look(self, id: str, look: Callable[[TaskExecution], T]) -> T:
+    async def look(self, address: str, look: Callable[[TaskExecution], T]) -> T:
         """What `look` makes of the stored execution."""
-        return await self.look_at(await self._engine.load(id), look)
+        return await self.look_at(await self._engine.load(address), look)
 
     async def look_at(self, execution: TaskExecution, look: Callable[[TaskExecution], T]) -> T:
         return await self.work(len(execution.events), lambda: look(execution))
 
-    async def position(self, id: str) -> tuple[ExecutionSummary, int]:
+    async def position(self, address: str) -> tuple[ExecutionSummary, int]:
         """The status row and the number of events, neither of which reads the log.
 
         Those who ask about one task queue here, and share any read that began after they asked.
         """
-        asked_at, shared = time.monotonic(), self._positions.setdefault(id, _Position())
+        asked_at, shared = time.monotonic(), self._positions.setdefault(address, _Position())
         async with shared.lock:
             if shared.found is None or shared.read_at <= asked_at:
                 began = time.monotonic()
-                shared.found = await self.read(lambda s: (s.summary(id), s.heads([id]).get(id, 0)))
+                shared.found = await self.read(
+                    lambda s: (s.summary(address), s.heads([address]).get(address, 0))
+                )
                 shared.read_at = began
             return shared.found
 
-    def follow(self, id: str, after: int, **options: Any) -> aclosing[AsyncGenerator[Any, None]]:
+    def follow(
+        self, address: str, after: int, **options: Any
+    ) -> aclosing[AsyncGenerator[Any, None]]:
         """`Engine.follow`, through halts, for use with `async with`."""
-        items = self._engine.follow(id, after, through_halts=True, **options)
+        items = self._engine.follow(address, after, through_halts=True, **options)
         return aclosing(cast("AsyncGenerator[Any, None]", items))

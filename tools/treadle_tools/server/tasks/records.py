@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import attrs
 import msgspec
@@ -28,6 +28,8 @@ from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks.sifting import events_where
 from treadle_tools.server.wire import TaskState
+
+Shown = TypeVar("Shown", wire.AgentTaskRecord, wire.TaskSummary)
 
 # By halt reason and cause, where a cause of None stands for any.
 _HALTS: dict[tuple[HaltReason | None, str | None], TaskState] = {
@@ -146,6 +148,7 @@ def _status(summary: ExecutionSummary) -> dict[str, Any]:
         "created_at_ms": ms(summary.created_at),
         "updated_at_ms": ms(summary.updated_at),
         "wake_at_ms": _optional_ms(summary.wake_at),
+        "tenant": summary.tenant,
     }
 
 
@@ -163,6 +166,14 @@ def record_of(execution: TaskExecution, artifact_data: bool = True) -> wire.Agen
         history=_history(task),
         **_status(task.summary),
     )
+
+
+def without_content(task: Shown) -> Shown:
+    """What a caller who may not read is told of a task that they have changed: how it stands."""
+    content: dict[str, Any] = {"input": "", "metadata": {}, "status_detail": None}
+    content |= {name: [] for name in ("waiting", "waits", "artifacts", "history")}
+    blanks = {name: blank for name, blank in content.items() if hasattr(task, name)}
+    return attrs.evolve(task, **blanks)
 
 
 def result_of(execution: TaskExecution, index: int, is_last: bool) -> wire.TaskResult:
@@ -219,7 +230,25 @@ def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
         since_ms=ms(call.since),
         deadline_ms=_optional_ms(call.deadline),
         schema=call.schema,
+        policy=policy_of(call),
+        approved_by=list(call.approved_by),
+        tenant=call.tenant,
     )
+
+
+def policy_of(call: OpenCall) -> wire.CallPolicy | None:
+    if call.kind != "approval":
+        return None
+    policy = call.policy
+    return wire.CallPolicy(policy.role, policy.count, list(policy.exclude), policy.reason)
+
+
+def shortfall(call: OpenCall) -> str | None:
+    """Why a call still waits though somebody has approved it."""
+    if call.kind != "approval" or not call.approved_by:
+        return None
+    names = " and ".join(call.approved_by)
+    return f"{call.name} is approved by {names}, and still waits: it needs {call.policy}."
 
 
 def artifacts_by_id(task: TaskExecution) -> dict[str, Artifact]:

@@ -1,10 +1,13 @@
-"""What the server does, whichever protocol asks for it."""
+"""What the server does, whichever protocol asks for it.
+
+An `address` is one that `Caller.address` gave, or a row's own.
+"""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import attrs
@@ -12,7 +15,6 @@ import attrs
 from treadle import (
     Attachment,
     Engine,
-    ExecutionSummary,
     Limits,
     Message,
     Store,
@@ -20,40 +22,19 @@ from treadle import (
     TaskCreationError,
     TaskExecution,
     TaskNotFoundError,
-    TreadleError,
     UnreadableLogError,
     Workflow,
 )
-from treadle.events import ExecutionCreated
+from treadle.events import ApprovalForgotten, ExecutionCreated
+from treadle.stores import NO_TENANT
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import inputs, records
-from treadle_tools.server.tasks.driving import Dispatcher
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider, Decision
+from treadle_tools.server.tasks.driving import Dispatcher, log
 from treadle_tools.server.tasks.reading import Reader
+from treadle_tools.server.tasks.slots import OverloadedError, Tally
 from treadle_tools.server.tasks.streaming import Streams
-
-Input = str | Sequence[str | Attachment]
-
-_ROUNDS_PER_PAGE = 20
-
-
-class OverloadedError(TreadleError):
-    """A bound is reached for now."""
-
-
-def readable_rows(store: Store, ids: Iterable[str]) -> dict[str, ExecutionSummary]:
-    """Status rows for a list, which goes on without those that are gone or past reading."""
-    rows = {}
-    for id in ids:
-        with suppress(TaskNotFoundError, UnreadableLogError):
-            rows[id] = store.summary(id)
-    return rows
-
-
-def sending(
-    input: Input, interrupt: bool, key: str | None, by: str | None
-) -> Callable[[TaskExecution], None]:
-    """A message, as a decision. It is refused even if the task ends just before the save."""
-    return lambda task: task.send(input, interrupt=interrupt, key=key, by=by, follow_up=False)
 
 
 class Service:
@@ -79,7 +60,7 @@ class Service:
         self.reader = Reader(engine)
         self.streams = Streams(self.reader)
         self._limits, self._history, self._max_streams = limits, history, max_streams
-        self._streams = self._arriving = 0
+        self._streams, self._arriving = Tally(), Tally()
 
     @property
     def dispatcher(self) -> Dispatcher | None:
@@ -96,6 +77,7 @@ class Service:
 
     async def submit(
         self,
+        caller: Caller,
         task: wire.TaskDefinition,
         attachments: Sequence[Attachment] = (),
         *,
@@ -108,19 +90,23 @@ class Service:
         `options` are further keywords of `Engine.submit`, such as `client_tools`. `attachments`
         were made by `attach`, and follow the task's own. `deltas` says that they will be followed.
         """
+        caller.require("submit")
         if task.agent_id == "":  # as a form or a typed client sends a field that was left blank
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
         id, input = task.task_id or str(uuid.uuid4()), task.input
         attachments = [*inputs.checked(task.attachments), *attachments]
-        is_new = not task.task_id or await self.reader.read(lambda store: store.find(id)) is None
-        with self._admitted(is_new):
+        address = caller.address(id)
+        is_new = not (task.task_id and await self.exists(address))
+        with self._admitted(caller.tenant) if is_new else nullcontext():
             if deltas:  # the call alone has the task's model asked to stream
-                self.engine.follow(id, deltas=True)
+                self.engine.follow(address, deltas=True)
             execution = await self.engine.submit(
                 [input, *attachments] if attachments and isinstance(input, str) else input,
                 task.agent_id,
                 id=id,
+                tenant=caller.tenant,
+                submitted_by=caller.name,
                 session_id=task.session_id or str(uuid.uuid4()),
                 route=len(self.engine.agents) > 1,
                 metadata=task.metadata,
@@ -135,9 +121,12 @@ class Service:
         if isinstance(created, ExecutionCreated) and task.agent_id not in (None, created.agent_id):
             raise TaskConflictError(f"Task {id!r} exists, with another agent_id.", id)
         if is_new:
-            self._wake(execution.id)
-            return records.record_of(execution, artifact_data), True
-        return await self.record_of(execution, artifact_data), False
+            self._wake(address)
+            return _shown_to(caller, records.record_of(execution, artifact_data)), True
+        return await self.record_of(caller, execution, artifact_data), False
+
+    async def exists(self, address: str) -> bool:
+        return await self.reader.read(lambda store: store.find(address)) is not None
 
     def _history_of(self, task: wire.TaskDefinition) -> wire.SessionHistory | list[Message]:
         if task.history is None:
@@ -172,31 +161,31 @@ class Service:
         return len(agents) == 1 and isinstance(agents[0], Workflow)
 
     @contextmanager
-    def _admitted(self, is_new: bool) -> Iterator[None]:
-        if is_new and self.dispatcher and self.dispatcher.room <= self._arriving:
+    def _admitted(self, tenant: str | None) -> Iterator[None]:
+        dispatcher, arriving = self.dispatcher, self._arriving
+        if dispatcher and dispatcher.room <= arriving.total:
             raise OverloadedError("The server runs as many tasks as it may. Try again shortly.")
-        self._arriving += is_new
-        try:
+        if dispatcher and dispatcher.room_for(tenant) <= arriving.by_tenant[tenant]:
+            raise OverloadedError("This tenant runs as many tasks as it may. Try again shortly.")
+        with self._arriving.holding(tenant):
             yield
-        finally:
-            self._arriving -= is_new
 
-    def _wake(self, id: str) -> None:
+    def _wake(self, address: str) -> None:
         if self.dispatcher:
-            self.dispatcher.wake(id)
+            self.dispatcher.wake(address)
 
-    async def record(self, id: str, *, artifact_data: bool = False) -> wire.AgentTaskRecord:
-        return await self.record_of(await self.engine.load(id), artifact_data)
+    async def record_of(
+        self, caller: Caller, execution: TaskExecution, with_data: bool
+    ) -> wire.AgentTaskRecord:
+        record = await self.reader.look_at(execution, lambda e: records.record_of(e, with_data))
+        return _shown_to(caller, record)
 
-    async def record_of(self, execution: TaskExecution, with_data: bool) -> wire.AgentTaskRecord:
-        return await self.reader.look_at(execution, lambda e: records.record_of(e, with_data))
-
-    async def result(self, id: str) -> wire.TaskResult:
-        execution = await self.engine.load(id)
+    async def result(self, address: str) -> wire.TaskResult:
+        execution = await self.engine.load(address)
 
         def place(store: Store) -> tuple[int, bool]:
-            session = execution.session_id
-            rows = store.scan(session_id=session, oldest_first=True)
+            id, session, tenant = execution.id, execution.session_id, execution.tenant or NO_TENANT
+            rows = store.scan(session_id=session, tenant=tenant, oldest_first=True)
             ids = [row.id for row in rows] if session else [id]
             if id not in ids:
                 raise TaskNotFoundError(f"Task {id!r} has been deleted.", id)
@@ -205,131 +194,89 @@ class Service:
         index, is_last = await self.reader.read(place)
         return await self.reader.look_at(execution, lambda e: records.result_of(e, index, is_last))
 
-    async def tasks(
-        self,
-        *,
-        state: wire.TaskState | None,
-        cursor: str | None,
-        limit: int,
-        **filters: Any,
-    ) -> wire.Listing[wire.TaskSummary]:
-        def read(store: Store) -> wire.Listing[wire.TaskSummary]:
-            items: list[wire.TaskSummary] = []
-            after, wanted = cursor, {**records.filter_for(state), **filters}
-            for _ in range(_ROUNDS_PER_PAGE):  # a store cannot filter by a halt's cause
-                page = store.list(cursor=after, limit=limit - len(items), **wanted)
-                tasks = map(records.summary_of, page)
-                items += [task for task in tasks if state in (None, task.state)]
-                if (after := page.next_cursor) is None or len(items) == limit:
-                    break
-            return wire.Listing(items, after)
+    # Decisions
 
-        return await self.reader.read(read)
+    async def decided(self, caller: Caller, address: str, decision: Decision) -> TaskExecution:
+        """Load, decide, save and wake. The same decision again changes nothing.
 
-    async def waiting_calls(
-        self, *, state: wire.TaskState | None, **filters: Any
-    ) -> wire.Listing[wire.WaitingCall]:
-        def read(store: Store) -> wire.Listing[wire.WaitingCall]:
-            page, items = store.open_calls(**filters), []
-            rows = readable_rows(store, {call.execution_id for call in page})
-            for call in page:
-                if row := rows.get(call.execution_id):
-                    its = records.state_of(row)
-                    if state in (None, its) and not its.is_final:
-                        items.append(records.waiting_call(call, row.session_id))
-            return wire.Listing(items, page.next_cursor)
-
-        return await self.reader.read(read)
-
-    async def decide(
-        self, id: str, decision: Callable[[TaskExecution], object], *, artifact_data: bool = False
-    ) -> wire.AgentTaskRecord:
-        """`decided`, and then the record."""
-        return await self.record_of(await self.decided(id, decision), artifact_data)
-
-    async def send(
-        self,
-        id: str,
-        input: Input,
-        *,
-        interrupt: bool = False,
-        key: str | None = None,
-        by: str | None = None,
-    ) -> wire.AgentTaskRecord:
-        """Give a message to a task that is not final."""
-        return await self.decide(id, sending(input, interrupt, key, by))
-
-    async def decided(self, id: str, decision: Callable[[TaskExecution], object]) -> TaskExecution:
-        """Load, decide, save and wake. The same decision again changes nothing."""
+        If `decision` makes several and one is refused, none is saved.
+        """
 
         def decide(execution: TaskExecution) -> None:
-            has_ended = records.final_seq(execution) is not None
-            decision(execution)
-            if has_ended and execution.modified:
+            has_ended, head = records.final_seq(execution) is not None, len(execution.events)
+            decision(Decider(execution, caller))
+            # Forgetting is about the conversation, which goes on after its tasks.
+            news = (e for e in execution.events[head:] if not isinstance(e, ApprovalForgotten))
+            if has_ended and any(news):
                 raise TaskConflictError(
-                    f"Task {id!r} has ended, and a final record never changes. "
+                    f"Task {execution.id!r} has ended, and a final record never changes. "
                     "Send a new task in its session.",
-                    id,
+                    execution.id,
                 )
 
-        execution = await self.engine.load(id)
+        execution = await self.engine.load(address)
         await self.reader.look_at(execution, decide)
         await self.engine.save(execution)
-        self._wake(id)
+        self._wake(address)
         return execution
 
     async def resume_all(
-        self, halted: wire.LiftableHalt, **filters: Any
+        self, caller: Caller, halted: wire.LiftableHalt, session_id: str | None, **paging: Any
     ) -> wire.Listing[wire.TaskSummary]:
         """Lift this halt from one page of the tasks that have it, and give those tasks."""
 
-        def lift(execution: TaskExecution) -> None:
-            if execution.halt_reason != halted:
-                raise TaskConflictError("It has moved on since it was listed.", execution.id)
-            execution.request_resume()
+        def lift(decider: Decider) -> None:
+            if decider.task.halt_reason != halted:
+                raise TaskConflictError("It has moved on since it was listed.", decider.task.id)
+            decider.resume()
 
-        page = await self.engine.list(halt_reason=halted, oldest_first=True, **filters)
+        tenant = caller.only_tenant if session_id else caller.tenant
+        page = await self.engine.list(
+            halt_reason=halted, session_id=session_id, tenant=tenant, oldest_first=True, **paging
+        )
         lifted = []
         for row in page:
             if not records.state_of(row).is_final:
                 with suppress(TaskConflictError, TaskNotFoundError, UnreadableLogError):
-                    lifted.append(records.summary_of((await self.decided(row.id, lift)).summary))
+                    execution = await self.decided(caller, row.address, lift)
+                    lifted.append(_shown_to(caller, records.summary_of(execution.summary)))
         return wire.Listing(lifted, page.next_cursor)
 
     # Streams
 
     @contextmanager
-    def stream_slot(self) -> Iterator[None]:
-        if self._streams >= self._max_streams:
+    def stream_slot(self, caller: Caller) -> Iterator[None]:
+        """A tenant gets another only while more are free than it holds, so alone it gets half."""
+        tenant, streams = caller.principal.tenant, self._streams
+        free = self._max_streams - streams.total
+        if free <= 0:
             raise OverloadedError("The server has as many open streams as it may. Poll, or wait.")
-        self._streams += 1
-        try:
+        if tenant and free <= streams.by_tenant[tenant]:
+            raise OverloadedError("This tenant has as many open streams as it may. Poll, or wait.")
+        with streams.holding(tenant):
             yield
-        finally:
-            self._streams -= 1
 
     # Sessions
 
-    async def sessions(self, cursor: str | None, limit: int) -> wire.Listing[wire.SessionSummary]:
-        page = await self.reader.read(
-            lambda store: store.list(first_of_session=True, cursor=cursor, limit=limit)
-        )
-        items = [
-            wire.SessionSummary(row.session_id or "", row.input, records.ms(row.created_at))
-            for row in page
-        ]
-        return wire.Listing(items, page.next_cursor)
+    async def delete_session(self, caller: Caller, id: str) -> None:
+        """Erase its tasks and their forks. One that arrives meanwhile is left alone."""
 
-    async def delete_session(self, id: str) -> None:
-        def delete(store: Store) -> None:
-            rows = list(store.scan(session_id=id))
-            for row in rows:
+        def ended_tasks(store: Store) -> list[str]:
+            found = store.erase(session_id=id, tenant=caller.only_tenant, force=True, dry_run=True)
+            for row in filter(None, map(store.find, found.erased)):
                 if not records.state_of(row).is_final:
                     raise TaskConflictError(
                         f"Session {id!r} was kept: its task {row.id!r} has not ended. "
                         "Cancel that first."
                     )
-            for row in rows:  # newest first, because later tasks quote earlier ones
-                store.delete(row.id)
+            return list(found.erased)
 
-        await self.reader.read(delete)
+        if addresses := await self.reader.read(ended_tasks):
+            # To the store, a task that has failed or was rejected is unfinished.
+            erasure = await self.engine.erase(*addresses, force=True)
+            if erasure.leftover:
+                log.warning("Session %r is deleted. %s", id, erasure.leftover)
+
+
+def _shown_to(caller: Caller, task: records.Shown) -> records.Shown:
+    return task if caller.can("read") else records.without_content(task)

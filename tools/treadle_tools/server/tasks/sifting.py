@@ -29,14 +29,14 @@ class _Sifted:
 
 
 @lru_cache(_MOST_REMEMBERED)
-def _sifted(id: str, key: str, test: Test) -> _Sifted:
+def _sifted(address: str, key: str, test: Test) -> _Sifted:
     return _Sifted()
 
 
 def events_where(execution: TaskExecution, test: Test) -> Iterator[Event]:
     """`test` must depend on the event alone, and be the same function each time."""
     events = execution.events
-    sifted = _sifted(execution.id, cast(ExecutionCreated, events[0]).key, test)
+    sifted = _sifted(execution.address, cast(ExecutionCreated, events[0]).key, test)
     last, found = sifted.so_far
     start = last[0]
     # An earlier state of the log is shorter, and a merge moves the events that were unsaved.

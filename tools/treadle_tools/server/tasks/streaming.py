@@ -30,7 +30,7 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
 )
-from treadle.events import event_to_json
+from treadle.events import ExecutionCreated, HistoryAdded, event_to_json
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.reading import Reader
@@ -106,13 +106,15 @@ class Streams:
         self._turn_to_read, self._turn_to_send = anyio.Lock(), anyio.Lock()
 
     async def open(
-        self, id: str, after: int, *, deltas: bool = False
+        self, address: str, after: int, *, deltas: bool = False
     ) -> AsyncGenerator[bytes, None] | None:
         """The items after `after`, or None if the last has been sent. Raises before any item."""
         self._let_go_of_pages()
-        task, head = await self._reader.position(id)
+        task, head = await self._reader.position(address)
         if after > head:
-            raise TaskConflictError(f"Last-Event-ID is {after}, and task {id!r} has only {head}.")
+            raise TaskConflictError(
+                f"Last-Event-ID is {after}, and task {task.id!r} has only {head}."
+            )
         if after and await self._has_ended_by(task, after):
             return None
         items = self._send(task, after, head, deltas)
@@ -158,7 +160,7 @@ class Streams:
     async def _stored_page(
         self, task: ExecutionSummary, backlog: _Backlog, is_far: bool, after: int
     ) -> _Page:
-        page = self._pages.setdefault((task.id, task.created_at, after), _Page())
+        page = self._pages.setdefault((task.address, task.created_at, after), _Page())
         async with page.lock:
             if not page.chunks:
                 async with self._turn_to_read if is_far else nullcontext():
@@ -170,14 +172,16 @@ class Streams:
         return page
 
     async def _new_page(self, task: ExecutionSummary, event: Event) -> _Page:
-        page = self._pages.setdefault((task.id, task.created_at, "only", event.seq), _Page())
+        page = self._pages.setdefault((task.address, task.created_at, "only", event.seq), _Page())
         async with page.lock:
             if not page.chunks:
                 await self._fill(page, task, [event])
         return page
 
     async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
-        end = await self._end(task.id) if any(map(records.is_final, events)) else None
+        end = await self._end(task.address) if any(map(records.is_final, events)) else None
+        if any(isinstance(e, HistoryAdded) for e in events) and await self._is_conversation(task):
+            events = [_without_history(event) for event in events]
 
         def encode() -> tuple[int, list[bytes]]:
             items = list(_items(task, events, end))
@@ -186,6 +190,15 @@ class Streams:
         # Not on the event loop, since a file in an event may have to be fetched from the store.
         page.head, page.chunks = await self._reader.work(len(events), encode)
         page.is_last = end is not None and end.seq <= page.head
+
+    async def _is_conversation(self, task: ExecutionSummary) -> bool:
+        created = await self._event(task, 1)
+        return isinstance(created, ExecutionCreated) and created.continues
+
+    async def _event(self, task: ExecutionSummary, seq: int) -> Event:
+        async with aclosing(_Backlog(self._reader, task, seq)) as backlog:
+            (event,) = await backlog.next_after(seq - 1)
+        return event
 
     def _keep(self, page: _Page) -> None:
         self._kept.append((time.monotonic(), page))
@@ -199,22 +212,19 @@ class Streams:
 
     async def _has_ended_by(self, task: ExecutionSummary, seq: int) -> bool:
         """A reader stops at a task's last event, so of a log that goes on only `seq` is read."""
-        if not records.state_of(task).is_final:
-            async with aclosing(_Backlog(self._reader, task, seq)) as backlog:
-                (event,) = await backlog.next_after(seq - 1)
-            if not records.is_final(event):
-                return False
-        end = await self._end(task.id)
+        if not (records.state_of(task).is_final or records.is_final(await self._event(task, seq))):
+            return False
+        end = await self._end(task.address)
         return end is not None and end.seq <= seq
 
-    async def _end(self, id: str) -> _End | None:
+    async def _end(self, address: str) -> _End | None:
         """An event that looks final is not enough: in a fork, it may be the parent's end."""
 
         def end_of(execution: TaskExecution) -> _End | None:
             seq = records.final_seq(execution)
             return _End(seq, records.as_task(execution).result) if seq else None
 
-        return await self._reader.look(id, end_of)
+        return await self._reader.look(address, end_of)
 
     async def _in_turn(self, chunk: bytes) -> bytes:
         if len(chunk) > _SMALL_BYTES:
@@ -229,12 +239,12 @@ async def _follow(
     """A follower keeps to the task that it first finds under the id, which must be this one."""
 
     async def require_same() -> None:
-        now, _ = await reader.position(task.id)
+        now, _ = await reader.position(task.address)
         if now.created_at != task.created_at:
             raise _deleted(task)
 
     await require_same()  # or it might wait for ever at the end of a shorter log
-    async with reader.follow(task.id, after, **options) as items:
+    async with reader.follow(task.address, after, **options) as items:
         if (item := await anext(items, None)) is not None:
             await require_same()
             yield item
@@ -244,6 +254,11 @@ async def _follow(
 
 def _deleted(task: ExecutionSummary) -> TaskNotFoundError:
     return TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
+
+
+def _without_history(event: Event) -> Event:
+    """With its earlier messages, each turn's stream would be longer than the last."""
+    return attrs.evolve(event, messages=()) if isinstance(event, HistoryAdded) else event
 
 
 def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) -> Iterator[bytes]:

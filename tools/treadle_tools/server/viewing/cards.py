@@ -34,14 +34,20 @@ class PageCard(Struct):
     idempotency_key: str
     since_ms: int
     deadline_ms: int | None
+    policy: wire.CallPolicy | None
+    approved_by: list[str]
+    tenant: str | None
 
 
 class PageOutcome(Struct):
-    """`type` is that of the event that ended the wait, if one of the call's own did."""
+    """`type` is that of the event that ended the wait, if one of the call's own did.
+
+    `by` has those whose decision stands.
+    """
 
     type: str | None
     words: str
-    by: str | None = None
+    by: tuple[str | None, ...] = ()
     edited: list[PageArgument] | None = None
 
 
@@ -73,6 +79,9 @@ def card(call: wire.WaitingCall, task_input: str) -> PageCard:
         idempotency_key=call.idempotency_key,
         since_ms=call.since_ms,
         deadline_ms=call.deadline_ms,
+        policy=call.policy,
+        approved_by=call.approved_by or [],
+        tenant=call.tenant,
     )
 
 
@@ -85,28 +94,49 @@ def outcome(execution: TaskExecution, call_id: str, since_ms: int) -> PageOutcom
     """Of one wait. The same call can wait again: for approval, say, and then in doubt."""
     if any((each.call_id, each.since_ms) == (call_id, since_ms) for each in waiting(execution)):
         return None
-    first = None
     for event in reversed(execution.events):
         if records.ms(event.time) == since_ms and _begins_wait(event, call_id):
-            return first or PageOutcome(None, _overtaken(execution, event))
-        first = _outcome_in(event, call_id) or first
+            found = _outcome_after(execution, event, call_id)
+            return found or PageOutcome(None, _overtaken(execution, event))
     raise TaskNotFoundError(f"No call {call_id[:80]!r} began to wait at that time.", execution.id)
 
 
 def _begins_wait(event: Event, call_id: str) -> bool:
+    if isinstance(event, ev.CallApproved):
+        return call_id == event.new_id
     if isinstance(event, ev.ApprovalRequested | ev.CallDoubted | ev.QuestionAsked):
         return call_id == (getattr(event, "new_id", None) or event.call_id)
     return isinstance(event, ev.ExecutionForked)
 
 
-def _outcome_in(event: Event, call_id: str) -> PageOutcome | None:
-    if isinstance(event, ev.ApprovalRequested) and event.replaces == call_id:
-        return PageOutcome(None, "Asked again, as a new request")
-    if getattr(event, "call_id", None) == call_id and (words := decision(event)):
-        edit = event.arguments if isinstance(event, ev.CallApproved) else None
-        edited = None if edit is None else _arguments(edit)
-        return PageOutcome(event.type, words, getattr(event, "by", None), edited)
+def _outcome_after(execution: TaskExecution, asked: Event, call_id: str) -> PageOutcome | None:
+    approvers = [asked.by] if isinstance(asked, ev.CallApproved) else []
+    for event in execution.events[asked.seq :]:
+        if isinstance(event, ev.ApprovalRequested) and event.replaces == call_id:
+            return PageOutcome(None, "Asked again, as a new request")
+        if getattr(event, "call_id", None) != call_id or not (words := decision(event)):
+            continue
+        if not isinstance(event, ev.CallApproved):
+            return PageOutcome(event.type, words, (getattr(event, "by", None),))
+        edited = None if event.arguments is None else _arguments(event.arguments)
+        if event.new_id:
+            return PageOutcome(None, f"Edited by {event.by}, and asked again", edited=edited)
+        approvers.append(event.by)
+        if len(approvers) >= _approvers_needed(execution, event):
+            words = f"Approved by {' and '.join(map(str, approvers))}" if approvers[1:] else words
+            return PageOutcome(event.type, words, tuple(approvers), edited)
     return None
+
+
+def _approvers_needed(execution: TaskExecution, approval: ev.CallApproved) -> int:
+    """The policy is in the call's last request, which an edit may have given another id since."""
+    call_id = approval.call_id
+    for event in reversed(execution.events[: approval.seq]):
+        if isinstance(event, ev.CallApproved) and event.new_id == call_id:
+            call_id = event.call_id
+        elif isinstance(event, ev.ApprovalRequested) and event.call_id == call_id:
+            return event.policy.count
+    return 1
 
 
 def _interrupts(event: Event) -> bool:

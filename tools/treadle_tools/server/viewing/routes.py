@@ -4,15 +4,16 @@ They are all under `/page/`, and change with the page: programs should use the o
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from treadle import MAIN_THREAD_ID, Store, TaskExecution
-from treadle_tools.server.tasks.inputs import Paging
-from treadle_tools.server.tasks.service import readable_rows
+from treadle import MAIN_THREAD_ID, TaskExecution
+from treadle_tools.server.tasks import lists
+from treadle_tools.server.tasks.inputs import Paging, given
 from treadle_tools.server.viewing import cards, moment, timeline
 from treadle_tools.server.web.operations import Call, Operation, download
 from treadle_tools.server.wire import Listing
@@ -47,27 +48,19 @@ class Which(Struct, forbid_unknown_fields=True):
 
 
 async def _of_task(call: Call, look: Callable[[TaskExecution], T]) -> T:
-    return await call.service.reader.look(call.path["task_id"], look)
+    return await call.service.reader.look(call.address, look)
 
 
 async def page_holder(call: Call) -> PageHolder:
     """For the page only: the name behind the token."""
-    return PageHolder(call.caller)
+    return PageHolder(call.caller.name)
 
 
 async def page_inbox(call: Call) -> Listing[cards.PageCard]:
     """For the page only: the calls that wait, with their arguments as exact text."""
-    page = await call.service.waiting_calls(
-        state=None, cursor=call.query.cursor, limit=call.query.limit
-    )
-
-    def add_inputs(store: Store) -> list[cards.PageCard]:
-        rows = readable_rows(store, {each.task_id for each in page.items})
-        return [
-            cards.card(each, row.input) for each in page.items if (row := rows.get(each.task_id))
-        ]
-
-    return Listing(await call.service.reader.read(add_inputs), page.next_cursor)
+    read = partial(lists.calls_with_rows, tenant=call.caller.tenant, **given(call.query))
+    page = await call.service.reader.read(read)
+    return Listing([cards.card(each, row.input) for each, row in page.items], page.next_cursor)
 
 
 async def page_outcome(call: Call) -> cards.PageOutcome | None:
@@ -78,7 +71,7 @@ async def page_outcome(call: Call) -> cards.PageOutcome | None:
 
 async def page_timeline(call: Call) -> timeline.PageTimeline:
     """For the page only: a mark for each of the next events, and the lanes that they open."""
-    task, head = await call.service.reader.position(call.path["task_id"])
+    task, head = await call.service.reader.position(call.address)
     if call.query.after >= head:  # as for most polls, which so cost the same for any log
         return timeline.empty(task, head)
     return await _of_task(call, lambda task: timeline.since(task, call.query.after))
@@ -106,13 +99,13 @@ async def page_artifact(call: Call) -> Response:
 
 _TASK = "/page/tasks/{task_id}"
 
+_view = partial(Operation, "GET", needs="read")
+
 OPERATIONS = [
-    Operation("GET", "/page/holder", page_holder, PageHolder),
-    Operation("GET", "/page/inbox", page_inbox, Listing[cards.PageCard], query=Paging),
-    Operation(
-        "GET", f"{_TASK}/calls/{{call_id}}", page_outcome, cards.PageOutcome | None, query=Wait
-    ),
-    Operation("GET", f"{_TASK}/timeline", page_timeline, timeline.PageTimeline, query=After),
-    Operation("GET", f"{_TASK}/moment", page_moment, moment.PageMoment, query=Position),
-    Operation("GET", f"{_TASK}/artifact", page_artifact, query=Which),
+    Operation("GET", "/page/holder", page_holder, PageHolder, needs="sign-in"),
+    _view("/page/inbox", page_inbox, Listing[cards.PageCard], query=Paging),
+    _view(f"{_TASK}/calls/{{call_id}}", page_outcome, cards.PageOutcome | None, query=Wait),
+    _view(f"{_TASK}/timeline", page_timeline, timeline.PageTimeline, query=After),
+    _view(f"{_TASK}/moment", page_moment, moment.PageMoment, query=Position),
+    _view(f"{_TASK}/artifact", page_artifact, query=Which),
 ]

@@ -1,79 +1,73 @@
-"""Who may call, and how much they may send.
-
-Only the Authorization header proves who calls. A browser never adds that by itself, and the
-server allows no other origin to, so another site cannot act through a user's browser.
-"""
+"""Who calls, and how much they may send. Every route with data passes through a `Guard`."""
 
 from __future__ import annotations
 
-import hmac
-import os
-import re
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
+import anyio.to_thread
+import attrs
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from treadle import DefinitionError
+from treadle_tools.server.principal import Principal
+from treadle_tools.server.tasks.access import Caller
 
-_TOKEN = re.compile(r"[!-~]+")
-TokenSpec = str | Mapping[str, str] | Sequence[str] | None
-
-
-def _pairs(given: TokenSpec) -> list[tuple[str | None, str]]:
-    if isinstance(given, str):
-        return [(None, given)]
-    if isinstance(given, Mapping):
-        return list(given.items())
-    if given is None:
-        given = [entry for entry in os.environ.get("TREADLE_TOKEN", "").split(",") if entry]
-    parts = (entry.strip().rpartition(":") for entry in given)
-    return [(name or None, secret) for name, _, secret in parts]
+Authenticate: TypeAlias = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 
 
-class Tokens:
-    """The bearer tokens that are accepted, each with its holder's name or `None`."""
+@attrs.frozen
+class Guard:
+    _authenticate: Authenticate
+    _max_body: int
 
-    def __init__(self, given: TokenSpec) -> None:
-        pairs = _pairs(given)
-        if not pairs:
-            raise DefinitionError(
-                "The server needs a bearer token. Pass token='...', or set TREADLE_TOKEN."
+    async def caller(self, request: Request) -> Caller:
+        """Who calls, and in which tenant. Raises 401, or 404 if they name another's."""
+        if (principal := await self._principal(request)) is None:
+            raise HTTPException(
+                401,
+                "Send a valid token in the header 'Authorization: Bearer TOKEN'.",
+                {"WWW-Authenticate": "Bearer"},
             )
-        for name, secret in pairs:
-            if not (isinstance(secret, str) and _TOKEN.fullmatch(secret)):
-                whose = f"The token of {name!r}" if name else "A token"
-                raise DefinitionError(f"{whose} must be ASCII text, not empty and with no spaces.")
-        self._names = {secret.encode(): name for name, secret in pairs}
-        if len(self._names) < len(set(pairs)):
-            raise DefinitionError("Two names have the same token. Give each its own.")
+        if _may_be_forged(request):
+            raise HTTPException(403, "Another site's page must send an Authorization header.")
+        caller = Caller(principal, principal.tenant)
+        if len(named := request.query_params.getlist("tenant")) > 1:
+            raise HTTPException(422, "The query is wrong: 'tenant' is given twice.")
+        return caller.naming(named[0]) if named else caller
 
-    def holder(self, request: Request) -> str | None:
-        """The name behind the request's token. Raises 401."""
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            for secret, name in self._names.items():
-                if hmac.compare_digest(secret, given.strip().encode()):
-                    return name
-        raise HTTPException(
-            401,
-            "Send the server's token in the header 'Authorization: Bearer TOKEN'.",
-            {"WWW-Authenticate": "Bearer"},
-        )
+    async def _principal(self, request: Request) -> Principal | None:
+        if inspect.iscoroutinefunction(self._authenticate):
+            found: object = self._authenticate(request)
+        else:  # it may ask a database, or fetch a signing key
+            found = await anyio.to_thread.run_sync(self._authenticate, request)
+        if inspect.isawaitable(found):
+            found = await found
+        if found is None or isinstance(found, Principal):
+            return found
+        raise TypeError(f"authenticate must give a Principal or None, not {type(found).__name__}.")
+
+    async def body(self, request: Request) -> bytes:
+        """Raises 413 without reading past the bound."""
+        most = self._max_body
+        too_large = HTTPException(413, f"The body is larger than {most} bytes.")
+        declared = request.headers.get("content-length", "")
+        if declared.isdecimal() and (len(declared) > 18 or int(declared) > most):
+            raise too_large
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most:
+                    raise too_large
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut off.") from None
+        return bytes(body)
 
 
-async def bounded_body(request: Request, most: int) -> bytes:
-    """The request's body. Raises 413 without reading past `most` bytes."""
-    too_large = HTTPException(413, f"The body is larger than {most} bytes.")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and (len(declared) > 18 or int(declared) > most):
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut off.") from None
-    return bytes(body)
+def _may_be_forged(request: Request) -> bool:
+    """Whether another site had a browser send this, with a cookie that may have signed it in."""
+    headers = request.headers
+    is_foreign = headers.get("sec-fetch-site") == "cross-site" and "cookie" in headers
+    return is_foreign and "authorization" not in headers and request.method not in ("GET", "HEAD")

@@ -14,6 +14,12 @@ from treadle_tools.server.web.operations import BYTES, Operation
 from treadle_tools.server.wire import Problem
 
 _ID = {"type": "string", "minLength": 1, "maxLength": 256}
+_TENANT = {
+    "name": "tenant",
+    "in": "query",
+    "description": "Whose tasks are meant, for a caller who has no tenant.",
+    "schema": _ID,
+}
 _LAST_EVENT_ID = {
     "name": "Last-Event-ID",
     "in": "header",
@@ -65,7 +71,7 @@ def _entry(operation: Operation, refs: dict[Any, Any]) -> dict[str, Any]:
         "operationId": operation.handler.__name__,
         "summary": re.split(r"[.:;](?:\s|$)", description)[0],
         "description": description,
-        "security": [] if operation.public else [{"token": []}],
+        "security": [] if operation.needs == "nothing" else [{"token": []}],
         "parameters": _parameters(operation),
         "responses": {str(status): responses[status] for status in sorted(responses)},
     }
@@ -82,15 +88,15 @@ def _sse(words: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refusals(operation: Operation) -> dict[int, str]:
-    if operation.public:
+    if operation.needs == "nothing":
         return {}
     refusals = {
         401: "The token is missing or wrong",
+        403: f"It needs {operation.needs}, and whatever each decision and its policy need",
+        404: "There is no such tenant, task, call or artifact for this caller",
         422: "A field is wrong",
         503: "The store does not answer",
     }
-    if "{" in operation.path:
-        refusals[404] = "There is no such task, call or artifact"
     if operation.method != "GET" or operation.streams:
         refusals[409] = "The log says otherwise"
     if operation.body:
@@ -111,6 +117,8 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
             schema["default"] = field.default
         where = {"name": field.name, "in": "query", "required": field.required}
         parameters.append({**where, "schema": schema})
+    if operation.needs != "nothing":
+        parameters.append(_TENANT)
     can_continue = operation.streams and not operation.foreign
     return [*parameters, _LAST_EVENT_ID] if can_continue else parameters
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import attrs
@@ -17,17 +17,29 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from treadle import StoreError, TaskBusyError, TaskConflictError, TaskNotFoundError, TreadleError
+from treadle import (
+    NotAllowedError,
+    StoreError,
+    TaskBusyError,
+    TaskConflictError,
+    TaskNotFoundError,
+    TreadleError,
+)
 from treadle import UnreadableLogError as Unreadable
-from treadle_tools.server.tasks.service import OverloadedError, Service
-from treadle_tools.server.web.guards import Tokens, bounded_body
+from treadle_tools.server.principal import Permission, Principal
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.tasks.slots import OverloadedError
+from treadle_tools.server.web.guards import Guard
 from treadle_tools.server.wire import Problem
 
 BYTES = "application/octet-stream"
 SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_STRANGER = Caller(Principal(None, can=()), None)
 _STATUSES: dict[type[TreadleError], int] = {
+    NotAllowedError: 403,
     TaskNotFoundError: 404,
     TaskConflictError: 409,
     TaskBusyError: 409,
@@ -40,14 +52,19 @@ _STATUSES: dict[type[TreadleError], int] = {
 
 @attrs.frozen
 class Call:
-    """A request that has passed the guards. `caller` is the name behind its token."""
+    """A request that has passed the guards."""
 
     service: Service
     request: Request
     path: Mapping[str, str]
     query: Any
     body: Any
-    caller: str | None
+    caller: Caller
+
+    @property
+    def address(self) -> str:
+        """Of the task that the path names."""
+        return self.caller.address(self.path["task_id"])
 
 
 @attrs.frozen
@@ -57,6 +74,7 @@ class Operation:
     It returns a value of the type `returns`, or a response. `query` and `body` are the classes
     that it finds on its `Call`, and `statuses` its answers besides the usual refusals. A `foreign`
     one belongs to somebody else's protocol, so fields that its body's class lacks are ignored.
+    `needs` has no default, so that no route can be added without saying who may call it.
     """
 
     method: str
@@ -66,7 +84,7 @@ class Operation:
     query: type[msgspec.Struct] | None = None
     body: type | None = None
     statuses: Mapping[int, str] = {200: "OK"}
-    public: bool = False
+    needs: Permission | Literal["sign-in", "nothing"] = attrs.field(kw_only=True)
     streams: bool = False
     foreign: bool = False
 
@@ -85,7 +103,7 @@ def download(data: str | bytes) -> Response:
 
 
 def event_stream(
-    service: Service,
+    call: Call,
     open: Callable[[], Awaitable[AsyncGenerator[bytes, None] | None]],
     headers: Mapping[str, str] | None = None,
 ) -> ASGIApp:
@@ -101,7 +119,7 @@ def event_stream(
                 yield item
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-        with service.stream_slot():
+        with call.service.stream_slot(call.caller):
             if (items := await open()) is None:
                 return await Response(status_code=204)(scope, receive, send)
             async with aclosing(items), aclosing(until_refused(items)) as body:
@@ -130,11 +148,14 @@ def refusal(error: Exception, service: Service) -> Response:
 
 
 async def perform(
-    operation: Operation, request: Request, service: Service, tokens: Tokens, max_body: int
+    operation: Operation, request: Request, service: Service, guard: Guard
 ) -> ASGIApp:
-    caller = None if operation.public else tokens.holder(request)
+    needs = operation.needs
+    caller = _STRANGER if needs == "nothing" else await guard.caller(request)
+    if needs != "nothing" and needs != "sign-in":
+        caller.require(needs)
     query = operation.query and _query(request, operation.query)
-    body = operation.body and _body(await bounded_body(request, max_body), operation)
+    body = operation.body and _body(await guard.body(request), operation)
     path = {name: unquote(value) for name, value in request.path_params.items()}
     answer = await operation.handler(Call(service, request, path, query, body, caller))
     return answer if callable(answer) else json_response(answer)
@@ -145,8 +166,9 @@ def _query(request: Request, kind: type[msgspec.Struct]) -> object:
     for name in given:
         if len(given.getlist(name)) > 1:
             raise HTTPException(422, f"The query is wrong: {name[:80]!r} is given twice.")
+    fields = {name: value for name, value in given.items() if name != "tenant"}  # the guard's
     try:
-        return msgspec.convert(dict(given), kind, strict=False)
+        return msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(422, f"The query is wrong: {str(error)[:300]}.") from None
 

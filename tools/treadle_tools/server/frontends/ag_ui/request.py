@@ -10,9 +10,11 @@ import msgspec
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from treadle import Attachment, TaskExecution
+from treadle import Attachment
 from treadle_tools.server.frontends import chats, inputs
 from treadle_tools.server.frontends.updates import Seen
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider
 from treadle_tools.server.wire import Id, Text
 
 
@@ -25,7 +27,7 @@ class AgUiTool(Struct):
 
 
 class ResumeEntry(Struct, rename="camel"):
-    """An approval's `payload` is `{approved, editedArgs, reason}`, and a question's `{answer}`."""
+    """`payload` is `{approved, editedArgs, reason, remember}` or, for a question, `{answer}`."""
 
     interrupt_id: Id
     status: Literal["resolved", "cancelled"]
@@ -77,6 +79,7 @@ class _Verdict(Struct, rename="camel"):
     approved: bool
     edited_args: dict[str, Any] | None = None
     reason: str | None = None
+    remember: bool = False
 
 
 class _Answer(Struct):
@@ -88,17 +91,17 @@ def messages_in(run: RunAgentInput) -> list[Message]:
 
 
 def post_of(
-    run: RunAgentInput, messages: list[Message], agent_id: str | None, by: str | None
+    run: RunAgentInput, messages: list[Message], agent_id: str | None, caller: Caller
 ) -> chats.Post:
     spoken = [message for message in messages if message.role in ("user", "assistant")]
     new = spoken.pop() if spoken and spoken[-1].role == "user" else None
     options = run.forwarded_props if isinstance(run.forwarded_props, dict) else {}
     return chats.Post(
         chat_id=run.thread_id,
-        by=by,
+        caller=caller,
         message=_user_message(new) if new else None,
         earlier_ids=[message.id for message in spoken if message.role == "user"],
-        decisions={entry.interrupt_id: partial(_resume, entry, by) for entry in run.resume or ()},
+        decisions={entry.interrupt_id: partial(_resume, entry) for entry in run.resume or ()},
         results={m.tool_call_id: _result(m) for m in messages if m.tool_call_id},
         tools=[inputs.browser_tool(t.name, t.description, t.parameters) for t in run.tools or ()],
         agent_id=agent_id,
@@ -139,21 +142,22 @@ def _result(message: Message) -> Any:
     return {"error": message.error} if message.error else message.content
 
 
-def _resume(entry: ResumeEntry, by: str | None, task: TaskExecution) -> None:
+def _resume(entry: ResumeEntry, decider: Decider) -> None:
     """The official client runs again only with an entry for each interrupt, even a stale one."""
     id, payload = entry.interrupt_id, entry.payload
-    kind = next((call.kind for call in chats.waiting_for_client(task) if call.id == id), None)
+    waiting = chats.waiting_for_client(decider.task)
+    kind = next((call.kind for call in waiting if call.id == id), None)
     if entry.status == "cancelled":
         if kind == "approval":
-            task.reject(id, "The user dismissed the request.", by)
+            decider.reject(id, "The user dismissed the request.")
         elif kind == "question":
-            task.answer(id, "The user declined to answer.", by)
+            decider.answer(id, "The user declined to answer.")
         return
     what = f"The payload for the interrupt {id!r}"
     payload = {"answer": payload} if isinstance(payload, str) and kind != "approval" else payload
     if kind == "question" or (not kind and isinstance(payload, dict) and "answer" in payload):
-        task.answer(id, inputs.read_as(_Answer, payload, what).answer, by)
+        decider.answer(id, inputs.read_as(_Answer, payload, what).answer)
     elif (verdict := inputs.read_as(_Verdict, payload, what)).approved:
-        task.approve(id, by, verdict.edited_args)
+        decider.approve(id, verdict.edited_args, verdict.remember)
     else:
-        task.reject(id, verdict.reason, by)
+        decider.reject(id, verdict.reason)

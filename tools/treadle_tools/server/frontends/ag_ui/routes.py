@@ -21,7 +21,7 @@ async def run_ag_ui(call: Call) -> ASGIApp:
     async def open() -> AsyncGenerator[bytes, None]:
         return streams.stream(call.service, await chats.take(call.service, post), writer)
 
-    return event_stream(call.service, open)
+    return event_stream(call, open)
 
 
 OPERATIONS = [
@@ -35,5 +35,6 @@ OPERATIONS = [
         statuses={200: "One AG-UI event in each event's data"},
         streams=True,
         foreign=True,
+        needs="read",
     )
 ]

@@ -8,8 +8,9 @@ from typing import Any
 
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.ag_ui.request import RunAgentInput
-from treadle_tools.server.frontends.streams import Item, item, without_nulls
+from treadle_tools.server.frontends.streams import Item, approval_terms, item, without_nulls
 from treadle_tools.server.frontends.texts import text_of
+from treadle_tools.server.tasks import records
 
 Items = Iterator[Item]
 
@@ -152,16 +153,18 @@ def _interrupt(need: up.Need) -> Item:
     return without_nulls(
         id=call.id,
         reason="tool_call" if is_approval else "input_required",
-        message=call.detail or f"Approve {call.name}?",
+        message=records.shortfall(call) or call.detail or f"Approve {call.name}?",
         toolCallId=need.call.id,
         subagentRunId=need.call.thread,
         responseSchema=_verdict_schema(call.schema or {}) if is_approval else _ANSWER,
         expiresAt=expiry and expiry.isoformat(),
+        metadata=approval_terms(call),
     )
 
 
 def _verdict_schema(arguments: dict[str, Any]) -> dict[str, Any]:
     """With an `$id`, references inside the tool's schema still start from that schema's root."""
     edit = {"$id": "urn:treadle:arguments", **arguments}
-    fields = {"approved": {"type": "boolean"}, "editedArgs": edit, "reason": {"type": "string"}}
+    flag = {"type": "boolean"}
+    fields = {"approved": flag, "editedArgs": edit, "reason": {"type": "string"}, "remember": flag}
     return {"type": "object", "properties": fields, "required": ["approved"]}

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle import TaskExecution
 from treadle_tools.server.frontends import chats, inputs
 from treadle_tools.server.frontends.updates import Seen
+from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.deciding import Decider, Decision
 from treadle_tools.server.wire import Id, Text
 
 QUESTION_TOOL = "treadle.question"  # no real tool has a dot in its name
@@ -62,9 +63,10 @@ class UITool(Struct):
 
 
 class ChatRequest(Struct, rename="camel"):
-    """The last three fields are Treadle's own, and go in the transport's `body`.
+    """The last four fields are Treadle's own, and go in the transport's `body`.
 
     `editedArgs` has, by an approval's id, the arguments to approve in place of the call's own.
+    `remember` has the ids of approvals that also cover the tool's later calls.
     With `interrupt`, a message also stops what the agent is doing.
     """
 
@@ -73,6 +75,7 @@ class ChatRequest(Struct, rename="camel"):
     message_id: str | None = None
     tools: dict[str, UITool] | None = None
     edited_args: dict[str, dict[str, Any]] | None = None
+    remember: tuple[str, ...] = ()
     interrupt: bool = False
 
     @property
@@ -87,17 +90,17 @@ class ChatRequest(Struct, rename="camel"):
         return message if message and message.role == "assistant" else None
 
 
-def post_of(chat: ChatRequest, agent_id: str | None, by: str | None) -> chats.Post:
+def post_of(chat: ChatRequest, agent_id: str | None, caller: Caller) -> chats.Post:
     spoken = [message for message in chat.messages if message.role in ("user", "assistant")]
     new = spoken.pop() if spoken and spoken[-1].role == "user" else None
     parts = [part for message in chat.replies for part in message.parts]
     tools = (chat.tools or {}).items()
     return chats.Post(
         chat_id=chat.id,
-        by=by,
+        caller=caller,
         message=_user_message(new) if new else None,
         earlier_ids=[message.id for message in spoken if message.role == "user"],
-        decisions=dict(_decisions(chat, by)),
+        decisions=dict(_decisions(chat)),
         results=dict(_results(parts)),
         tools=[inputs.browser_tool(name, t.description, t.parameters) for name, t in tools],
         agent_id=agent_id,
@@ -135,19 +138,20 @@ def _results(parts: Sequence[UIPart]) -> Iterator[tuple[str, Any]]:
                 yield part.tool_call_id, {"error": part.error_text}
 
 
-def _decisions(chat: ChatRequest, by: str | None) -> Iterator[tuple[str, chats.Decision]]:
+def _decisions(chat: ChatRequest) -> Iterator[tuple[str, Decision]]:
     """Only those in the continued message, so a refused one does not spoil every later post."""
     parts = chat.continued.parts if chat.continued else []
     for part in parts:
         if part.state == "approval-responded" and (approval := part.approval):
             approved = inputs.read_as(bool, approval.approved, "An approval's `approved`")
             edit = (chat.edited_args or {}).get(approval.id)
+            remember = approval.id in chat.remember
             id = approval.id.partition("@")[0]
             if approved:
-                yield id, partial(TaskExecution.approve, call_id=id, by=by, arguments=edit)
+                yield id, partial(Decider.approve, call_id=id, arguments=edit, remember=remember)
             else:
-                yield id, partial(TaskExecution.reject, call_id=id, reason=approval.reason, by=by)
+                yield id, partial(Decider.reject, call_id=id, reason=approval.reason)
     for part_id, output in _results(parts):
         if id := part_id.partition(QUESTION_MARK)[2]:
             text = inputs.read_as(str, output, "The answer to a question")
-            yield id, partial(TaskExecution.answer, call_id=id, text=text, by=by)
+            yield id, partial(Decider.answer, call_id=id, text=text)

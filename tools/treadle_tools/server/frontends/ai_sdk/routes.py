@@ -23,12 +23,12 @@ async def post_ai_sdk_chat(call: Call) -> ASGIApp:
     post = request.post_of(chat, call.query.agent_id, call.caller)
 
     async def open() -> AsyncGenerator[bytes, None]:
-        id = await chats.take(service, post)
-        turns = await service.reader.look(id, turns_of)
+        address = await chats.take(service, post)
+        turns = await service.reader.look(address, turns_of)
         writer = MessageWriter(turns, request.seen_in(chat), chat.continued)
-        return streams.stream(service, id, writer)
+        return streams.stream(service, address, writer)
 
-    return event_stream(service, open, _HEADERS)
+    return event_stream(call, open, _HEADERS)
 
 
 async def reconnect_ai_sdk_chat(call: Call) -> ASGIApp:
@@ -36,13 +36,15 @@ async def reconnect_ai_sdk_chat(call: Call) -> ASGIApp:
     service = call.service
 
     async def open() -> AsyncGenerator[bytes, None] | None:
-        task = chats.current(await chats.recent_tasks(service, call.path["chat_id"]))
+        task = chats.current(await chats.recent_tasks(service, call.caller, call.path["chat_id"]))
         if task is None:
             return None
-        turns = await service.reader.look(task.id, turns_of)
-        return streams.stream(service, task.id, MessageWriter(turns, Seen(), skips_to_turn=True))
+        turns = await service.reader.look(task.address, turns_of)
+        return streams.stream(
+            service, task.address, MessageWriter(turns, Seen(), skips_to_turn=True)
+        )
 
-    return event_stream(service, open, _HEADERS)
+    return event_stream(call, open, _HEADERS)
 
 
 OPERATIONS = [
@@ -56,6 +58,7 @@ OPERATIONS = [
         statuses={200: _CHUNKS},
         streams=True,
         foreign=True,
+        needs="read",
     ),
     Operation(
         "GET",
@@ -65,5 +68,6 @@ OPERATIONS = [
         statuses={200: _CHUNKS, 204: "The chat has no task"},
         streams=True,
         foreign=True,
+        needs="read",
     ),
 ]

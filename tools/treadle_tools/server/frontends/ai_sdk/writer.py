@@ -20,7 +20,7 @@ from treadle_tools.server.frontends.ai_sdk.request import (
     WITHDRAWN,
     UIMessage,
 )
-from treadle_tools.server.frontends.streams import Item, item
+from treadle_tools.server.frontends.streams import Item, approval_terms, item
 from treadle_tools.server.frontends.texts import text_of
 
 Items = Iterator[Item]
@@ -151,6 +151,8 @@ class MessageWriter:
                 # After a steering message two messages ask, and the client goes by this id.
                 approval_id = f"{waiting.id}@{len(self._turns)}" if self._turns[1:] else waiting.id
                 yield item("tool-approval-request", approvalId=approval_id, toolCallId=id)
+                if terms := approval_terms(waiting):
+                    yield item("data-approval", id=id, data=terms)
             elif id in self._left_to_browser:  # told again, it would run the tool again
                 continue
             elif waiting.kind == "question":

@@ -53,11 +53,18 @@ async function request(method, url, body) {
 
 export function withQuery(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+  const joint = path.includes("?") ? "&" : "?";
+  return given.length ? `${path}${joint}${new URLSearchParams(given)}` : path;
 }
 
 /** A template tag that escapes what it is given: ids may hold anything. */
-export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+/** That tag, for a URL about one task: an id names a task only together with its tenant. */
+export const within =
+  ({ tenant }) =>
+  (...template) =>
+    withQuery(path(...template), { tenant });
 
 export const get = async (url, query) => (await request("GET", withQuery(url, query))).json();
 export const getBlob = async (url, query) => (await request("GET", withQuery(url, query))).blob();

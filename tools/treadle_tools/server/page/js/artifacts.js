@@ -1,6 +1,6 @@
 // The files that tools attached. Text is shown as text; nothing is ever opened as a document.
 
-import { getBlob, path } from "./api.js";
+import { getBlob, within } from "./api.js";
 import { button, fill, h, notice, panel, region } from "./dom.js";
 import { bytes } from "./format.js";
 import { exact, prose } from "./text.js";
@@ -30,10 +30,10 @@ async function preview(blob, { name, media_type, is_text }) {
   return h("img", { src: reader.result, alt: name });
 }
 
-function item(id, artifact, index) {
+function item(task, artifact, index) {
   const [status, shown] = [notice(), h("div.preview")];
   const withBytes = (use) =>
-    getBlob(path`page/tasks/${id}/artifact`, { index })
+    getBlob(within(task)`page/tasks/${task.id}/artifact`, { index })
       .then(use)
       .catch((error) => status.say(prose(error.message), true));
   const toggle = () =>
@@ -55,10 +55,10 @@ function item(id, artifact, index) {
   );
 }
 
-export function artifactsPanel(id) {
+export function artifactsPanel(task) {
   const list = h("ul.artifacts");
   const element = panel("Artifacts", null, list);
-  const show = region(list, (artifacts) => artifacts.map((each, index) => item(id, each, index)));
+  const show = region(list, (artifacts) => artifacts.map((each, index) => item(task, each, index)));
   return {
     element,
     update({ artifacts }) {

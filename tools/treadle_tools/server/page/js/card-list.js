@@ -4,8 +4,10 @@
 import { callCard } from "./card.js";
 import { h } from "./dom.js";
 
-const keyOf = (call) => JSON.stringify([call.task_id, call.call_id, call.kind, call.since_ms]);
+const keyOf = (call) =>
+  JSON.stringify([call.tenant, call.task_id, call.call_id, call.kind, call.since_ms]);
 
+/** `options.focusOn` is the id of a call to bring into view, as a link in a notice asks. */
 export function cardList(options) {
   const element = h("div.cards");
   const cards = new Map();
@@ -13,9 +15,12 @@ export function cardList(options) {
   async function update(calls) {
     const waiting = new Map(calls.map((call) => [keyOf(call), call]));
     for (const [key, call] of waiting) {
-      if (cards.has(key)) continue;
-      cards.set(key, callCard(call, options));
-      element.append(cards.get(key).element);
+      if (!cards.has(key)) {
+        cards.set(key, callCard(call, options));
+        element.append(cards.get(key).element);
+        if (call.call_id === options?.focusOn) cards.get(key).focus();
+      }
+      cards.get(key).showApprovers(call);
     }
     const gone = [...cards].filter(([key]) => !waiting.has(key));
     await Promise.all(gone.map(([, card]) => card.lookAgain()));

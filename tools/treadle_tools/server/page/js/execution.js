@@ -1,7 +1,7 @@
 // One execution, live or at an earlier event. Whatever it shows of the state is a "moment" that
 // the server read from the log; this only decides which one to ask for.
 
-import { get, path, withQuery } from "./api.js";
+import { get, withQuery, within } from "./api.js";
 import { artifactsPanel } from "./artifacts.js";
 import { boardPanel } from "./board.js";
 import { cardFace } from "./card.js";
@@ -24,8 +24,8 @@ const BUSY_MS = 400;
 const IDLE_MS = 2000;
 const ADDRESS_MS = 300; // browsers refuse to change the address many times a second
 
-function waitingCalls() {
-  const live = cardList();
+function waitingCalls(focusOn) {
+  const live = cardList({ focusOn });
   const past = h("div.cards");
   const showPast = region(past, (calls) => calls.map((call) => cardFace(call)));
   return {
@@ -48,7 +48,7 @@ function missing(words) {
 }
 
 export function executionView(signal, query) {
-  const id = query.get("id") ?? "";
+  const task = { id: query.get("id") ?? "", tenant: query.get("tenant") };
   const at = Number(query.get("at"));
   // `at` is null while the view follows the head of the log.
   const position = {
@@ -57,7 +57,7 @@ export function executionView(signal, query) {
     skip: 0,
     whole: null,
   };
-  const marks = new Marks(id);
+  const marks = new Marks(task);
   let shown = null;
   let addressTimer;
   let isDragged = false;
@@ -67,7 +67,7 @@ export function executionView(signal, query) {
     if (position.at >= marks.head) position.at = null;
     timeline.point(position.at);
     clearTimeout(addressTimer);
-    const address = withQuery("#/execution", { id, at: position.at, thread: position.thread });
+    const address = withQuery("#/execution", { ...task, at: position.at, thread: position.thread });
     addressTimer = setTimeout(
       () => signal.aborted || history.replaceState(null, "", address),
       ADDRESS_MS,
@@ -77,9 +77,21 @@ export function executionView(signal, query) {
   }
 
   const timeline = timelinePanel(signal, marks, go);
-  const top = [heading(id), timeline];
-  const left = [haltNote(id), waitingCalls(), waitsNote(), messagesPanel(go), artifactsPanel(id)];
-  const right = [boardPanel(), statePanel(), usagePanel(), eventsPanel(marks, go), limitsPanel(id)];
+  const top = [heading(task), timeline];
+  const left = [
+    haltNote(task),
+    waitingCalls(query.get("call")),
+    waitsNote(),
+    messagesPanel(go),
+    artifactsPanel(task),
+  ];
+  const right = [
+    boardPanel(),
+    statePanel(),
+    usagePanel(),
+    eventsPanel(marks, go),
+    limitsPanel(task),
+  ];
   const elements = (parts) => parts.map((part) => part.element);
   const body = [
     elements(top),
@@ -96,12 +108,14 @@ export function executionView(signal, query) {
     const isLive = position.at === null;
     const key = JSON.stringify([asked, marks.key, isLive]);
     const moment =
-      key === shown?.key ? shown.moment : await get(path`page/tasks/${id}/moment`, asked);
+      key === shown?.key
+        ? shown.moment
+        : await get(within(task)`page/tasks/${task.id}/moment`, asked);
     if (signal.aborted) return IDLE_MS;
     if (!shown) fill(root, body);
     shown = { key, moment };
     root.dataset.seq = moment.seq;
-    document.title = `${id} · Treadle`;
+    document.title = `${task.id} · Treadle`;
     timeline.point(position.at);
     await Promise.all([...top, ...left, ...right].map((part) => part.update(moment, isLive)));
     const isBusy = ["working", "submitted"].includes(moment.task.state) && !isWaiting(moment.task);

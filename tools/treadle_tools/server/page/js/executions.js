@@ -11,18 +11,19 @@ const PAGE = 50;
 const REFRESH_MS = 2000;
 
 function row(task) {
-  const href = withQuery("#/execution", { id: task.task_id });
+  const href = withQuery("#/execution", { id: task.task_id, tenant: task.tenant });
   const facts = [
     HALTS[task.halt_reason],
     outlook(task),
     task.agent_id && prose(task.agent_id),
     h("code", exact(task.task_id)),
+    task.tenant && ["Tenant ", exact(task.tenant)],
   ];
   return h(
     "li",
     h(
       "a",
-      { href, "data-key": task.task_id },
+      { href, "data-key": href },
       h("span.input", prose(task.input || "(no text)")),
       h(
         "span.facts",
@@ -34,9 +35,9 @@ function row(task) {
   );
 }
 
-function filters(state, session) {
+function filters(state, scope) {
   const link = ([value, label]) => {
-    const href = withQuery("#/executions", { state: value, session });
+    const href = withQuery("#/executions", { state: value, ...scope });
     return h("a", { href, "aria-current": value === state && "true" }, label);
   };
   return h(
@@ -50,9 +51,11 @@ export function executionsView(signal, query) {
   document.title = "Executions · Treadle";
   const state = Object.hasOwn(STATES, query.get("state")) ? query.get("state") : null;
   const session = query.get("session");
+  const tenant = query.get("tenant");
+  const scope = { session, tenant };
   let wanted = PAGE;
   const nothing = () =>
-    state || session
+    state || session || tenant
       ? empty("No execution matches", h("a", { href: "#/executions" }, "Show all executions"))
       : empty(
           "No executions yet",
@@ -69,7 +72,8 @@ export function executionsView(signal, query) {
   const more = button(".more", "Show more", () => ((wanted += PAGE), refresh()), { hidden: true });
 
   const refresh = poll(signal, async () => {
-    const { items, hasMore } = await getItems("tasks", { state, session_id: session }, wanted);
+    const filter = { state, session_id: session, tenant };
+    const { items, hasMore } = await getItems("tasks", filter, wanted);
     show(items);
     more.hidden = !hasMore;
     return REFRESH_MS;
@@ -79,5 +83,5 @@ export function executionsView(signal, query) {
     ? ["In session ", h("code", exact(session)), ", newest first."]
     : "Newest first.";
   const title = h("div", h("h1", "Executions"), h("p.muted", about));
-  return h("div.narrow", h("header.heading", title), filters(state, session), list, more);
+  return h("div.narrow", h("header.heading", title), filters(state, scope), list, more);
 }

@@ -1,6 +1,6 @@
 // The top of an execution: what it is, where it stands, and resuming or cancelling it.
 
-import { path, post, withQuery } from "./api.js";
+import { post, withQuery, within } from "./api.js";
 import { button, h, notice, region } from "./dom.js";
 import { HALTS, count, dollars, taskPill, when } from "./format.js";
 import { exact, prose } from "./text.js";
@@ -33,10 +33,11 @@ export async function change(url, status, json) {
   }
 }
 
-function cancelDialog(id) {
+function cancelDialog(task) {
   const status = notice();
   const cancel = async (event) => {
-    if (event.detail < 2 && (await change(path`tasks/${id}/cancel`, status))) dialog.close();
+    if (event.detail < 2 && (await change(within(task)`tasks/${task.id}/cancel`, status)))
+      dialog.close();
   };
   const dialog = h(
     "dialog",
@@ -54,14 +55,15 @@ function cancelDialog(id) {
 }
 
 function title(task) {
-  const { task_id, input, context_id, created_at_ms } = task;
+  const { task_id, input, context_id, created_at_ms, tenant } = task;
   const session = h(
     "a",
-    { href: withQuery("#/executions", { session: context_id }) },
+    { href: withQuery("#/executions", { session: context_id, tenant }) },
     "Its session",
   );
   const facts = [
     h("code", exact(task_id)),
+    tenant && ["Tenant ", exact(tenant)],
     ["Created ", when(created_at_ms)],
     context_id && session,
   ];
@@ -75,8 +77,8 @@ function title(task) {
   ];
 }
 
-export function heading(id) {
-  const dialog = cancelDialog(id);
+export function heading(task) {
+  const dialog = cancelDialog(task);
   const cancel = button("", "Cancel…", () => dialog.showModal());
   const [words, figures] = [h("div.title"), h("dl.figures")];
   const showTitle = region(words, title);
@@ -98,12 +100,12 @@ export function heading(id) {
   };
 }
 
-export function haltNote(id) {
+export function haltNote(task) {
   const status = notice();
   const element = h("div.notes");
   const show = region(element, ({ reason, detail, wakeAt, mayAct, isLive }) => {
     status.say(null);
-    const resume = () => change(path`tasks/${id}/resume`, status);
+    const resume = () => change(within(task)`tasks/${task.id}/resume`, status);
     const topUp = () => document.querySelector(`input[name="${reason}"]`).select();
     const again = retry({ halt_reason: reason, wake_at_ms: wakeAt }, isLive);
     const isHalt = reason in HALTS && !SHOWN_AS_CARDS.includes(reason);

@@ -1,6 +1,6 @@
 // The limits, how much of each is used, and topping them up.
 
-import { path } from "./api.js";
+import { within } from "./api.js";
 import { fill, h, notice, panel } from "./dom.js";
 import { count, dollars } from "./format.js";
 import { change, isOpen } from "./heading.js";
@@ -47,7 +47,7 @@ function limitRow(name) {
   };
 }
 
-export function limitsPanel(id) {
+export function limitsPanel(task) {
   const rows = Object.keys(NAMES).map(limitRow);
   const status = notice();
   const actions = h("div.actions", h("button", "Save limits"), status.element);
@@ -65,9 +65,8 @@ export function limitsPanel(id) {
       name,
       input.value === "" ? null : input.valueAsNumber,
     ]);
-    if (
-      await change(path`tasks/${id}/limits`, status, JSON.stringify(Object.fromEntries(changes)))
-    ) {
+    const url = within(task)`tasks/${task.id}/limits`;
+    if (await change(url, status, JSON.stringify(Object.fromEntries(changes)))) {
       for (const row of edited) row.accept();
       status.say("Saved.");
     }

@@ -1,10 +1,10 @@
 // The timeline's data: a mark for each event, fetched once and then only added to.
 
-import { get, path } from "./api.js";
+import { get, within } from "./api.js";
 
 export class Marks {
-  constructor(id) {
-    this.id = id;
+  constructor(task) {
+    this.task = task;
     this.#reset(null);
   }
 
@@ -22,7 +22,7 @@ export class Marks {
   async catchUp() {
     for (;;) {
       const after = this.head;
-      const page = await get(path`page/tasks/${this.id}/timeline`, { after });
+      const page = await get(within(this.task)`page/tasks/${this.task.id}/timeline`, { after });
       if (page.key !== this.key) this.#reset(page.key);
       if (after === this.head) this.#add(page);
       if (this.head >= page.head) return;
