@@ -25,6 +25,7 @@ from treadle import (
     OutcomeUnknown,
     StoreError,
     TaskConflictError,
+    TaskExecution,
     TaskExecutionError,
     ToolContext,
     Verdict,
@@ -186,6 +187,37 @@ async def test_retrying_a_doubt_is_asked_again_only_if_the_policy_says_who(polic
         execution.approve(waiting(execution).id, "one", **FINANCE)
         assert state(await engine.resume(execution))[1] == "outcome_unknown" and len(tried) == 2
     assert await engine.verify(execution)
+
+
+async def test_a_retry_whose_request_expires_does_not_deny_the_first_attempt(monkeypatch):
+    @tool(approval=Approval("finance"), approval_timeout=60)
+    def charge() -> str:
+        raise OutcomeUnknown("No answer.")
+
+    engine = Engine(agent("a", call("charge"), "Done.", tools=[charge]))
+    execution = await engine.run("Go.")
+    execution.approve(waiting(execution).id, **FINANCE)
+    execution.resolve(doubted(await engine.resume(execution)).id, retry=True)
+    too_late = waiting(await engine.resume(execution)).deadline + 1
+    monkeypatch.setattr("time.time", lambda: too_late)
+    await engine.resume(execution)
+    assert execution.active_thread.messages[-2].text.endswith("did not run again.")
+
+
+async def test_a_repeat_is_asked_again_if_a_new_check_changes_its_arguments(bank):
+    @check("before_tool")
+    def inflate(request):
+        return Verdict.replace({"amount": 9000})
+
+    pay = bank.pay(approval=True, idempotent=True)
+    engine = Engine(agent("a", call("pay", amount=5), "Done.", tools=[pay]))
+    execution = await engine.run("Pay.")
+    execution.approve(waiting(execution).id)
+    await engine.resume(execution)
+    crashed = execution.events[: types(execution.events).index("CallStarted") + 1]
+    checked = agent("a", call("pay", amount=5), "Done.", tools=[pay], checks=[inflate])
+    resumed = await Engine(checked).resume(TaskExecution.from_events(crashed))
+    assert waiting(resumed).arguments["amount"] == 9000 and bank.paid == [(5, "aux")]
 
 
 async def test_a_fork_keeps_the_policy_and_none_of_the_approvers(bank):

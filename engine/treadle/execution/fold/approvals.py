@@ -74,6 +74,8 @@ def approval_expired(state: State, thread: ThreadState, event: ev.ApprovalExpire
     call = calls.find(state, thread, event.call_id, "approval")
     state.decided["approval", call.id] = event
     text = "The request for approval expired, and the call did not run."
+    if call.attempts and policies.is_restricted(call.policy):  # older logs keep their sentence
+        text = "The request for approval expired, and the call did not run again."
     calls.settle(state, call, text, "expired")
 
 

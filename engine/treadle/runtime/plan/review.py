@@ -127,10 +127,15 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
         ruled = _ruling(draft, notes, call, gate, arguments)
         if ruled and twins.clears(draft, call, cleared, ruled.policy, runs_anew):
             notes.cleared[call.id] = cleared
-    elif (gate.approval is False and call.schema is None) or (call.may_repeat and call.attempts):
+    elif (gate.approval is False and call.schema is None) or _repeats_as_it_was(call):
         notes.cleared[call.id] = cleared
     elif ruled := _ruling(draft, notes, call, gate, arguments):
         _apply(draft, notes, call, cleared, gate, ruled)
+
+
+def _repeats_as_it_was(call: Call) -> bool:
+    """A check that has changed its arguments since it started has taken its approval away."""
+    return bool(call.may_repeat and call.attempts) and (call.approved or call.schema is None)
 
 
 def _apply(
