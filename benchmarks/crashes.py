@@ -1,6 +1,7 @@
 """Kills real processes in the middle of real work, and races approvers, on one SQLite file.
 
 python -m benchmarks.crashes                   1,000 kills; 8 processes over 500 approvals
+python -m benchmarks.crashes --kills 0         only the races: for one approver, and for two
 
 Tools write each effect as a line of a separate file, which is then compared with the logs. They
 also read every file of the store, as a tool that searches its folder would, which drops the
@@ -18,18 +19,21 @@ import random
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 from treadle import (
     Agent,
+    Approval,
     Engine,
     Flow,
     Limits,
+    NotAllowedError,
     Reply,
     Request,
     TaskBusyError,
@@ -53,6 +57,7 @@ FAULTS = (
     "effects repeated",
     "effects unaccounted for",
     "effects unapproved",
+    "payments with too few approvers",
     "completed calls with no effect",
     "approved calls with no effect",
     "decisions acknowledged and lost",
@@ -116,6 +121,8 @@ _CLERK = Agent("clerk", ScriptedModel(_work), tools=[send, pay])
 _LEAD = Agent("lead", ScriptedModel(_work), tools=[send, pay], delegates=[_CLERK])
 _PAYMENT = Reply(tool_calls=[ToolRequest("pay", {"ticket": "gated"})])
 _CASHIER = Agent("cashier", ScriptedModel([_PAYMENT, Reply("Done.")]), tools=[pay])
+_TWO = Approval(role="finance", count=2, exclude=["submitter"])
+_TREASURER = Agent("treasurer", _CASHIER.model, tools=[tool(name="pay", approval=_TWO)(send)])
 _SIGNALS = [0, 1, 2]
 
 
@@ -226,36 +233,49 @@ def kills(folder: Path, times: int, seed: int = 0) -> Counter[str]:
 # Races
 
 
-def _race(folder: Path, racer: int, ids: list[str], gate: Any) -> None:
+def _racer_of_two(racer: int, number: int) -> tuple[str, list[str]]:
+    """A name and its roles. Racers share names, and for one call in five just one is allowed."""
+    second = "controller" if number % 5 == 1 else "treasurer"
+    names = ("controller", second, "controller", second, "submitter", "intern", second, second)
+    name = names[racer % len(names)]
+    return name, [] if name == "intern" else ["finance"]
+
+
+def _race(folder: Path, racer: int, ids: list[str], gate: Any, needs_two: bool) -> None:
     """Everybody loads the waiting call, and then all decide it and resume at once."""
-    with Engine([_CASHIER], folder / "runs.db", deps=folder) as engine:
+    with Engine([_CASHIER, _TREASURER], folder / "runs.db", deps=folder) as engine:
         assert engine.store
         for number, id in enumerate(ids):
             execution = engine.store.load(id)
             (call,) = execution.tool_calls_with_pending_approvals
             rejects = racer % 2 and number % 4 == 0
-            (execution.reject if rejects else execution.approve)(call.id, by=f"racer-{racer}")
+            by, roles = _racer_of_two(racer, number) if needs_two else (f"racer-{racer}", [])
             gate.wait(_PATIENCE)
             try:
+                (execution.reject if rejects else execution.approve)(call.id, by=by, roles=roles)
                 engine.resume_sync(execution)
                 outcome = "saved"
             except TaskBusyError:  # the decision is saved, and another racer drives
                 outcome = "busy"
             except TaskConflictError:
                 outcome = "refused"
+            except NotAllowedError:
+                outcome = "forbidden"
             decision = "CallRejected" if rejects else "CallApproved"
-            _write(folder / "decisions", f"{id} {decision} {outcome}")
+            _write(folder / "decisions", f"{id} {decision} {outcome} {by}")
 
 
-def races(folder: Path, approvals: int, racers: int) -> Counter[str]:
+def races(folder: Path, approvals: int, racers: int, needs_two: bool = False) -> Counter[str]:
     """For one call in four, half of the racers reject what the others approve."""
     ids = [f"payment-{number}" for number in range(approvals)]
-    with Engine([_CASHIER], folder / "runs.db", deps=folder) as engine:
+    with Engine(_TREASURER if needs_two else _CASHIER, folder / "runs.db", deps=folder) as engine:
         for id in ids:
             engine.run_sync("Pay.", id=id)
     context = _processes()
     gate = context.Barrier(racers)
-    children = [context.Process(target=_race, args=(folder, n, ids, gate)) for n in range(racers)]
+    children = [
+        context.Process(target=_race, args=(folder, n, ids, gate, needs_two)) for n in range(racers)
+    ]
     for child in children:
         child.start()
     for child in children:
@@ -311,21 +331,49 @@ def _audit_state_and_signals(execution: TaskExecution, counts: Counter[str]) -> 
         counts["workflows given wrong signals"] += not sent == got == _SIGNALS
 
 
+def _approvers(folder: Path) -> dict[str, set[str]]:
+    """By execution, the allowed people who were told that their approval had been saved."""
+    approvers: dict[str, set[str]] = defaultdict(set)
+    for id, decision, outcome, by in map(str.split, _lines(folder / "decisions")):
+        if decision == "CallApproved" and outcome in _SAVED and by in ("controller", "treasurer"):
+            approvers[id].add(by)
+    return approvers
+
+
+def _audit_two_approvers(
+    execution: TaskExecution, told: set[str], is_paid: bool, counts: Counter[str]
+) -> None:
+    """Both the racers' own notes and the log, before the start, must have two different names."""
+    before = takewhile(lambda event: event.type != "CallStarted", execution.events)
+    logged = {event.by for event in before if isinstance(event, events.CallApproved)}
+    counts["payments with too few approvers"] += is_paid and len(logged & told) < 2
+    counts["payments with two different approvers"] += is_paid and len(logged & told) == 2
+    waits = len(told) == 1 and execution.halt_reason == "approval_required"
+    counts["payments that rightly wait for a second approver"] += waits
+    counts["executions unfinished"] += execution.status != "completed" and not waits
+
+
 def audit(folder: Path) -> Counter[str]:
     """Compare the logs with the files that tools, hooks and deciders wrote."""
     counts, fates, stored = Counter(dict.fromkeys(FAULTS, 0)), {}, set()
+    effects, approvers = Counter(_lines(folder / "effects")), _approvers(folder)
+    needed: dict[str, int] = {}  # approvals, by ticket, where that is more than one
     for execution in _executions(folder):
         counts["executions"] += 1
-        counts["executions unfinished"] += execution.status != "completed"
+        if execution.summary.agent_id == _TREASURER.name:
+            needed[ticket := f"{execution.id}/gated"] = _TWO.count
+            _audit_two_approvers(execution, approvers[execution.id], ticket in effects, counts)
+        else:
+            counts["executions unfinished"] += execution.status != "completed"
         fates.update(_fates(execution))
         _audit_state_and_signals(execution, counts)
         stored |= {f"{execution.id} {e.seq} {e.type} {e.time}" for e in execution.events}
-    effects = Counter(_lines(folder / "effects"))
     counts["effects"] = effects.total()
     counts["effects repeated"] = effects.total() - len(effects)
     for ticket in effects.keys() | fates.keys():
         fate, happened = fates.get(ticket, []), ticket in effects
-        completed, approved = "CallCompleted" in fate, "CallApproved" in fate
+        completed = "CallCompleted" in fate
+        approved = fate.count("CallApproved") >= needed.get(ticket, 1)
         counts["effects unaccounted for"] += happened and not (completed or "result" in fate)
         counts["effects unapproved"] += happened and ticket.endswith("gated") and not approved
         counts["completed calls with no effect"] += completed and not happened
@@ -337,17 +385,19 @@ def audit(folder: Path) -> Counter[str]:
     acknowledged = set(_lines(folder / "acknowledged"))
     counts["events acknowledged"] = len(acknowledged)
     counts["events acknowledged and lost"] = len(acknowledged - stored)
-    for id, decision, outcome in map(str.split, _lines(folder / "decisions")):
+    for id, decision, outcome, _ in map(str.split, _lines(folder / "decisions")):
         counts[f"decisions {_OUTCOMES[outcome]}"] += 1
         stands = decision in fates[f"{id}/gated"]
-        counts["decisions acknowledged and lost"] += outcome != "refused" and not stands
+        counts["decisions acknowledged and lost"] += outcome in _SAVED and not stands
     return counts
 
 
+_SAVED = ("saved", "busy")
 _OUTCOMES = {
     "saved": "saved",
     "busy": "saved while another racer drove",
     "refused": "refused, because another came first",
+    "forbidden": "refused, because the policy does not allow them",
 }
 
 
@@ -367,10 +417,16 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--racers", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0, help="for the moments of the kills")
     args = parser.parse_args(argv)
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        survived = _report("Kills", kills(Path(first), args.kills, args.seed))
-        agreed = _report("\nRaces", races(Path(second), args.approvals, args.racers))
-    return 0 if survived and agreed else 1
+    parts = {
+        "Kills": partial(kills, times=args.kills, seed=args.seed),
+        "\nRaces": partial(races, approvals=args.approvals, racers=args.racers),
+    }
+    parts["\nRaces for two approvers"] = partial(parts["\nRaces"], needs_two=True)
+    passed = []
+    for title, run in parts.items():
+        with tempfile.TemporaryDirectory() as folder:
+            passed.append(_report(title, run(Path(folder))))
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

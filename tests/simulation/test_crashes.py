@@ -32,6 +32,19 @@ def test_racing_approvers_pay_once(tmp_path):
     assert counts["decisions refused, because another came first"] == 4
 
 
+@pytest.mark.slow
+def test_a_payment_needs_two_of_the_racing_approvers(tmp_path):
+    counts = crashes.races(tmp_path, approvals=8, racers=6, needs_two=True)
+    assert faults(counts) == {}
+    assert counts["payments that rightly wait for a second approver"] == 2
+    assert counts["effects"] == counts["payments with two different approvers"]
+    assert counts["effects"] + counts["calls rejected"] == 6
+
+    decisions = tmp_path / "decisions"
+    decisions.write_text(decisions.read_text().replace("treasurer", "controller"))
+    assert faults(crashes.audit(tmp_path)) == {"payments with too few approvers": counts["effects"]}
+
+
 @pytest.mark.parametrize(
     ("file", "line", "fault"),
     [
