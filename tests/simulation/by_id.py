@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from treadle import TaskConflictError
+from treadle import NotAllowedError, TaskConflictError
 from treadle import events as ev
 
 
@@ -18,7 +18,7 @@ def signal(case, event=None):
     async def send():
         await asyncio.sleep(delay)
         _count_recall(case, process)
-        execution = await process.engine.signal(case.id, name, value, key=key)
+        execution = await process.engine.signal(case.id, name, value, key=key, tenant=case.tenant)
         if not process.is_dead:
             case.people.signal_acknowledged(value, key)
             case.ledger.compare_live(execution)
@@ -35,7 +35,7 @@ def send(case):
     async def request():
         _count_recall(case, process)
         try:
-            execution = await process.engine.send(case.id, input, **options)
+            execution = await process.engine.send(case.address, input, **options)
         except TaskConflictError as error:
             world.require(case.ledger.talk.is_deaf, "message", f"it is refused: {error}")
             return
@@ -54,18 +54,35 @@ def decide(case):
     request, kind, call = world.rng.choice(choices)
 
     async def send():
-        if kind is ev.CallApproved:
-            case.witness.approved.add((call.arguments["ticket"], call.arguments["amount"]))
+        options = case.people.make_approval(call) if kind is ev.CallApproved else {}
         _count_recall(case, process)
-        execution = await request()
+        try:
+            execution = await request(tenant=case.tenant, **options)
+        except NotAllowedError:
+            return
         if not process.is_dead:
             world.counts["decision by id"] += 1
-            found = [event for event in case.ledger.state.events if type(event) is kind]
-            kept = any(call is None or event.call_id == call.id for event in found)
-            world.require(kept, "durable", f"acknowledged, and lost: {kind.__name__}")
+            if kind is ev.CallApproved:
+                case.people.approval_acknowledged(call.id, options["by"])
+            else:
+                found = [event for event in case.ledger.state.events if type(event) is kind]
+                kept = any(call is None or event.call_id == call.id for event in found)
+                world.require(kept, "durable", f"acknowledged, and lost: {kind.__name__}")
             case.ledger.compare_live(execution)
 
     world.spawn(process, send)
+
+
+def forget(case):
+    process, tool = case.world.process(), case.people.tool_to_forget()
+
+    async def request():
+        execution = await process.engine.forget(case.id, tool, tenant=case.tenant)
+        if not process.is_dead:
+            own = (e for e in reversed(execution.events) if type(e) is ev.ApprovalForgotten)
+            case.people.acknowledged([next(own)])
+
+    case.world.spawn(process, request)
 
 
 def _choices(case, engine):
@@ -76,8 +93,8 @@ def _choices(case, engine):
         choices.append((partial(method, case.id, call.id, *more, **options), kind, call))
 
     for call in log.tool_calls_with_pending_approvals:
-        offer(engine.approve, ev.CallApproved, call, by=call.arguments["ticket"])
-        offer(engine.reject, ev.CallRejected, call, by=call.arguments["ticket"])
+        offer(engine.approve, ev.CallApproved, call)
+        offer(engine.reject, ev.CallRejected, call, **case.people.pick())
     for call in log.tool_calls_in_doubt:
         offer(engine.resolve, ev.CallResolved, call, f"said {call.arguments['ticket']}")
     for call in log.pending_questions:
@@ -88,5 +105,5 @@ def _choices(case, engine):
 
 
 def _count_recall(case, process):
-    if kept := process.engine._storage.store.recent._kept.get(case.id):
+    if kept := process.engine._storage.store.recent._kept.get(case.address):
         case.world.counts[f"recalled: {'copied' if kept.holder() else 'taken over'}"] += 1

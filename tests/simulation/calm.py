@@ -5,6 +5,7 @@ import math
 
 from tests.simulation.drives import Drive
 from tests.simulation.loop import PROCESS
+from tests.simulation.saves import decide_at_the_desk
 from treadle import events as ev
 
 _ROUNDS_TO_END = 60
@@ -19,15 +20,25 @@ async def calm(world):
             if case.ledger.log and _is_at_rest(case.ledger.log):
                 await _probe(case)
             await _finish(case)
+            if world.grants and case.history and world.rng.random() < 0.6:
+                _forget_between_tasks(case)
         for case in cases:
-            intact = world.store.read(case.id) == case.ledger.lines
+            intact = world.store.read(case.address) == case.ledger.lines
             world.require(intact, "durable", "the log is not what was acknowledged")
             if not world.violations:
                 await _final_checks(case)
 
 
+def _forget_between_tasks(case):
+    """Most of a conversation runs only now, so this is where later tasks meet a forgetting."""
+    task = next(filter(case.shares_session_with, case.world.stored))
+    if task is not case:  # so that it must be passed on
+        decide_at_the_desk(task, task.people.forget)
+
+
 async def _finish(case):
-    execution, case.replies_left = None, min(case.replies_left, 1)
+    most = 2 if case.world.theme == "remembering" else 1
+    execution, case.replies_left = None, min(case.replies_left, most)
     for _ in range(_ROUNDS_TO_END):
         if case.world.violations or case.is_over():
             return

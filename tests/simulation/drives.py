@@ -54,14 +54,14 @@ class Drive:
     async def _run(self):
         DRIVE.set(self)
         case, engine, stop = self.case, self.process.engine, self.process.stop
-        self.world.note(f"drive: {self._how}", case.id)
+        self.world.note(f"drive: {self._how}", repr(case.address))
         halts_before = case.ledger.state.halts_requested if case.ledger.log else 0
         if self._how == "run":
             self.execution = await engine.run(case.input, stop=stop, **case.task_options())
         elif self._how == "wake":
-            self.execution = await engine.wake(case.id, stop=stop)
+            self.execution = await engine.wake(case.id, tenant=case.tenant, stop=stop)
         else:
-            self.execution = self.execution or await engine.load(case.id)
+            self.execution = self.execution or await engine.load(case.address)
             await (self._stream() if self._how == "stream" else self._resume())
         if not self.process.is_dead:
             self._judge(halts_before)

@@ -34,6 +34,8 @@ class Faults:
         return self._happens(0.25)
 
     def reply_is_lost(self):
+        if self._world.theme == "policies":  # few calls get enough approvers before the calm
+            return self._world.rng.random() < 0.4
         return self._happens(self._doubt_rate)
 
     def somebody_meddles(self):

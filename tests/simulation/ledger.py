@@ -1,6 +1,5 @@
 """Keeps its own copy of every append that the store accepted, and judges each event."""
 
-import json
 import math
 import re
 from collections import Counter
@@ -16,6 +15,7 @@ from tests.simulation.tools import RETRY
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
 from treadle.execution import codec, fold, readings
+from treadle.stores import NO_TENANT
 
 _DONE = re.compile(r"done [\w.-]+")
 
@@ -40,7 +40,8 @@ class Ledger:
         self.thread_of = {}  # by ticket
         self.mail, self.talk, self.states = Mail(case), Talk(case), States()
         self.interrupts = Interrupts(self, case.world)
-        self._tickets, self._depths = {}, {MAIN_THREAD_ID: 0}
+        self.tickets = {}  # by call id
+        self._depths = {MAIN_THREAD_ID: 0}
         self._boards = {}  # by the leader's thread, then by task
         self._turns = Counter()
         self._stopped = False
@@ -85,6 +86,7 @@ class Ledger:
         self.interrupts.take(event)
         if isinstance(event, ev.MessageSent) and self.state.final:
             self._followed_up(event)
+        call = self.state and self.state.calls.get(getattr(event, "call_id", None))
         if self.log is None:
             self.log = TaskExecution.from_events([event])
             self.state = self.log._replica.state
@@ -93,12 +95,31 @@ class Ledger:
             fold.extend(self.state, [event])
         if judge := _JUDGES.get(type(event)):
             judge(self, event)
+        self._tell_consent(event, call)
         self.mail.take(event)
         if case.history:
             sessions.judge(case, event)
         if self._is_own(event):
             self._world.note(event.type, event)
             self._world.after_commit(case, event)
+
+    def _tell_consent(self, event, call):
+        consent, is_own = self._case.consent, self._is_own(event)
+        ticket = call and self.tickets.get(call.id)
+        match event:
+            case ev.CallApproved() if is_own:
+                consent.approved(event, ticket, call)
+            case ev.CallRejected():
+                consent.rejected(event, ticket, call)
+            case ev.ApprovalForgotten():
+                consent.forgotten(event)
+            case ev.CallResolved(outcome="retry"):
+                consent.retried(ticket)
+            case ev.CallNotRun() if not (self.starts[ticket] or ticket in self.inherited):
+                consent.never_ran(ticket)
+            case ev.CallStarted() | ev.ThreadOpened() if ticket:
+                amount = call.arguments["amount"]
+                consent.started(ticket, call.thread.agent_id, call.name, amount, is_own)
 
     def _is_own(self, event):
         """As against one that a fork has copied."""
@@ -110,11 +131,12 @@ class Ledger:
 
     def compare_stored_rows(self):
         log, store = self.log, self._world.store
-        listed = list(store.open_calls(session_id=log.session_id, limit=1000))
+        session = {"session_id": log.session_id, "tenant": log.tenant or NO_TENANT, "limit": 1000}
+        listed = list(store.open_calls(**session))
         if self.waited:  # waits are no part of the inbox
-            listed += store.open_calls(session_id=log.session_id, kind="wait", limit=1000)
+            listed += store.open_calls(**session, kind="wait")
         calls = {call.id: call for call in listed if call.execution_id == log.id}
-        self._compare_rows((store.summary(log.id), calls))
+        self._compare_rows((store.summary(log.address), calls))
 
     def _compare_rows(self, rows):
         """The rows that were written must equal both what the log gives and what is stored."""
@@ -163,7 +185,7 @@ class Ledger:
     def _calls_made(self, event, calls):
         for call in calls:
             if isinstance(call.arguments, dict):
-                self._tickets[call.id] = ticket = call.arguments.get("ticket")
+                self.tickets[call.id] = ticket = call.arguments.get("ticket")
                 self.thread_of[ticket] = event.thread_id
 
     def _place_freed(self, event):
@@ -171,11 +193,11 @@ class Ledger:
 
     def _renamed(self, old, new):
         if old and new:
-            self._tickets[new] = self._tickets[old]
+            self.tickets[new] = self.tickets[old]
 
     def _call_started(self, event):
         self._may_start(event)
-        ticket = self._tickets[event.call_id]
+        ticket = self.tickets[event.call_id]
         self.starts[ticket] += 1
         self.states.started(event.call_id, ticket)
         if self._is_own(event):
@@ -186,24 +208,24 @@ class Ledger:
         self.states.returned(event.call_id)
 
     def _wait_began(self, event):
-        self.waited.add(self._tickets[event.call_id])
+        self.waited.add(self.tickets[event.call_id])
         self.states.returned(event.call_id)
 
     def _call_retrying(self, event):
-        self.retried[ticket := self._tickets[event.call_id]] += 1
+        self.retried[ticket := self.tickets[event.call_id]] += 1
         has_failed = ticket in self._case.author_of(event.seq).witness.may_fail
         may = has_failed and self.retried[ticket] < RETRY.attempts
         self._require(may, "once", f"{ticket} is retried too often, or has not failed")
 
     def _call_not_run(self, event):
-        ticket = self._tickets[event.call_id]
+        ticket = self.tickets[event.call_id]
         self.starts[ticket] -= 1
         attempt = self.attempts.pop(ticket, None)
         self._require(not (attempt and attempt.began), "doubt", f"{ticket} ran, and is not run")
 
     def _call_doubted(self, event):
         self._renamed(event.call_id, event.new_id)
-        ticket = self._tickets[event.call_id]
+        ticket = self.tickets[event.call_id]
         if (attempt := self.attempts.get(ticket)) and not attempt.began:
             was_hurt = any(at >= attempt.at for at in attempt.process.faults_at)
             self._require(was_hurt, "doubt", f"{ticket} never began, and is in doubt")
@@ -240,9 +262,6 @@ class Ledger:
     # Threads and boards
 
     def _thread_opened(self, event):
-        # A workflow's code has no effects, and may run in a plan that is then dropped.
-        if event.agent_id == "errand" and not self._case.fork:
-            self._case.witness.require_approval("errand", **json.loads(event.input))
         self._may_start(event)
         self._depths[event.thread_id] = self._depths[event.parent_thread_id] + 1
         self._within("max_delegations", len(self._depths) - 1)
@@ -309,6 +328,7 @@ _JUDGES = {
     ev.GenerationLost: Ledger._place_freed,
     ev.GenerationFailed: Ledger._place_freed,
     ev.ApprovalRequested: lambda ledger, event: ledger._renamed(event.replaces, event.call_id),
+    ev.CallApproved: lambda ledger, event: ledger._renamed(event.call_id, event.new_id),
     ev.CallDoubted: Ledger._call_doubted,
     ev.ExecutionForked: Ledger._forked,
     ev.CallStarted: Ledger._call_started,
@@ -344,6 +364,7 @@ _READINGS = (
     "pending_questions",
     "waits",
     "unread",
+    "remembered",
     "state",
 )
 

@@ -50,7 +50,7 @@ class Process:
 
     def _hear(self, event, execution):
         if not self.is_dead:
-            self.world.cases[execution.id].ledger.announced(event)
+            self.world.cases[execution.address].ledger.announced(event)
         scribble(event)
 
     def lose_ownership(self):
@@ -77,6 +77,8 @@ def current_drive():
 
 class Connection(Store):
     """One process's way to the real store."""
+
+    has_tenants = True
 
     def __init__(self, process):
         self._process, self._world, self._real = process, process.world, process.world.store

@@ -5,13 +5,15 @@ from contextlib import suppress
 import attrs
 
 from tests.simulation.mail import SIGNALS
+from tests.simulation.rules import ROLES
 from tests.simulation.scribbles import scribble
 from tests.simulation.tools import picture
-from treadle import MAIN_THREAD_ID, TaskConflictError
+from treadle import MAIN_THREAD_ID, NotAllowedError, TaskConflictError
 from treadle import events as ev
 
 _COUNTED = ("max_generations", "max_delegations", "max_board_iterations", "max_iterations")
 _KEYS = (None, None, "a", "b", "c")
+_NAMES = tuple(ROLES)
 
 
 class People:
@@ -19,6 +21,8 @@ class People:
         self._case, self._witness = case, case.witness
         self._world, self._rng = case.world, case.world.rng
         self._messages_left = self._rng.randint(1, 5)
+        is_common = case.world.theme in ("remembering", "tenants") and not case.fork
+        self._remembering_rate = 0.7 if is_common else 0.1
 
     def decide(self, execution, share=None, act=None):
         """Make some decisions on `execution`, or `act` on it. Gives the events that they became."""
@@ -26,6 +30,8 @@ class People:
         with suppress(TaskConflictError):  # it has ended, or a deadline has passed
             if act:
                 act(execution)
+            elif self._world.grants and rng.random() < 0.15:
+                self.forget(execution)
             elif rng.random() < 0.3 * self._world.talkativeness:
                 self.speak(execution)
                 self.unblock(execution, rng.choice((0, 0.5)))
@@ -94,16 +100,54 @@ class People:
         kept = self._case.ledger.mail.has(value, key)
         self._world.require(kept, "signal", f"acknowledged, and lost: {value}")
 
+    def pick(self):
+        """Anybody, whether or not the call's policy allows them, as the options of a decision."""
+        name = self._rng.choice(_NAMES)
+        return {"by": name, "roles": ROLES[name]}
+
+    def make_approval(self, call):
+        """The options of `approve`, with which somebody takes the call as it is, or edits it."""
+        rng, options, amount = self._rng, self.pick(), call.arguments["amount"]
+        if (luck := rng.random()) < 0.2 and self._world.is_stormy:
+            amount = rng.randrange(200)
+        if luck < 0.6:
+            options["arguments"] = {"ticket": call.arguments["ticket"], "amount": amount}
+        options["remember"] = rng.random() < self._remembering_rate
+        self._case.consent.means_to_approve(call.id, options["by"], amount, options["remember"])
+        return options
+
+    def forget(self, execution):
+        execution.forget(self.tool_to_forget())
+
+    def tool_to_forget(self):
+        return self._rng.choice([grant.tool for grant in self._world.grants] or ["pay"])
+
+    def approval_acknowledged(self, call_id, name):
+        """It is stored, perhaps as the edit that made this call, unless others were enough."""
+        state = self._case.ledger.state
+        approvals = (event for event in state.events if type(event) is ev.CallApproved)
+        names = {event.by for event in approvals if call_id in (event.call_id, event.new_id)}
+        kept = name in names or (names and ("approval", call_id) in state.decided)
+        self._world.require(kept, "durable", f"acknowledged, and lost: {name} approves {call_id}")
+
     def _judge(self, execution, call, ticket):
-        luck, amount = self._rng.random(), call.arguments["amount"]
-        if luck < 0.25:
-            execution.reject(call.id, "No.", by=ticket)
-            return
-        if luck < 0.4:
-            amount = self._rng.randrange(200)
-        execution.approve(call.id, ticket, edit := {"ticket": ticket, "amount": amount})
-        scribble(edit)
-        self._witness.approved.add((ticket, amount))
+        """Several may try on one copy, the later ones with an id that an edit has replaced."""
+        rejects = self._rng.random() < 0.2
+        for _ in range(self._rng.randint(1, 3) if self._world.is_stormy else 4):
+            before = len(execution.events)
+            try:
+                if rejects:
+                    execution.reject(call.id, "No.", **self.pick())
+                else:
+                    execution.approve(call.id, **(options := self.make_approval(call)))
+                    scribble(options)
+            except NotAllowedError:
+                self._world.counts["decider not allowed"] += 1
+                is_unchanged = len(execution.events) == before
+                self._world.require(is_unchanged, "approval", "a refused decision is recorded")
+            else:
+                if rejects or call.policy.count == 1:
+                    return
 
     def _resolve(self, execution, call, ticket):
         luck = self._rng.random()
@@ -127,8 +171,10 @@ class People:
             execution.add_follow_up_user_message(self._new_words())
             self._case.replies_left += 2
         elif approvals and luck < 0.5:
-            execution.reject(approvals[-1].call_id, withdraw=True)
-            self._witness.may_fail.add(approvals[-1].by)  # it may have been about to run again
+            with suppress(NotAllowedError):
+                execution.reject(approvals[-1].call_id, withdraw=True, **self.pick())
+                ticket = self._case.ledger.tickets.get(approvals[-1].call_id)
+                self._witness.may_fail.add(ticket)  # it may have been about to run again
         elif luck < 0.3:
             execution.halt()
         elif luck < 0.45:
@@ -151,11 +197,14 @@ class People:
             if isinstance(decision, ev.MessageSent):
                 self._case.ledger.talk.require_stored(decision.message.text, decision.key)
                 continue
+            if isinstance(decision, ev.CallApproved):
+                self.approval_acknowledged(decision.call_id, decision.by)
+                continue
             kept = any(_same(decision, event) for event in reversed(log._replica.state.events))
             kept = kept or _was_needless(decision, log)
             self._world.require(kept, "durable", f"acknowledged, and lost: {decision}")
-            if isinstance(decision, ev.CallRejected) and not decision.withdraw:
-                self._witness.rejected.add(decision.by)
+            if isinstance(decision, ev.ApprovalForgotten):
+                self._case.consent.forgetting_acknowledged(decision)
 
 
 def _same(decision, event):

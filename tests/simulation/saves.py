@@ -26,7 +26,7 @@ def share_an_object(case, event=None):
     world, rng, process = case.world, case.world.rng, case.world.process()
 
     async def use_together():
-        execution = await process.engine.load(case.id)
+        execution = await process.engine.load(case.id, tenant=case.tenant)
         world.note("object shared", case.id)
         for _ in range(rng.randint(2, 4)):
             user = process if rng.random() < 0.7 else world.process()  # one with other threads
@@ -48,7 +48,7 @@ def decide_at_the_desk(case, act=None):
     """Load, decide and save in one instant, with a blocking store and no engine."""
     desk = case.world.process("desk")
     with desk.acting(), case.world.expecting_refusals(desk):
-        execution = desk.store.load(case.id)
+        execution = desk.store.load(case.id, tenant=case.tenant)
         if decisions := case.people.decide(execution, act=act):
             desk.store.save(execution)
             case.people.acknowledged(decisions)
@@ -62,7 +62,7 @@ def meddle(case, process):
 
 
 async def _decide_on_a_copy(case, process):
-    world, execution = case.world, await process.engine.load(case.id)
+    world, execution = case.world, await process.engine.load(case.id, tenant=case.tenant)
     decisions = case.people.decide(execution)
     await world.take_a_while()
     if world.is_stormy and world.rng.random() < 0.5:

@@ -52,7 +52,7 @@ def judge(case, event):
 
 def _earlier(case):
     before = takewhile(lambda other: other is not case, case.world.stored)
-    return [other for other in before if other.history]
+    return [other for other in before if other.history and case.shares_session_with(other)]
 
 
 def _require_its_turn(case):
@@ -71,6 +71,10 @@ def _require_history(case, event):
         other.ledger.talk.require_unseen(messages)
     due = [words for other in before for words in other.ledger.legacy.words]
     asked = [each.text.rstrip("!") for each in messages if each.role == "user"]  # checks add "!"
+    strangers = [other for other in world.stored if other.tenant != case.tenant]
+    world.counts["session shared with another tenant"] += bool(strangers)
+    leaked = [other.input for other in strangers if other.input in asked]
+    world.require(not leaked, "tenant", f"{case.address!r} sees another tenant's {leaked}")
     world.counts["earlier task seen"] += len(due)
     seen = [words for words in asked if words in due]
     world.require(seen == due, "session", f"{case.id} sees {asked}, and not all of {due}")

@@ -21,8 +21,8 @@ _THEME_FACTOR = 12
 async def storm(world):
     rng, pace = world.rng, world.rng.choice((0.5, 2, 4))
     world.before_append, world.after_commit = saves.meddle, _lie_in_wait
-    for history in _histories(world):
-        Drive(Case(world, history=history))
+    for history, tenant in zip(_histories(world), _tenants(world), strict=False):
+        Drive(Case(world, history=history, tenant=tenant))
     for _ in range(rng.choice((4, 8, 12, 20))):
         await asyncio.sleep(rng.choice((0, 0.02, 0.2, 0.5)) * rng.random() * pace)
         cases = list(world.cases.values())
@@ -37,10 +37,21 @@ async def storm(world):
 def _histories(world):
     """That of each task that the run begins with. A session seldom mixes the two kinds."""
     rng, kinds = world.rng, ("session", "conversation", "conversation")
+    if world.theme in ("remembering", "tenants"):
+        is_alone = world.theme == "remembering" and rng.random() < 0.5  # which leaves room to fork
+        return ["conversation"] * (1 if is_alone else _MOST_CASES)
     if world.theme != "sessions" and rng.random() > 0.02:
         return [None]
     usual = rng.choice(kinds)
     return [usual if rng.random() < 0.9 else rng.choice(kinds) for _ in range(rng.randint(2, 3))]
+
+
+def _tenants(world):
+    """That of each such task. Tenants that meet in a run use the same ids and the same session."""
+    tenants = world.rng.sample((None, "north", "south"), 2)
+    if world.theme == "tenants":
+        return [*tenants, world.rng.choice(tenants)]
+    return tenants[:1] * _MOST_CASES
 
 
 def _weight(move, case):
@@ -138,6 +149,29 @@ def _give_up_on_task(case, event):
         saves.decide_at_the_desk(case, lambda execution: execution.cancel())
 
 
+def _forget(case, event=None):
+    """On any task of the session, be it over, under way or yet to begin."""
+    world = case.world
+    task = world.rng.choice([case, *filter(case.shares_session_with, world.stored)])
+    if world.rng.random() < 0.5:
+        by_id.forget(task)
+    else:
+        saves.decide_at_the_desk(task, task.people.forget)
+
+
+def _race_to_decide(case, event):
+    """Others decide too, on copies that each other's decisions and edits make stale."""
+    for _ in range(case.world.rng.randint(1, 2)):
+        case.world.rng.choice((saves.decide, by_id.decide))(case)
+
+
+def _forget_or_fork(case, event):
+    if (luck := case.world.rng.random()) < 0.25:
+        _forget(case)
+    elif luck < 0.75:
+        _fork(case, event)
+
+
 def _fork(case, event=None):
     world = case.world
     seq = event.seq if event else world.rng.randint(1, len(case.ledger.lines))
@@ -171,6 +205,7 @@ _MOVES = (
     Move(by_id.decide, 1, 2, 0.4),
     Move(by_id.signal, 0.3, 0.3, 0.2, "waits"),
     Move(_speak, 0.15, 0.15, 0.1, "messages"),
+    Move(_forget, 0.05, 0.05, 0.05, "remembering"),
     Move(_pause, 0.2, 0.1, 0.2, "pauses"),
     Move(_fork, 0.15, 0.15, 0.15, "forks"),
     Move(_stop, 0.4, needs_log=False),
@@ -188,6 +223,11 @@ _AMBUSHES = {
     "workflows": {ev.StepsBegan: _upset},
     "forks": {ev.CallResolved: _fork},
     "sessions": dict.fromkeys((ev.CallStarted, ev.CallCompleted), _give_up_on_task),
+    "policies": dict.fromkeys((ev.ApprovalRequested, ev.CallDoubted), _race_to_decide),
+    "remembering": {
+        ev.ApprovalRequested: _race_to_decide,
+        **dict.fromkeys((ev.CallApproved, ev.ApprovalRemembered), _forget_or_fork),
+    },
     "messages": {ev.ChecksDecided: _speak_soon, ev.MessageRead: _upset},
     "interrupts": {
         ev.CallStarted: _interrupt_work,

@@ -139,7 +139,8 @@ def _improvise(world, request, agent, tasks, number):
     moves += [delegate] * 5 * ("ask_agent" in offered)
     moves += [hand_over] * 2 * ("handover_to_agent" in offered)
     moves += [lambda _: _call("report_failure", reason="No.")] * 4 * ("report_failure" in offered)
-    calls = [rng.choice(moves)(f"{number}.{n}") for n in range(rng.choice((1, 1, 2, 3, 4)))]
+    sizes = (1, 1, 2) if world.theme in _GATED else (1, 1, 2, 3, 4)
+    calls = [rng.choice(moves)(f"{number}.{n}") for n in range(rng.choice(sizes))]
     if agent.mode == "tasks" and rng.random() < 0.8:
         return calls[: rng.randrange(2)] + _plan(rng, agent, [task.id for task in tasks])
     return calls
@@ -164,6 +165,12 @@ def _plan(rng, agent, ids):
     return calls + rng.sample(last, len(last))
 
 
+# By theme, the sets of tools that an agent may have. A few tools are soon called a second time.
+_GATED = {
+    "policies": (("transfer",), ("transfer", "grant"), ("transfer", "lend")),
+    "remembering": (("pay",), ("pay",), ("lend",)),
+    "tenants": (("pay",), ("pay", "send")),
+}
 _MODEL = ScriptedModel(_respond, name="dice")
 
 
@@ -176,10 +183,8 @@ async def _instructions(ctx):
 def make_team(rng, theme):
     """One to four agents that may call on each other, in cycles too, and perhaps workflows."""
     fans_out = theme == "stops"
-    names = [
-        f"agent{n}"
-        for n in range(2 if fans_out else rng.choice((1 + (theme == "interrupts"), 2, 2, 3, 4)))
-    ]
+    sizes = (1, 1, 2) if theme in _GATED else (1 + (theme == "interrupts"), 2, 2, 3, 4)
+    names = [f"agent{n}" for n in range(2 if fans_out else rng.choice(sizes))]
     has_flows = rng.random() < {"workflows": 1, "interrupts": 0.4}.get(theme, 0.15)
     is_entry = has_flows and theme not in ("stops", "messages", "interrupts") and rng.random() < 0.6
     team = []
@@ -190,6 +195,8 @@ def make_team(rng, theme):
         tools = rng.sample(list(TOOLS.values()), rng.randint(1, 5))
         if theme == "waits":
             tools = list(dict.fromkeys([TOOLS["watch"], *tools[:1]]))
+        elif theme in _GATED:
+            tools = [TOOLS[name] for name in rng.choice(_GATED[theme])]
         checks = rng.sample(_CHECKS, rng.choice((0, 0, 0, 1, 2)))
         if theme == "messages" and rng.random() < 0.5:
             checks = list(dict.fromkeys([_CHECKS[0], *checks]))

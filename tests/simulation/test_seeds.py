@@ -28,11 +28,15 @@ _MUST_HAPPEN = {
     *("step raised: failed", "step raised: timed_out", "step raised: rejected", "CallRetrying"),
     *("decision by id", "recalled: taken over", "recalled: copied", "model mended"),
     "halted, with a time to try again",
-    *("message by id", "halted message replaced", "CallInterrupted", "ThreadInterrupted"),
+    *("message by id", "CallInterrupted", "ThreadInterrupted"),
     *("conversation continued", "picture shown", "text streamed"),
+    *("decider not allowed", "started with two approvers", "started under a fallback"),
+    *("ApprovalRemembered", "ApprovalForgotten", "session shared with another tenant"),
 }
 _RARE = {
-    *("message halted", "model waits to be cut off", "interrupted work reported"),
+    *("message halted", "halted message replaced"),
+    *("model waits to be cut off", "interrupted work reported"),
+    *("retry needs approval", "remembered from another task", "forgotten in another task"),
     *(f"interrupted: {what}" for what in ("new", "approval", "question", "wait")),
     *(f"interrupted: {what}" for what in ("delegate", "board task", "workflow")),
     *(f"earlier call seen: {ending}" for ending in ("completed", "cancelled", "error")),

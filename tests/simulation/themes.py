@@ -4,7 +4,7 @@ from itertools import count
 
 THEMES = (
     *("plain", "stops", "forks", "sessions", "saves", "cancels", "pauses", "workflows", "waits"),
-    *("messages", "interrupts"),
+    *("messages", "interrupts", "policies", "remembering", "tenants"),
 )
 TALKATIVE = {
     "messages": 1,

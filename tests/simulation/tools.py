@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from zlib import crc32
 
 from tests.simulation.loop import PROCESS
-from tests.simulation.machines import DRIVE, current_drive
+from tests.simulation.machines import current_drive
 from tests.simulation.mail import SIGNALS, TIMEOUTS
+from tests.simulation.rules import rule_of, slow_rule_of
 from tests.simulation.states import touch
-from treadle import Attachment, OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
+from treadle import Approval, Attachment, OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
 
 RETRY = Retry(attempts=3, initial_delay=0.15, max_retry_after=1)
 _TIMEOUT = 2
@@ -65,12 +66,6 @@ def _tool(name, returns=str, **options):
     return made
 
 
-async def _is_large(amount):
-    if drive := DRIVE.get(None):  # verify asks too, outside any drive
-        await drive.world.take_a_while()
-    return amount > 100
-
-
 TOOLS = {
     each.name: each
     for each in (
@@ -83,10 +78,13 @@ TOOLS = {
         _tool("photo", list[str | Attachment]),
         _tool("fetch", retry=RETRY),
         _tool("pay", approval=True),
-        _tool("refund", approval=lambda amount: amount > 100),
-        _tool("wire", approval=_is_large, sequential=True),
+        _tool("refund", approval=lambda amount: amount >= 100),
+        _tool("wire", approval=slow_rule_of("wire"), sequential=True),
         _tool("book", approval=True, idempotent=True),
         _tool("offer", approval=True, approval_timeout=0.7),
+        _tool("grant", approval=Approval(count=2), approval_timeout=3),
+        _tool("lend", approval=slow_rule_of("lend")),
+        _tool("transfer", approval=rule_of("transfer"), approval_fallback=Approval("finance", 2)),
     )
 }
 QUOTE = _tool("quote", Quote)  # for workflows alone

@@ -16,8 +16,6 @@ class Witness:
     def __init__(self, case):
         self._case, self._world, self._ledger = case, case.world, case.ledger
         self._require = case.world.require
-        self.approved = set()  # (ticket, amount), as a person saw or edited it
-        self.rejected = set()  # tickets whose rejection was acknowledged
         self.retries = defaultdict(set)  # by ticket, the doubts that a person answered with a retry
         self.may_fail = set()  # tickets that ran, and may yet reach the model as an error
         self.starts = Counter()
@@ -27,11 +25,10 @@ class Witness:
         self._asked = Counter()  # by thread
 
     def inherit(self):
-        """A call that had started before the fork keeps its approval and its key. No other does."""
+        """A call that had started before the fork keeps its key. No other does."""
         started = self._ledger.inherited
         self._asked.update(self._ledger.generations)
         for ancestor in self._case.ancestors:
-            self.approved |= {each for each in ancestor.witness.approved if each[0] in started}
             self._ran_before |= started.keys() & ancestor.witness.starts.keys()
 
     @contextmanager
@@ -40,8 +37,8 @@ class Witness:
         self._world.note("tool started", what)
         self.starts[ticket] += 1
         starts = self.starts[ticket]
-        if tool.approval is True or (tool.approval and amount > 100):
-            self.require_approval(tool.name, ticket, amount)
+        self._case.consent.tool_runs(ticket, amount)
+        require(ctx.tenant == self._case.tenant, "tenant", f"{what} runs for {ctx.tenant}")
         unasked = ticket not in self._ledger.inherited
         most = _ATTEMPTS_OF_AN_IDEMPOTENT_CALL if tool.idempotent else int(unasked)
         most += self._ledger.retried[ticket]
@@ -59,11 +56,6 @@ class Witness:
         require(not crowded, "sequential", f"{what} overlaps a call that must run alone")
         with self._in_flight(drive, ctx.thread_id, tool.sequential, ticket.partition(".")[0]):
             yield
-
-    def require_approval(self, name, ticket, amount):
-        self._world.counts[f"gated {'workflow' if name == 'errand' else 'tool'} started"] += 1
-        allowed = (ticket, amount) in self.approved and ticket not in self.rejected
-        self._require(allowed, "approval", f"{name} {ticket} started unapproved, with {amount}")
 
     def _check_key(self, ticket, key):
         own = self._keys.setdefault(ticket, key) == key and self._keys.setdefault(key, ticket)
@@ -158,7 +150,9 @@ class Witness:
             true = not text.endswith("did not run.")
         elif is_error:
             is_given_up = self._ledger.legacy and "The call was cancelled" in text
-            true = not self.starts[ticket] or ticket in self.may_fail or is_given_up
+            is_not_retried = self.retries[ticket] and "did not run again" in text
+            may_fail = ticket in self.may_fail or is_given_up or is_not_retried
+            true = not self.starts[ticket] or may_fail
         else:
             has_run = self.starts[ticket] or ticket in self._ran_before
             ran = has_run and text.endswith(f"done {ticket}")

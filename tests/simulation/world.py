@@ -29,7 +29,8 @@ class World:
         self.team, self.limits = make_team(rng, self.theme), make_limits(rng)
         self.faults = Faults(self, fault_at)
         self.numbers = count(1)  # of generations
-        self.cases = {}  # by id
+        self.cases = {}  # by address
+        self.grants = []  # the approvals that people have asked to remember
         self.stored = []  # the cases, in the order in which they reached the store
         self.tasks = []  # all that the calm must wait for
         self._led_to = {}
@@ -98,4 +99,4 @@ class World:
             self.loop.run_until_complete(asyncio.wait(left, timeout=60))
         self.loop.close()
         for id in self.store.heads(list(self.cases)):
-            self.store.delete(id)
+            self.store.delete(self.cases[id].address)
