@@ -11,7 +11,7 @@ from tests.server.people import PEOPLE, PERMISSIONS, app_of, office_of
 from treadle import DefinitionError
 from treadle_tools.cli import main
 from treadle_tools.cli.commands import serve
-from treadle_tools.server import Principal, TaskDefinition
+from treadle_tools.server import DialError, Principal, TaskDefinition
 from treadle_tools.server.viewing.static import page_routes
 
 pytestmark = pytest.mark.anyio
@@ -110,6 +110,19 @@ async def test_authenticate_may_be_sync_replaces_tokens_and_fails_closed(bank):
         assert await office.dialer("clerk").me() == PEOPLE["clerk"]
         for who, status in (("old", 401), ("raises", 500), ("true", 500)):
             assert (await office.call(who, "GET", "/tasks")).status_code == status
+
+
+async def test_a_token_may_have_any_name_but_an_odd_one_passes_no_exclusion(bank):
+    name = "Maria\N{NO-BREAK SPACE}L."
+    async with office_of(app_of(bank, authenticate=None, token={name: "t"})) as office:
+        (call,) = (await office.settled("t", TaskDefinition("note", "n"))).waiting
+        approved = await office.dialer("t").approve("n", call.call_id)
+        assert f"Approved by {name}." in [message.text for message in approved.history]
+    app = app_of(bank, authenticate=lambda request: Principal(name, roles=["finance"]))
+    async with office_of(app) as office:
+        (call,) = (await office.settled("t", TaskDefinition("pay", "p"))).waiting
+        with pytest.raises(DialError, match="403"):
+            await office.dialer("t").approve("p", call.call_id)
 
 
 async def test_another_site_cannot_act_with_a_cookie(bank):

@@ -44,10 +44,12 @@ class Principal:
     can: tuple[str, ...] = attrs.field(default=PERMISSIONS, converter=_names, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        for field, value in (("name", self.name), ("tenant", self.tenant)):
-            if value is not None and not is_name(value):
-                found = repr(value)[:80]
-                raise DefinitionError(f"A principal's {field} must be {NAME_RULE}, not {found}.")
+        name, tenant = self.name, self.tenant
+        if not (name is None or (isinstance(name, str) and name)):
+            raise DefinitionError(f"A principal's name must be text, not {repr(name)[:80]}.")
+        if not (tenant is None or is_name(tenant)):
+            found = repr(tenant)[:80]
+            raise DefinitionError(f"A principal's tenant must be {NAME_RULE}, not {found}.")
         for permission in self.can:
             if permission not in PERMISSIONS:
                 raise DefinitionError(

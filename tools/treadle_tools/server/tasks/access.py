@@ -25,6 +25,11 @@ class Caller:
         return self.principal.name
 
     @property
+    def submitter(self) -> str | None:
+        """A name that is not printable cannot be one. Nor can it approve under an exclusion."""
+        return self.name if is_name(self.name) else None
+
+    @property
     def only_tenant(self) -> str:
         """For a list of one session's tasks, which must not take in every tenant's."""
         return self.tenant or NO_TENANT

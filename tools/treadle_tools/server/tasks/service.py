@@ -106,7 +106,7 @@ class Service:
                 task.agent_id,
                 id=id,
                 tenant=caller.tenant,
-                submitted_by=caller.name,
+                submitted_by=caller.submitter,
                 session_id=task.session_id or str(uuid.uuid4()),
                 route=len(self.engine.agents) > 1,
                 metadata=task.metadata,
