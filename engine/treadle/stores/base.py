@@ -154,7 +154,7 @@ class Store(Lists):
             replica.learn(news)
         if forgotten := replica.forgetting:
             forgetting.pass_on(self, replica.state.created, forgotten)
-            replica.forgetting = replica.forgetting[len(forgotten) :]
+            replica.forgetting = tuple(e for e in replica.forgetting if e not in forgotten)
         replica.raise_refusal()
 
     def recover(self, id: str, *, tenant: str | None = None) -> TaskExecution:

@@ -87,7 +87,7 @@ class Storage:
         if forgotten := replica.forgetting:
             created = replica.state.created
             await self.store.write(lambda store: forgetting.pass_on(store, created, forgotten))
-            replica.forgetting = replica.forgetting[len(forgotten) :]
+            replica.forgetting = tuple(e for e in replica.forgetting if e not in forgotten)
 
     async def _save(self, execution: TaskExecution, listener: Listener | None) -> None:
         replica = replica_of(execution)
