@@ -31,8 +31,11 @@ function reveal(text, pattern) {
   return [...parts, text.slice(from)];
 }
 
+/** A piece of a sentence, which takes its direction from the rest. */
+export const revealed = (text) => reveal(text, STEERING);
+
 /** Sentences, such as a message. */
-export const prose = (text) => h("bdi", reveal(text ?? "", STEERING));
+export const prose = (text) => h("bdi", revealed(text ?? ""));
 
 /** Text of which every character matters, in the order in which it is stored. */
 export const exact = (text) => h("bdo", { dir: "ltr" }, reveal(text ?? "", UNSEEN));
