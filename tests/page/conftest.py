@@ -2,6 +2,7 @@ import os
 import shutil
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -114,6 +115,26 @@ async def tidy(page):
 async def refresh(page):
     """Has the page look now, as it does when its tab comes to the front."""
     await page.evaluate("() => document.dispatchEvent(new Event('visibilitychange'))")
+
+
+async def assert_accessible(page):
+    """axe-core finds no serious or critical fault in what the page shows now, in either theme."""
+    script = Path(os.environ.get("TREADLE_NODE_MODULES", ""), "axe-core", "axe.min.js")
+    if not script.is_file():
+        lacking("Install axe-core with npm, and name its node_modules in TREADLE_NODE_MODULES.")
+    if not await page.evaluate("() => 'axe' in window"):
+        await page.evaluate(script.read_text("utf-8"))  # the page's CSP refuses a script tag
+    faults = []
+    for theme in ("dark", "light"):
+        await page.emulate_media(color_scheme=theme)
+        found = await page.evaluate("() => axe.run({resultTypes: ['violations'], preload: false})")
+        faults += [
+            (theme, fault["id"], node["html"], node["failureSummary"])
+            for fault in found["violations"]
+            if fault["impact"] in ("serious", "critical")
+            for node in fault["nodes"]
+        ]
+    assert not faults
 
 
 def press(scope, name, **options):

@@ -144,6 +144,8 @@ def _announce(listener: socket.socket, made_token: str | None) -> None:
     say(f"Serving on {url}")
     if made_token:
         say(f"Token: {made_token}\nOpen {url}/#token={made_token}")
+    else:  # a token that outlasts this run is kept out of the logs
+        say(f"Open {url}/ and paste your token.")
     if not ipaddress.ip_address(host).is_loopback:
         warn("Other machines can reach this server, and tokens travel in clear: put TLS in front.")
 

@@ -23,30 +23,48 @@ export function stored(kind, key, value) {
 }
 
 let token = stored("sessionStorage", TOKEN_KEY);
+let holder = null;
 
 export const hasToken = () => Boolean(token);
 
+/** Who is signed in, as `/me` tells. It is known before any view is shown. */
+export const principal = () => holder;
+export const can = (permission) => holder?.can.includes(permission) ?? false;
+
 export function setToken(value) {
   token = value;
+  holder = null;
   stored("sessionStorage", TOKEN_KEY, value);
 }
 
-async function request(method, url, body) {
-  const sent = token;
-  const headers = { Authorization: `Bearer ${sent}`, "Content-Type": "application/json" };
+/** Asks who holds `given`, and keeps it as the token. Gives false if the server refuses it. */
+export async function signIn(given = token) {
+  const before = token;
+  try {
+    const found = await (await request("GET", "me", undefined, { bearer: given })).json();
+    if (token !== before) return false; // somebody has signed out, or in, meanwhile
+    setToken(given);
+    holder = found;
+    return true;
+  } catch (error) {
+    if (error.status === 401) return false;
+    throw error;
+  }
+}
+
+/** Gives the response. A `signal` takes the place of the time limit, as a stream needs. */
+export async function request(method, url, body, options = {}) {
+  const { signal = AbortSignal.timeout(PATIENCE_MS), bearer = token } = options;
+  const headers = { Authorization: `Bearer ${bearer}`, "Content-Type": "application/json" };
   let response;
   try {
-    response = await fetch(url, {
-      method,
-      body,
-      headers,
-      signal: AbortSignal.timeout(PATIENCE_MS),
-    });
+    response = await fetch(url, { method, body, headers, signal });
   } catch {
     throw new ApiError(0, "The server does not answer.");
   }
   if (response.ok) return response;
-  if (response.status === 401 && sent === token) dispatchEvent(new Event("treadle:refused"));
+  if (response.status === 401 && token && bearer === token)
+    dispatchEvent(new Event("treadle:refused"));
   const problem = await response.json().catch(() => ({}));
   throw new ApiError(response.status, problem.detail ?? `The server answered ${response.status}.`);
 }
@@ -70,16 +88,19 @@ export const get = async (url, query) => (await request("GET", withQuery(url, qu
 export const getBlob = async (url, query) => (await request("GET", withQuery(url, query))).blob();
 
 /** `json` is text, so that what a person typed is never rounded on its way. */
-export const post = async (url, json = "{}") => (await request("POST", url, json)).json();
+export async function post(url, json = "{}") {
+  const response = await request("POST", url, json);
+  return response.status === 204 ? null : response.json();
+}
 
-/** The first `wanted` items of a paged list, and whether it has more. */
+/** The first `wanted` items of a paged list, whether it has more and, if asked for, its total. */
 export async function getItems(url, query, wanted) {
-  const items = [];
-  let cursor = null;
-  do {
-    const page = await get(url, { ...query, cursor, limit: Math.min(1000, wanted - items.length) });
+  const ask = (more, limit) => get(url, { ...query, ...more, limit: Math.min(1000, limit) });
+  let page = await ask({}, wanted);
+  const { items, total } = page;
+  while (page.next_cursor && items.length < wanted) {
+    page = await ask({ cursor: page.next_cursor, total: null }, wanted - items.length);
     items.push(...page.items);
-    cursor = page.next_cursor;
-  } while (cursor && items.length < wanted);
-  return { items, hasMore: Boolean(cursor) };
+  }
+  return { items, total, hasMore: Boolean(page.next_cursor) };
 }

@@ -1,5 +1,7 @@
 // Builds elements. A string only ever becomes a text node, never markup.
 
+const SLOW_MS = 5000;
+
 /** `h("a.chip", {href}, "text", child)`. Attributes named `on…` are listeners. */
 export function h(spec, ...rest) {
   const [tag, ...classes] = spec.split(".");
@@ -53,12 +55,22 @@ export function empty(title, ...words) {
   return h("div.empty", h("h2", title), h("p", words));
 }
 
-/** A line that says how an action went. */
+/** A line that says how an action went. `during(promise)` says that it is under way. */
 export function notice() {
   const element = h("p.notice", { role: "status" });
   const say = (words, isError = false) => {
     element.classList.toggle("error", isError);
     fill(element, words);
   };
-  return { element, say };
+  async function during(work) {
+    say("Sending…");
+    const timer = setTimeout(() => say("Still sending. The server is slow to answer…"), SLOW_MS);
+    try {
+      return await work;
+    } finally {
+      clearTimeout(timer);
+      say(null);
+    }
+  }
+  return { element, say, during };
 }

@@ -1,37 +1,43 @@
 // Starts the page, and shows the view that the address names.
 
-import { get, hasToken, setToken, stored } from "./api.js";
-import { fill } from "./dom.js";
+import { can, hasToken, principal, setToken, signIn, stored } from "./api.js";
+import { empty, fill, h } from "./dom.js";
 import { executionView } from "./execution.js";
 import { executionsView } from "./executions.js";
+import { keepFocus } from "./focus.js";
 import { tickClocks } from "./format.js";
 import { inboxView, watchCount } from "./inbox.js";
+import { arrive, forgetViews, leave } from "./places.js";
 import { poll } from "./poll.js";
-import { isToken, signInView } from "./sign-in.js";
+import { isToken, signInView, tokenIn } from "./sign-in.js";
 import { prose } from "./text.js";
 
+// By the name in the address: the view, and the id of the link that is current while it shows.
+const VIEWS = {
+  inbox: [inboxView, "nav-inbox"],
+  executions: [executionsView, "nav-executions"],
+  execution: [executionView, "nav-executions"],
+};
+
 const byId = (id) => document.getElementById(id);
+const main = byId("main");
 let session = null; // aborted on signing out
 let view = new AbortController(); // aborted on leaving a view
 
 function show(make) {
   view.abort();
   view = new AbortController();
-  fill(byId("main"), make(view.signal));
-  (byId("main").querySelector("[data-first]") ?? byId("main")).focus({ preventScroll: true });
-  scrollTo(0, 0);
+  leave(main.firstElementChild);
+  fill(main, make(view.signal));
+  arrive(main.firstElementChild, main);
 }
 
 /** Takes a token out of the address, and out of the tab's history. */
 function takeToken() {
-  const given = location.hash.match(/^#token=(.*)$/)?.[1];
-  if (given === undefined) return;
+  if (!location.hash.startsWith("#token=")) return;
+  const token = tokenIn(location.hash);
   history.replaceState(null, "", `${location.pathname}#/`);
   endSession();
-  let token = given;
-  try {
-    token = decodeURIComponent(given);
-  } catch {} // a token may hold a bare "%"
   if (isToken(token)) setToken(token);
 }
 
@@ -39,37 +45,45 @@ function endSession() {
   session?.abort();
   session = null;
   setToken(null);
+  forgetViews();
+  dispatchEvent(new Event("treadle:signed-out"));
   fill(byId("holder"));
 }
 
 function beginSession() {
   session = new AbortController();
-  const { signal } = session;
-  watchCount(signal, byId("count"));
+  fill(byId("holder"), prose(principal().name));
+  if (can("read")) watchCount(session.signal, byId("count"));
+}
+
+function signingInView(signal) {
   poll(signal, async () => {
-    const { name } = await get("page/holder");
-    if (!signal.aborted) fill(byId("holder"), prose(name));
-    return 600_000;
+    if ((await signIn()) && !signal.aborted) route();
+    return 2000;
   });
+  return h("p.loading", "Signing in…");
 }
 
-function route(problem) {
+const closedView = () =>
+  empty("This token cannot read", "The page needs the permission ", h("code", "read"), ".");
+
+function route(wasRefused) {
   takeToken();
-  byId("nav").hidden = byId("sign-out").hidden = !hasToken();
-  if (!hasToken()) return show(() => signInView(problem, route));
+  byId("sign-out").hidden = !hasToken();
+  byId("nav").hidden = !can("read");
+  if (!hasToken()) return show(() => signInView(wasRefused, route));
+  if (!principal()) return show(signingInView);
   if (!session) beginSession();
+  if (!can("read")) return show(closedView);
   const [, name, search] = location.hash.match(/^#\/([a-z]*)\??(.*)$/) ?? [];
-  const query = new URLSearchParams(search);
-  const views = { executions: executionsView, execution: executionView };
-  const chosen = Object.hasOwn(views, name) ? views[name] : inboxView;
-  byId("nav-inbox").ariaCurrent = chosen === inboxView ? "page" : null;
-  byId("nav-executions").ariaCurrent = chosen === inboxView ? null : "page";
-  show((signal) => chosen(signal, query));
+  const [chosen, current] = Object.hasOwn(VIEWS, name) ? VIEWS[name] : VIEWS.inbox;
+  for (const link of byId("nav").children) link.ariaCurrent = link.id === current ? "page" : null;
+  show((signal) => chosen(signal, new URLSearchParams(search)));
 }
 
-function signOut(problem) {
+function signOut(wasRefused) {
   endSession();
-  route(problem);
+  route(wasRefused);
 }
 
 function applyTheme(theme) {
@@ -86,8 +100,9 @@ byId("theme").addEventListener("click", () => {
   applyTheme(next);
 });
 byId("sign-out").addEventListener("click", () => signOut());
-addEventListener("treadle:refused", () => signOut("The server does not accept that token."));
+addEventListener("treadle:refused", () => signOut(true));
 addEventListener("hashchange", () => route());
+keepFocus(main);
 setInterval(tickClocks, 1000);
 applyTheme(stored("localStorage", "treadle-theme"));
 route();
