@@ -5,19 +5,19 @@ from __future__ import annotations
 import sys
 from itertools import islice
 from time import sleep
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import attrs
 from cyclopts import Parameter
 
-from treadle import ExecutionSummary, HaltReason, Status, Store, TaskExecution
+from treadle import ExecutionSummary, Status, Store, TaskExecution
 from treadle.stores import Address, Outbox
+from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.options import (
     IdArgument,
     JsonOption,
     StoreOption,
     TenantOption,
-    pairs,
 )
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.display import report
@@ -36,42 +36,29 @@ _POLL_SECONDS = 0.25
 
 def list_(
     *,
-    status: str | None = None,
-    session: str | None = None,
-    metadata: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None,
     limit: Annotated[int, Parameter(metavar="N")] = 50,
     tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
+    filters: Filters = NO_FILTERS,
 ) -> None:
     """List executions.
 
     Args:
-        status: Only those with this status, or this halt reason, such as approval_required.
-        session: Only those of this session.
-        metadata: Only those with this label. May be repeated.
         limit: The most to list, 50 by default. 0 lists all.
     """
-    filters: dict[str, Any] = {
-        "session_id": session,
-        "tenant": tenant,
-        "metadata": pairs(metadata, "--metadata") or None,
-    }
-    if status not in (None, *Status, *HaltReason):
-        known = ", ".join(dict.fromkeys((*Status, *HaltReason)))
-        raise UsageError(f"--status takes one of {known}, not {brief(status)!r}.")
+    keywords = filters.keywords() | {"tenant": tenant}
     if not 0 <= limit < sys.maxsize:
         raise UsageError("--limit takes a number of executions, or 0 for all.")
-    filters["status" if status in tuple(Status) else "halt_reason"] = status
     with choose_store(store) as opened:
-        found = opened.scan(**filters)
+        found = opened.scan(**keywords)
         rows, more = list(islice(found, limit or None)), next(found, None)
         location = opened.location
         failing = outbox.failing() if (outbox := Outbox.of(opened)) else []
     if json:
         print_json([attrs.asdict(row) | {"wake_at": row.wake_at} for row in rows])
     elif not rows:
-        say(f"No {'such ' if any(filters.values()) else ''}executions in {location}.")
+        say(f"No {'such ' if any(keywords.values()) else ''}executions in {location}.")
     else:
         _print_rows(rows)
     if more:
