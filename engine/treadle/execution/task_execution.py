@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Generic, Literal, ParamSpec, Protocol, cast
 
 from treadle.errors import (
     NotAllowedError,
@@ -25,9 +25,9 @@ from treadle.execution import (
     readings,
 )
 from treadle.execution import events as ev
-from treadle.execution.addresses import is_name
 from treadle.execution.board import Board
 from treadle.execution.creation import Arguments, History, Input
+from treadle.execution.given import Given
 from treadle.execution.limits import Limits, changed
 from treadle.execution.messages import Message
 from treadle.execution.output_type import Output
@@ -44,13 +44,11 @@ from treadle.execution.snapshots import (
 )
 from treadle.execution.state import Call, State, ThreadState, grouped_usage, tokens_by_model
 from treadle.execution.status import FINAL, HaltReason, Status
-from treadle.execution.times import TIME_FORMATS
 from treadle.execution.usage import Usage, total_of
-from treadle.execution.values import Json, UnstorableError, copied, normalise
+from treadle.execution.values import Json, copied
 from treadle.execution.views import DetachedView, detached
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 NO_RESULT: Any = object()
 
@@ -435,9 +433,12 @@ class TaskExecution(Generic[Output]):
         not let them approve. With `remember`, later calls of this agent's tool are approved too,
         in this execution and its conversation, unless their policy says who may.
         """
-        call, approver = self._call(call_id), Approver(self._text(by, "by"), self._roles(roles))
+        call, approver = (
+            self._call(call_id),
+            Approver(self._given.text(by, "by"), self._given.roles(roles)),
+        )
         self._require_allowed(call, policies.why_not_approve(call.policy, approver))
-        edit = None if arguments is None else self._edit(call, arguments)
+        edit = None if arguments is None else self._given.edit(call, arguments)
         new_id = None
         if call.policy.count > 1 and edit == call.arguments and call.id == call_id:
             edit = None  # it agrees with the edit that it is asked about
@@ -460,15 +461,22 @@ class TaskExecution(Generic[Output]):
         With `withdraw`, also one that was approved and has not started. Raises `NotAllowedError`
         if its policy names a role that is not among `roles`.
         """
-        call, roles = self._call(call_id), self._roles(roles)
+        call, roles = self._call(call_id), self._given.roles(roles)
         self._require_allowed(call, policies.why_not_decide(call.policy, roles))
-        fields = self._text(reason, "reason"), self._text(by, "by"), bool(withdraw), roles
+        fields = (
+            self._given.text(reason, "reason"),
+            self._given.text(by, "by"),
+            bool(withdraw),
+            roles,
+        )
         self._decide(call.thread, ev.CallRejected, call_id, *fields)
 
     def forget(self, tool_name: str, *, by: str | None = None) -> None:
         """End the remembered approvals of a tool. Once saved, that holds for the whole session."""
-        name = self._checked(lambda: creation.checked_id(tool_name, "A tool's name"))
-        self._decide(self._replica.state.main, ev.ApprovalForgotten, name, self._text(by, "by"))
+        name = self._given.checked(lambda: creation.checked_id(tool_name, "A tool's name"))
+        self._decide(
+            self._replica.state.main, ev.ApprovalForgotten, name, self._given.text(by, "by")
+        )
 
     def resolve(
         self,
@@ -484,16 +492,24 @@ class TaskExecution(Generic[Output]):
             raise TaskExecutionError("Give exactly one of result, error and retry.", self.id)
         outcome: Literal["result", "error", "retry"]
         outcome = "retry" if retry else "result" if error is None else "error"
-        value = self._text(error, "error") if result is NO_RESULT else self._plain(result, "result")
+        value = (
+            self._given.text(error, "error")
+            if result is NO_RESULT
+            else self._given.plain(result, "result")
+        )
         thread = self._call(call_id).thread
-        self._decide(thread, ev.CallResolved, call_id, outcome, value, self._text(by, "by"))
+        self._decide(thread, ev.CallResolved, call_id, outcome, value, self._given.text(by, "by"))
 
     def answer(
         self, call_id: str, text: str, by: str | None = None, *, key: str | None = None
     ) -> None:
         """Answer a question that was put to the user. `key` is logged with the answer."""
-        fields = call_id, self._text(text, "answer", required=True), self._text(by, "by")
-        self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields, self._key(key))
+        fields = (
+            call_id,
+            self._given.text(text, "answer", required=True),
+            self._given.text(by, "by"),
+        )
+        self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields, self._given.key(key))
 
     def signal(
         self, name: str, value: object = None, *, key: str | None = None, by: str | None = None
@@ -502,8 +518,13 @@ class TaskExecution(Generic[Output]):
 
         The same `key` again changes nothing, even once the execution has ended.
         """
-        name = self._checked(lambda: creation.checked_id(name, "A signal's name"))
-        fields = name, self._plain(value, "signal's value"), self._key(key), self._text(by, "by")
+        name = self._given.checked(lambda: creation.checked_id(name, "A signal's name"))
+        fields = (
+            name,
+            self._given.plain(value, "signal's value"),
+            self._given.key(key),
+            self._given.text(by, "by"),
+        )
         self._decide(self._replica.state.main, ev.SignalSent, *fields)
 
     def send(
@@ -521,20 +542,22 @@ class TaskExecution(Generic[Output]):
         have not started are ended; running tools finish. The same `key` again changes nothing. It
         reopens a completed execution or, without `follow_up`, raises `TaskConflictError`.
         """
-        message = self._checked(lambda: creation.user_message(input))
-        fields = message, bool(interrupt), self._key(key), self._text(by, "by")
+        message = self._given.checked(lambda: creation.user_message(input))
+        fields = message, bool(interrupt), self._given.key(key), self._given.text(by, "by")
         self._decide(self._replica.state.main, ev.MessageSent, *fields, bool(follow_up))
 
     def set_limits(self, **changes: float | None) -> None:
         """Change the limits named. Raising one that holds work back lifts the halt."""
-        self._checked(lambda: changed(self.limits, changes))
+        self._given.checked(lambda: changed(self.limits, changes))
         if changes:
             self._decide(self._replica.state.main, ev.LimitsChanged, changes)
 
     def add_follow_up_user_message(self, text: str) -> None:
         """Go on with a completed execution."""
         self._decide(
-            self._replica.state.main, ev.FollowUpAdded, self._text(text, "text", required=True)
+            self._replica.state.main,
+            ev.FollowUpAdded,
+            self._given.text(text, "text", required=True),
         )
 
     def halt(self, reason: HaltReason | str = "paused", detail: str | None = None) -> None:
@@ -545,7 +568,7 @@ class TaskExecution(Generic[Output]):
                 f"A halt's reason is one of {', '.join(allowed)}. Put other words in detail.",
                 self.id,
             )
-        words = self._text(detail, "detail") or "A halt was asked for."
+        words = self._given.text(detail, "detail") or "A halt was asked for."
         self._decide(self._replica.state.main, ev.HaltRequested, HaltReason(reason), words)
 
     def request_resume(self) -> None:
@@ -563,6 +586,10 @@ class TaskExecution(Generic[Output]):
             self._decide(thread, ev.ThreadCancelled)
         else:
             self.cancel()
+
+    @property
+    def _given(self) -> Given:
+        return Given(self.id)
 
     def _decide(
         self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs
@@ -588,59 +615,11 @@ class TaskExecution(Generic[Output]):
             raise TaskConflictError(message, self.id)
         return call
 
-    def _checked(self, check: Callable[[], T]) -> T:
-        """One of the checks of a new task's fields, for a decision's."""
-        try:
-            return check()
-        except TaskCreationError as error:
-            raise TaskExecutionError(str(error), self.id) from None
-
-    def _roles(self, roles: Iterable[str]) -> tuple[str, ...]:
-        names = tuple(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else None
-        if names is None or not all(map(is_name, names)):
-            message = f"'roles' must be a list of names, not {repr(roles)[:80]}."
-            raise TaskExecutionError(message, self.id)
-        return tuple(sorted(set(names)))
-
     def _require_allowed(self, call: Call, problem: str | None) -> None:
         if problem:
             raise NotAllowedError(
                 f"Call {call.id!r} of {call.name} is unchanged: {problem}.", self.id
             )
-
-    def _key(self, key: object) -> str | None:
-        return None if key is None else self._checked(lambda: creation.checked_id(key, "A key"))
-
-    def _plain(self, value: object, what: str) -> Json:
-        try:
-            return normalise(value)
-        except UnstorableError as error:
-            raise TaskExecutionError(f"The {what} {error}.", self.id) from None
-
-    def _text(self, value: object, what: str, *, required: bool = False) -> Json:
-        if value is None and not required:
-            return None
-        if not isinstance(value, str) or (required and not value.strip()):
-            raise TaskExecutionError(f"'{what}' must be text, not {repr(value)[:80]}.", self.id)
-        return self._plain(value, what)
-
-    def _edit(self, call: Call, arguments: object) -> Json:
-        """The edited arguments, checked against the schema in the log; `None` if unchanged."""
-        import jsonschema_rs
-
-        edit = self._plain(arguments, "edit")
-        problem = None if isinstance(edit, dict) else "they must be an object"
-        try:
-            jsonschema_rs.validate(
-                call.schema or {}, edit, offline=True, validate_formats=True, formats=TIME_FORMATS
-            )
-        except jsonschema_rs.ValidationError as error:
-            problem = ": ".join([*map(str, error.instance_path), error.message[:300]])
-        if problem:
-            raise TaskExecutionError(
-                f"The arguments do not fit {call.name} ({problem}). The call still waits.", self.id
-            )
-        return None if edit == call.arguments and not call.edited else edit
 
 
 def replica_of(execution: object) -> Replica:

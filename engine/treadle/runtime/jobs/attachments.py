@@ -17,13 +17,17 @@ from treadle.execution.values import UnstorableError
 from treadle.os_threads import in_thread
 from treadle.runtime.secrets import Redactor
 
+_MAY_HOLD_FILES = (Attachment, list, tuple)
+
 
 def as_message(result: object, redact: Redactor | None) -> Message | None:
     """The result's text and files, if it is an attachment, or texts with some among them.
 
     Raises `UnstorableError`.
     """
-    parts = result if isinstance(result, list | tuple) else (result,)
+    if not isinstance(result, _MAY_HOLD_FILES):
+        return None
+    parts = (result,) if isinstance(result, Attachment) else result
     if not all(isinstance(part, str | Attachment) for part in parts):
         return None
     if not any(isinstance(part, Attachment) for part in parts):
