@@ -7,6 +7,7 @@ import pytest
 
 from tests.server.conftest import client_for, listening
 from tests.server.people import app_of, office_of
+from treadle.stores import SQLiteStore
 from treadle_tools.server import DialError, TaskDefinition
 
 pytestmark = pytest.mark.anyio
@@ -65,6 +66,17 @@ async def test_deleting_erases_one_tenants_session(office, bank):
     file = Path(bank.store.location)
     stored = b"".join(each.read_bytes() for each in (file, Path(f"{file}-wal")) if each.exists())
     assert [tenant for tenant in WHO if f"swordfish-{tenant}".encode() in stored] == ["south"]
+
+
+async def test_a_stream_has_no_text_that_another_process_has_erased(office, bank):
+    await office.settled("clerk", TaskDefinition("swordfish " * 8000, "one", "s"))
+    await office.settled("clerk", TaskDefinition("note", "two", "s"))
+    await office.dialer("clerk").cancel("two")
+    assert "swordfish" in (await office.call("clerk", "GET", "/tasks/two/stream")).text
+    with SQLiteStore(bank.store.location) as other:
+        other.erase("one", tenant="north", vacuum=False)
+    stream = (await office.call("clerk", "GET", "/tasks/two/stream")).text
+    assert (stream.count("swordfish"), stream.count('"is_last":true')) == (0, 1)
 
 
 async def test_one_tenant_cannot_take_every_slot(bank):

@@ -2,6 +2,7 @@
 
 - What is in the log when a stream opens is sent a page at a time, and a stream holds one page. The
   latest pages are kept, so that streams of one log which open at about the same time share them.
+- An erasure rewrites a log, so no page that was made before one is shared after it.
 - Streams that are far behind take turns to make a page, and all take turns to send what is large.
   A pause after each turn leaves the interpreter to what is short or small, which takes no turns.
 - The log is not folded, except for the answer in the last item.
@@ -30,7 +31,7 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
 )
-from treadle.events import ExecutionCreated, HistoryAdded, event_to_json
+from treadle.events import ExecutionCreated, HistoryAdded, HistoryErased, event_to_json
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.reading import Reader
@@ -67,6 +68,13 @@ class _Page:
         return sum(map(len, self.chunks))
 
 
+@attrs.define(eq=False)
+class _Edition:
+    """A log that no erasure has rewritten as far as event `head`. Its pages keep it alive."""
+
+    head: int
+
+
 class _Backlog:
     """Reads events up to `head` for one stream's pages, with one follower, and each at most once.
 
@@ -101,6 +109,7 @@ class Streams:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._pages: WeakValueDictionary[object, _Page] = WeakValueDictionary()
+        self._editions: WeakValueDictionary[object, _Edition] = WeakValueDictionary()
         self._kept: deque[tuple[float, _Page]] = deque()  # with when each was made
         self._kept_bytes = 0
         self._turn_to_read, self._turn_to_send = anyio.Lock(), anyio.Lock()
@@ -127,7 +136,8 @@ class Streams:
         """The first chunk is empty. It comes once the log has proved to be readable."""
         is_far = head - after > _FAR_BEHIND
         async with aclosing(_Backlog(self._reader, task, head)) as backlog:
-            page_after = partial(self._stored_page, task, backlog, is_far)
+            edition = await self._edition_of(task, head) if after < head else _Edition(head)
+            page_after = partial(self._stored_page, task, edition, backlog, is_far)
             page = await page_after(after) if after < head else _Page(head)
             yield b""
             while True:
@@ -138,7 +148,7 @@ class Streams:
                 if (after := page.head) >= head:
                     break
                 page = await page_after(after)
-        del page  # a stream can stay open for days
+        del page, page_after, edition  # a stream can stay open for days
         async with aclosing(self._send_news(task, after, deltas)) as news:
             async for chunk in news:
                 yield chunk
@@ -157,10 +167,22 @@ class Streams:
                 if page.is_last:
                     return
 
+    async def _edition_of(self, task: ExecutionSummary, head: int) -> _Edition:
+        """A rewritten log gains an event that says so, and so only its news are read."""
+        key = task.address, task.created_at
+        edition = self._editions.setdefault(key, _Edition(head))
+        async with aclosing(_Backlog(self._reader, task, head)) as backlog:
+            while edition.head < head:
+                news = await backlog.next_after(edition.head)
+                if any(isinstance(event, HistoryErased) for event in news):
+                    edition = self._editions[key] = _Edition(head)
+                edition.head = max(edition.head, news[-1].seq)
+        return edition
+
     async def _stored_page(
-        self, task: ExecutionSummary, backlog: _Backlog, is_far: bool, after: int
+        self, task: ExecutionSummary, edition: _Edition, backlog: _Backlog, is_far: bool, after: int
     ) -> _Page:
-        page = self._pages.setdefault((task.address, task.created_at, after), _Page())
+        page = self._pages.setdefault((edition, after), _Page())
         async with page.lock:
             if not page.chunks:
                 async with self._turn_to_read if is_far else nullcontext():
