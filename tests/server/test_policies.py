@@ -166,6 +166,51 @@ async def test_a_message_needs_submit_whether_it_begins_or_steers(speaker, offic
     assert (await office.dialer("clerk").get(task.task_id)).unread == 0
 
 
+@pytest.mark.parametrize("who", ["no-decide", "intern"])
+async def test_who_may_not_decide_an_interrupt_can_dismiss_it_and_talk_on(who, office):
+    chat = AgUi(office)
+    await chat.say(who, "pay")
+    call = await chat.waiting()
+    resume = [{"interruptId": call.call_id, "status": "cancelled"}]
+    answer = await chat.say(who, "Any news?", resume=resume)
+    assert [each["id"] for each in items_in(answer)[-1]["outcome"]["interrupts"]] == [call.call_id]
+    assert (await office.dialer(who).get(call.task_id)).unread == 1
+
+
+@pytest.mark.parametrize("speaker", [AgUi, AiSdk])
+async def test_the_next_reply_begins_with_what_others_decided_meanwhile(speaker, office, paid):
+    chat = speaker(office)
+    await chat.say("no-decide", "pay")
+    call = await chat.waiting()
+    for who in ("controller", "treasurer"):
+        await Http(office).approve(who, call)
+
+    async def told(id, *, knows_result):
+        if speaker is AgUi:
+            shown = {"id": call.call_id, "function": {"arguments": json.dumps(call.arguments)}}
+            result = {"id": "r", "role": "tool", "toolCallId": call.call_id}
+            messages = [{"id": "a", "role": "assistant", "toolCalls": [shown]}]
+            messages += [*[result] * knows_result, {"id": id, "role": "user", "content": id}]
+            chat.messages = messages
+            items = items_in(await chat.run("no-decide"))
+        else:
+            part = {"type": "dynamic-tool", "toolCallId": call.call_id, "providerExecuted": True}
+            part["state"] = "output-available" if knows_result else "approval-requested"
+            messages = [{"id": "a", "role": "assistant", "parts": [part]}]
+            messages += [{"id": id, "role": "user", "parts": [{"type": "text", "text": id}]}]
+            items = items_in(await chat.post("no-decide", None, messages=messages))
+        assert items[-1]["type"] in ("RUN_FINISHED", "finish")
+        results = [each.get("output") or each.get("content") for each in items]
+        pieces = (each for each in items if each["type"] in ("TEXT_MESSAGE_CONTENT", "text-delta"))
+        return list(filter(None, results)), "".join(each["delta"] for each in pieces)
+
+    first, second = "pay |  | paid", "pay |  | paid | pay |  | paid | hello"
+    assert await told("hello", knows_result=False) == (["paid"], first + second)
+    assert await told("hello", knows_result=True) == ([], second)
+    assert (await told("bye", knows_result=False))[0] == []
+    assert paid == [("north", 9000)]
+
+
 async def test_a_browsers_result_needs_submit_and_not_manage(office):
     chat = AgUi(office)
     asked = await chat.say("clerk", "locate", tools=[{"name": "locate"}])

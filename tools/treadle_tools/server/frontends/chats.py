@@ -9,6 +9,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import attrs
@@ -28,6 +29,7 @@ from treadle import (
 )
 from treadle import events as ev
 from treadle_tools.server import wire
+from treadle_tools.server.frontends.updates import Seen
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.access import Caller
 from treadle_tools.server.tasks.deciding import Decider, Decision
@@ -118,6 +120,20 @@ async def take(service: Service, post: Post) -> str:
     if address == task.address:
         await _decide(service, task, post)
     return address
+
+
+async def missed_task(service: Service, post: Post, address: str, seen: Seen) -> str | None:
+    """The task before this one, if it has ended while the client still shows a call as open."""
+
+    def has_open_call(execution: TaskExecution) -> bool:
+        return any(getattr(event, "call_id", None) in open_calls for event in execution.events)
+
+    open_calls = seen.arguments.keys() - seen.results
+    tasks = await recent_tasks(service, post.caller, post.chat_id) if open_calls else []
+    before = next((older for task, older in pairwise(tasks) if task.address == address), None)
+    if before is None or not records.state_of(before).is_final:
+        return None
+    return before.address if await service.reader.look(before.address, has_open_call) else None
 
 
 async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:

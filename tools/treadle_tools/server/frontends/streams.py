@@ -49,11 +49,15 @@ def approval_terms(call: OpenCall) -> Item | None:
     return {"policy": records.policy_of(call), "approvedBy": call.approved_by}
 
 
-async def stream(service: Service, address: str, writer: Writer) -> AsyncGenerator[bytes, None]:
-    """Server-sent events."""
-    view = View(address.id if isinstance(address, Address) else address, writer.seen)
+async def stream(
+    service: Service, address: str, writer: Writer, missed: str | None = None
+) -> AsyncGenerator[bytes, None]:
+    """Server-sent events. They begin with what the client lacks of the ended task `missed`."""
+    view = _view_of(address, writer)
     yield _encoded(writer.begin())
     try:
+        if missed:
+            yield _written(writer, await _rest_of(service, missed, writer))
         async with aclosing(_follow(service, address, view)) as batches:
             async for updates in batches:
                 if chunk := _written(writer, updates):
@@ -65,6 +69,17 @@ async def stream(service: Service, address: str, writer: Writer) -> AsyncGenerat
         yield _written(writer, [*view.close(), halted])
     if writer.trailer:
         yield writer.trailer
+
+
+def _view_of(address: str, writer: Writer) -> View:
+    return View(address.id if isinstance(address, Address) else address, writer.seen)
+
+
+async def _rest_of(service: Service, address: str, writer: Writer) -> list[up.Update]:
+    """Its calls and texts. Its turns, its state and its ending have all been overtaken."""
+    batches = _follow(service, address, _view_of(address, writer))
+    updates = [update async for batch in batches for update in batch]
+    return [each for each in updates if not isinstance(each, up.UserSpoke | up.State | up.Ending)]
 
 
 def _written(writer: Writer, updates: Iterable[up.Update]) -> bytes:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from treadle import Attachment
+from treadle import Attachment, NotAllowedError
 from treadle_tools.server.frontends import chats, inputs
 from treadle_tools.server.frontends.updates import Seen
 from treadle_tools.server.tasks.access import Caller
@@ -148,10 +148,12 @@ def _resume(entry: ResumeEntry, decider: Decider) -> None:
     waiting = chats.waiting_for_client(decider.task)
     kind = next((call.kind for call in waiting if call.id == id), None)
     if entry.status == "cancelled":
-        if kind == "approval":
-            decider.reject(id, "The user dismissed the request.")
-        elif kind == "question":
-            decider.answer(id, "The user declined to answer.")
+        # The client has no other way past an interrupt that is somebody else's to settle.
+        with suppress(NotAllowedError):
+            if kind == "approval":
+                decider.reject(id, "The user dismissed the request.")
+            elif kind == "question":
+                decider.answer(id, "The user declined to answer.")
         return
     what = f"The payload for the interrupt {id!r}"
     payload = {"answer": payload} if isinstance(payload, str) and kind != "approval" else payload

@@ -19,7 +19,9 @@ async def run_ag_ui(call: Call) -> ASGIApp:
     writer = RunWriter(run, request.seen_in(messages))
 
     async def open() -> AsyncGenerator[bytes, None]:
-        return streams.stream(call.service, await chats.take(call.service, post), writer)
+        address = await chats.take(call.service, post)
+        missed = await chats.missed_task(call.service, post, address, writer.seen)
+        return streams.stream(call.service, address, writer, missed)
 
     return event_stream(call, open)
 

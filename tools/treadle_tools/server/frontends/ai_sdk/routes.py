@@ -26,7 +26,8 @@ async def post_ai_sdk_chat(call: Call) -> ASGIApp:
         address = await chats.take(service, post)
         turns = await service.reader.look(address, turns_of)
         writer = MessageWriter(turns, request.seen_in(chat), chat.continued)
-        return streams.stream(service, address, writer)
+        missed = await chats.missed_task(service, post, address, writer.seen)
+        return streams.stream(service, address, writer, missed)
 
     return event_stream(call, open, _HEADERS)
 
