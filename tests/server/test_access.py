@@ -23,10 +23,10 @@ NEEDS = {
         *("GET /tasks", "GET /approvals", "GET /sessions", "GET /sessions/x", "GET /page/inbox"),
         *(f"GET /tasks/x{rest}" for rest in ("", "/result", "/stream", "/artifacts/x")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("calls/x", "timeline", "moment", "artifact")),
-        *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream"),
+        *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "GET /page/tasks/x/turn"),
     ],
     "submit": [
-        *("POST /tasks", "POST /sessions"),
+        *("POST /tasks", "POST /sessions", "GET /page/agents"),
         *(f"POST /tasks/x/{rest}" for rest in ("messages", "cancel", "calls/x/answer")),
     ],
     "decide": [f"POST /tasks/x/{rest}" for rest in ("calls/x/approve", "calls/x/reject", "forget")],

@@ -56,7 +56,7 @@ class PageTranscript(Struct):
 def of(thread: Thread, skip: int, whole: int | None, unread: Sequence[Message]) -> PageTranscript:
     total = len(thread.messages)
     end = max(total - skip, min(total, WINDOW))
-    tools, withheld = tool_names(thread.events), _withheld(thread)
+    tools, withheld = tool_names(thread.events), withheld_ids(thread)
 
     def shown(index: int, message: Message) -> PageMessage:
         return _shown(index, message, tools, withheld, None if index == whole else LONGEST)
@@ -67,7 +67,7 @@ def of(thread: Thread, skip: int, whole: int | None, unread: Sequence[Message]) 
     return PageTranscript(thread.id, is_workflow, total, WINDOW, messages, waiting, len(unread))
 
 
-def _withheld(thread: Thread) -> set[str]:
+def withheld_ids(thread: Thread) -> set[str]:
     """The ids of the replies whose text an answer check has not let through."""
     ids: list[str] = []
     for event in thread.events:
@@ -86,9 +86,8 @@ def _shown(
     requests = [
         (each, json.dumps(each.arguments, ensure_ascii=False)) for each in message.tool_calls
     ]
-    cited = () if is_withheld else message.citations
-    sources = dict.fromkeys((_text(c.url), _text(c.title), _text(c.quote)) for c in cited)
-    quotes = (quote or "" for _, _, quote in sources)
+    sources = [] if is_withheld else citations_of(message)
+    quotes = (each.quote or "" for each in sources)
     longest = max(map(len, [text, *(arguments for _, arguments in requests), *quotes]))
     return PageMessage(
         index=index,
@@ -102,10 +101,13 @@ def _shown(
             PageRequest(each.id, each.name, arguments[:most]) for each, arguments in requests
         ],
         attachments=[each.name or each.media_type for each in message.attachments],
-        citations=[
-            PageCitation(url, title, quote and quote[:most]) for url, title, quote in sources
-        ],
+        citations=[PageCitation(c.url, c.title, c.quote and c.quote[:most]) for c in sources],
     )
+
+
+def citations_of(message: Message) -> list[PageCitation]:
+    sources = ((_text(c.url), _text(c.title), _text(c.quote)) for c in message.citations)
+    return [PageCitation(*each) for each in dict.fromkeys(sources)]
 
 
 def _text(value: object) -> str | None:

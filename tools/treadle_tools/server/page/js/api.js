@@ -56,6 +56,7 @@ export async function signIn(given = token) {
 export async function request(method, url, body, options = {}) {
   const { signal = AbortSignal.timeout(PATIENCE_MS), bearer = token } = options;
   const headers = { Authorization: `Bearer ${bearer}`, "Content-Type": "application/json" };
+  Object.assign(headers, options.headers);
   let response;
   try {
     response = await fetch(url, { method, body, headers, signal });

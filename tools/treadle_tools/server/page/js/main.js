@@ -10,6 +10,7 @@ import { inboxView, watchCount } from "./inbox.js";
 import { arrive, forgetViews, leave } from "./places.js";
 import { poll } from "./poll.js";
 import { isToken, signInView, tokenIn } from "./sign-in.js";
+import { talkView } from "./talk/view.js";
 import { prose } from "./text.js";
 
 // By the name in the address: the view, and the id of the link that is current while it shows.
@@ -17,6 +18,7 @@ const VIEWS = {
   inbox: [inboxView, "nav-inbox"],
   executions: [executionsView, "nav-executions"],
   execution: [executionView, "nav-executions"],
+  talk: [talkView, "nav-talk"],
 };
 
 const byId = (id) => document.getElementById(id);

@@ -1,0 +1,1 @@
+"""What the page needs to talk to the agents: who they are, and each turn of a conversation."""
