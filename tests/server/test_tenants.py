@@ -68,6 +68,13 @@ async def test_deleting_erases_one_tenants_session(office, bank):
     assert [tenant for tenant in WHO if f"swordfish-{tenant}".encode() in stored] == ["south"]
 
 
+async def test_deleting_a_session_leaves_an_unfinished_fork_alone(office, bank):
+    await office.settled("operator", TaskDefinition("Hello.", "t", "s"))
+    bank.store.save(bank.store.load("t").fork(1, id="branch"))
+    assert (await office.call("operator", "DELETE", "/sessions/s")).status_code == 204
+    assert [row.id for row in bank.store.list()] == ["branch"]
+
+
 async def test_a_stream_has_no_text_that_another_process_has_erased(office, bank):
     await office.settled("clerk", TaskDefinition("swordfish " * 8000, "one", "s"))
     await office.settled("clerk", TaskDefinition("note", "two", "s"))

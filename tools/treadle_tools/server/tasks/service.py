@@ -259,17 +259,17 @@ class Service:
     # Sessions
 
     async def delete_session(self, caller: Caller, id: str) -> None:
-        """Erase its tasks and their forks. One that arrives meanwhile is left alone."""
+        """Erase its tasks. Their forks are in no session, and stay, as does a late arrival."""
 
         def ended_tasks(store: Store) -> list[str]:
-            found = store.erase(session_id=id, tenant=caller.only_tenant, force=True, dry_run=True)
-            for row in filter(None, map(store.find, found.erased)):
+            rows = list(store.scan(session_id=id, tenant=caller.only_tenant))
+            for row in rows:
                 if not records.state_of(row).is_final:
                     raise TaskConflictError(
                         f"Session {id!r} was kept: its task {row.id!r} has not ended. "
                         "Cancel that first."
                     )
-            return list(found.erased)
+            return [row.address for row in rows]
 
         if addresses := await self.reader.read(ended_tasks):
             # To the store, a task that has failed or was rejected is unfinished.
