@@ -336,3 +336,12 @@ async def test_a_save_that_fails_before_it_has_passed_that_on_does_so_when_repea
     del store.after
     store.save(first)
     assert store.load("second").remembered == []
+
+
+async def test_a_rule_can_exclude_whoever_steered_the_task(bank):
+    engine = paying(bank, lambda ctx: Approval(exclude=[ctx.submitted_by, *ctx.senders]))
+    await engine.submit("Hello.", id="t", submitted_by="customer")
+    await engine.send("t", "Pay.", by="clerk")
+    execution = await engine.resume("t")
+    assert waiting(execution).policy.exclude == ("clerk", "customer")
+    assert await engine.verify(execution)

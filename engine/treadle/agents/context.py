@@ -33,6 +33,7 @@ class RunContext(Generic[Deps]):
     session_id: str | None = attrs.field(default=None, kw_only=True)
     tenant: str | None = attrs.field(default=None, kw_only=True)
     submitted_by: str | None = attrs.field(default=None, kw_only=True)
+    senders: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     _metadata: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
     _state: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False)
 

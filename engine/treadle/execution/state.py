@@ -316,6 +316,7 @@ class State:
     forgotten: frozenset[str] = frozenset()  # tools, for which it takes none from earlier tasks
     unread: tuple[MessageSent, ...] = ()
     messages_sent = 0
+    senders: tuple[str, ...] = ()  # of the messages that it has read
     is_interrupted = False  # by one of those
     halts_requested = 0
     workflow_steps = 0  # each stays in the state, for replaying

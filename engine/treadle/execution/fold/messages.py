@@ -57,7 +57,10 @@ def message_read(state: State, thread: ThreadState, event: ev.MessageRead) -> No
     threads.require_idle(thread)
     if thread is not state.main or not state.has_mail:
         raise InvalidEvent(f"thread {thread.id!r} has no message to read")
-    message, state.unread = state.unread[0].message, state.unread[1:]
+    sent, state.unread = state.unread[0], state.unread[1:]
+    if sent.by and sent.by not in state.senders:
+        state.senders += (sent.by,)
+    message = sent.message
     state.is_interrupted = any(each.interrupt for each in state.unread)
     if thread.input_halted:
         thread.messages, thread.input_halted = list(thread.messages), False

@@ -119,6 +119,7 @@ class Environment(msgspec.Struct, eq=False):
             session_id=created.session_id,
             tenant=created.tenant,
             submitted_by=created.submitted_by,
+            senders=state.senders,
             metadata=created.metadata,
             state=thread.values_at_results if values is None else values,
         )
@@ -142,6 +143,7 @@ class Environment(msgspec.Struct, eq=False):
             session_id=created.session_id,
             tenant=created.tenant,
             submitted_by=created.submitted_by,
+            senders=state.senders,
             metadata=created.metadata,
             state=values,
         )
