@@ -23,7 +23,12 @@ NEEDS = {
         *("GET /tasks", "GET /approvals", "GET /sessions", "GET /sessions/x", "GET /page/inbox"),
         *(f"GET /tasks/x{rest}" for rest in ("", "/result", "/stream", "/artifacts/x")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("calls/x", "timeline", "moment", "artifact")),
-        *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "GET /page/tasks/x/turn"),
+        *(
+            "POST /ag-ui",
+            "POST /ai-sdk",
+            "GET /ai-sdk/x/stream",
+            *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
+        ),
     ],
     "submit": [
         *("POST /tasks", "POST /sessions", "GET /page/agents"),
@@ -31,18 +36,20 @@ NEEDS = {
     ],
     "decide": [f"POST /tasks/x/{rest}" for rest in ("calls/x/approve", "calls/x/reject", "forget")],
     "manage": [
-        *("POST /resume", "DELETE /sessions/x"),
+        *("POST /resume", "DELETE /sessions/x", "POST /tasks/x/fork"),
+        *("GET /page/tasks/x/request", "GET /page/tasks/x/log"),
         *(f"POST /tasks/x/{rest}" for rest in ("calls/x/resolve", "signals/x", "limits", "resume")),
     ],
 }
 # What a request needs to get past the checks of its form.
 BODIES = {
+    "fork": {"at": 1},
     "answer": {"text": "Yes."},
     "resolve": {"retry": True},
     "messages": {"text": "Hi."},
     "forget": {"tool": "note"},
 }
-QUERIES = {"artifact": "?index=0", "x": "?since_ms=1"}
+QUERIES = {"request": "?at=1", "log": "?at=1", "artifact": "?index=0", "x": "?since_ms=1"}
 
 
 def routes_of(app):

@@ -30,6 +30,7 @@ from treadle_tools.server.tasks.service import Service
 from treadle_tools.server.viewing import routes as views
 from treadle_tools.server.viewing.static import page_routes
 from treadle_tools.server.viewing.talk import routes as talk
+from treadle_tools.server.viewing.trials import routes as trials
 from treadle_tools.server.web import openapi
 from treadle_tools.server.web.guards import Authenticate, Guard
 from treadle_tools.server.web.operations import Operation, json_response, perform, refusal
@@ -131,12 +132,8 @@ class TreadleApp(Starlette):
         self._fallback: asyncio.Task[None] | None = None
         self._a2a: Endpoint | None = None
         self._is_hybrid = _a2a == "hybrid"
-        operations = [
-            *routes.OPERATIONS,
-            *views.OPERATIONS,
-            *talk.OPERATIONS,
-            *frontends.OPERATIONS,
-        ]
+        modules = routes, views, talk, trials, frontends
+        operations: list[Operation] = [each for module in modules for each in module.OPERATIONS]
         self._document = openapi.document(operations)
         super().__init__(
             routes=[

@@ -251,6 +251,12 @@ class TaskDialer:
     async def cancel(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
         return await self._decide(task_id, "cancel", tenant=tenant)
 
+    async def fork(
+        self, task_id: str, at: int, *, fork_id: str | None = None, tenant: str | None = None
+    ) -> AgentTaskRecord:
+        """A paused copy up to event `at`. With a `fork_id`, it is safe to send again."""
+        return await self._decide(task_id, "fork", at=at, task_id=fork_id, tenant=tenant)
+
     async def me(self) -> Principal:
         """Who the server takes this caller for."""
         return await self._call("GET", ["me"], Principal)

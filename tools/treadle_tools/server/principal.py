@@ -35,7 +35,7 @@ class Principal:
 
     With a `tenant`, they reach only that tenant's tasks. In `can`, `read` covers records, lists
     and streams; `submit` new tasks, messages, answers and cancelling; `decide` approvals; and
-    `manage` doubts, limits, resuming, signals and deleting.
+    `manage` doubts, limits, resuming, signals, forks, deleting, and what models were sent.
     """
 
     name: str | None

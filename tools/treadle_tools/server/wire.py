@@ -161,6 +161,7 @@ class TaskSummary:
     updated_at_ms: int
     wake_at_ms: int | None = None
     tenant: str | None = None
+    rehearsal_of: str | None = None
 
 
 @attrs.frozen
@@ -188,6 +189,7 @@ class AgentTaskRecord:
     waits: list[TaskWait] | None = None
     unread: int | None = None
     tenant: str | None = None
+    rehearsal_of: str | None = None
 
 
 @attrs.frozen

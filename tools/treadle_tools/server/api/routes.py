@@ -24,6 +24,7 @@ from treadle_tools.server.tasks.inputs import (
     CreationForm,
     DecisionForm,
     Forgetting,
+    Forking,
     LimitChanges,
     MetadataFilter,
     NewMessage,
@@ -195,6 +196,13 @@ async def cancel_task(call: Call) -> Response:
     return await _decide(call, Decider.cancel)
 
 
+async def fork_task(call: Call) -> Response:
+    """Copy a task up to an event. The fork is paused, and runs real tools once it is resumed."""
+    fork, is_new = await call.service.fork(call.address, **given(call.body))
+    record = await call.service.record_of(call.caller, fork, call.query.artifact_data)
+    return json_response(record, 201 if is_new else 200)
+
+
 async def create_session(call: Call) -> Response:
     """Get a new session id. A session is stored, and listed, with its first task."""
     return json_response(wire.Session(str(uuid.uuid4()), [], None), 201)
@@ -314,6 +322,16 @@ OPERATIONS = [
     _decision(f"{_TASK}/limits", set_limits, LimitChanges, "manage"),
     _decision(f"{_TASK}/resume", resume_task, NoFields, "manage"),
     _decision(f"{_TASK}/cancel", cancel_task, NoFields, "submit"),
+    Operation(
+        "POST",
+        f"{_TASK}/fork",
+        fork_task,
+        AgentTaskRecord,
+        query=RecordForm,
+        body=Forking,
+        statuses={201: "Stored", 200: "This fork was already stored"},
+        needs="manage",
+    ),
     Operation(
         "POST", "/resume", resume_tasks, Listing[wire.TaskSummary], body=BulkResume, needs="manage"
     ),

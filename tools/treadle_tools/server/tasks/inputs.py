@@ -132,6 +132,13 @@ class NewMessage(Struct, forbid_unknown_fields=True):
     key: Id | None = None
 
 
+class Forking(Struct, forbid_unknown_fields=True):
+    """`at` is the last event to keep. With a `task_id` for the fork, it is safe to send again."""
+
+    at: Annotated[int, Meta(ge=1)]
+    task_id: Id | None = None
+
+
 def _limit_field(name: str) -> tuple[str, Any, Any]:
     least = int(name == "max_concurrency")
     number = Annotated[float, Meta(ge=0)] if name == "max_cost" else Annotated[int, Meta(ge=least)]

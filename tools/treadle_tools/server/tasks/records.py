@@ -120,6 +120,13 @@ def _ends_or_forks(event: Event) -> bool:
     return is_final(event) or isinstance(event, ev.ExecutionForked)
 
 
+def fork_event(execution: TaskExecution) -> ev.ExecutionForked | None:
+    """Its own, which in a fork of a fork is the last."""
+    events = events_where(execution, _ends_or_forks)
+    forks = [event for event in events if isinstance(event, ev.ExecutionForked)]
+    return forks[-1] if forks else None
+
+
 def as_task(execution: TaskExecution) -> TaskExecution:
     """The execution, up to the event that ended the task."""
     seq = final_seq(execution)
@@ -149,6 +156,7 @@ def _status(summary: ExecutionSummary) -> dict[str, Any]:
         "updated_at_ms": ms(summary.updated_at),
         "wake_at_ms": _optional_ms(summary.wake_at),
         "tenant": summary.tenant,
+        "rehearsal_of": summary.rehearsal_of,
     }
 
 

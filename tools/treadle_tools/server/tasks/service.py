@@ -138,9 +138,7 @@ class Service:
     def _check(self, task: wire.TaskDefinition) -> None:
         if not self.has_agents:
             raise TaskConflictError("This server has no agents: it only browses and decides.")
-        for field, id in (("task_id", task.task_id), ("session_id", task.session_id)):
-            if id is not None and (not id.isprintable() or id.strip() in ("", ".", "..")):
-                raise TaskCreationError(f"{field} must be printable, and more than a dot or two.")
+        _check_ids(task_id=task.task_id, session_id=task.session_id)
         # Delegates are left out: they may count on the checks of the agent that asks them.
         names = [agent.name for agent in self.engine.agents]
         if task.agent_id not in (None, *names):
@@ -193,6 +191,28 @@ class Service:
 
         index, is_last = await self.reader.read(place)
         return await self.reader.look_at(execution, lambda e: records.result_of(e, index, is_last))
+
+    async def fork(self, address: str, at: int, task_id: str | None) -> tuple[TaskExecution, bool]:
+        """Save a fork, paused, since it would run real tools. Also gives whether it is new."""
+        _check_ids(task_id=task_id)
+
+        def paused_fork(parent: TaskExecution) -> TaskExecution:
+            fork = parent.fork(at, id=task_id)
+            if not fork.summary.finished:
+                fork.halt("paused", "It is a new fork. Once it is resumed, it runs real tools.")
+            return fork
+
+        fork = await self.reader.look(address, paused_fork)
+        try:
+            await self.engine.save(fork)
+        except TaskConflictError:
+            stored = await self.engine.load(fork.address)
+            its = await self.reader.look_at(stored, records.fork_event)
+            if its is None or (its.parent_id, its.seq) != (fork.forked_from, at + 1):
+                message = f"Task {fork.id!r} exists, and is not this fork."
+                raise TaskConflictError(message, fork.id) from None
+            return stored, False
+        return fork, True
 
     # Decisions
 
@@ -276,6 +296,12 @@ class Service:
             erasure = await self.engine.erase(*addresses, force=True)
             if erasure.leftover:
                 log.warning("Session %r is deleted. %s", id, erasure.leftover)
+
+
+def _check_ids(**ids: str | None) -> None:
+    for field, id in ids.items():
+        if id is not None and (not id.isprintable() or id.strip() in ("", ".", "..")):
+            raise TaskCreationError(f"{field} must be printable, and more than a dot or two.")
 
 
 def _shown_to(caller: Caller, task: records.Shown) -> records.Shown:

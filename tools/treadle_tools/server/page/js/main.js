@@ -12,12 +12,14 @@ import { poll } from "./poll.js";
 import { isToken, signInView, tokenIn } from "./sign-in.js";
 import { talkView } from "./talk/view.js";
 import { prose } from "./text.js";
+import { compareView } from "./trials/compare.js";
 
 // By the name in the address: the view, and the id of the link that is current while it shows.
 const VIEWS = {
   inbox: [inboxView, "nav-inbox"],
   executions: [executionsView, "nav-executions"],
   execution: [executionView, "nav-executions"],
+  compare: [compareView, "nav-executions"],
   talk: [talkView, "nav-talk"],
 };
 

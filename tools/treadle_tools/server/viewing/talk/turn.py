@@ -82,21 +82,28 @@ def _generating(thread: Thread) -> int | None:
     return last.seq if isinstance(last, ev.GenerationStarted) else None
 
 
+def own_messages(thread: Thread) -> Sequence[Message]:
+    """Without those of earlier tasks, whose ids its own may repeat."""
+    earlier = 0
+    for event in thread.events:
+        if isinstance(event, ev.ExecutionCreated):
+            earlier += len(event.history)
+        elif isinstance(event, ev.HistoryAdded):
+            earlier += len(event.messages)
+    return thread.messages[earlier:]
+
+
 class _Origins:
     """Where a thread's messages came from, which only its events say."""
 
     def __init__(self, thread: Thread) -> None:
-        self.history_length = 0
         self.typed: set[str] = set()
         self.speakers: dict[str | None, str | None] = {}
         speaker = thread.agent_id
         for event in thread.events:
             match event:
                 case ev.ExecutionCreated():
-                    self.history_length += len(event.history)
                     self.typed.add(event.input.text)
-                case ev.HistoryAdded():
-                    self.history_length += len(event.messages)
                 case ev.MessageSent():
                     self.typed.add(event.message.text)
                 case ev.FollowUpAdded():
@@ -116,13 +123,13 @@ class _Origins:
 
 def _messages(thread: Thread, unread: Sequence[Message]) -> list[PageTurnMessage]:
     origins, withheld = _Origins(thread), transcript.withheld_ids(thread)
-    own = thread.messages[origins.history_length :]
+    own = own_messages(thread)
     results = {each.call_id: each for each in own if each.role == "tool"}
     read = [each for each in own if each.role != "tool"]
 
     def shown(index: int, message: Message) -> PageTurnMessage:
         is_withheld = bool(message.text) and message.id in withheld
-        text = "" if is_withheld else _cut(message.text, LONGEST_TEXT)
+        text = "" if is_withheld else cut(message.text, LONGEST_TEXT)
         return PageTurnMessage(
             index=index,
             role=origins.role_of(message),
@@ -140,11 +147,11 @@ def _messages(thread: Thread, unread: Sequence[Message]) -> list[PageTurnMessage
 
 
 def _call(request: ToolRequest, result: Message | None) -> PageTurnCall:
-    arguments = _cut(json.dumps(request.arguments, ensure_ascii=False), LONGEST_VALUE)
+    arguments = cut(json.dumps(request.arguments, ensure_ascii=False), LONGEST_VALUE)
     if result is None:
         return PageTurnCall(request.name, arguments, None, False)
-    return PageTurnCall(request.name, arguments, _cut(result.text, LONGEST_VALUE), result.is_error)
+    return PageTurnCall(request.name, arguments, cut(result.text, LONGEST_VALUE), result.is_error)
 
 
-def _cut(text: str, most: int) -> str:
+def cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[:most] + "…"

@@ -1,0 +1,52 @@
+// Says what an execution is a fork or a rehearsal of, and lists its own rehearsals.
+
+import { get, withQuery, within } from "../api.js";
+import { fill, h } from "../dom.js";
+import { count, when } from "../format.js";
+import { exact } from "../text.js";
+
+const link = (view, id, tenant, words) => h("a", { href: withQuery(view, { id, tenant }) }, words);
+
+/** "A fork of X after event 5", with a link to that event. */
+export function descent({ task_id, forked_at }, tenant) {
+  const href = withQuery("#/execution", { id: task_id, tenant, at: forked_at });
+  const original = h("a", { href }, h("code", exact(task_id)));
+  return forked_at === null
+    ? [
+        "A rehearsal of ",
+        original,
+        ". Its calls were given the recorded results, unless they were named as live.",
+      ]
+    : ["A fork of ", original, ` after event ${count(forked_at)}. It runs real tools.`];
+}
+
+function lines({ id, tenant }, { origin, rehearsals, has_more }) {
+  const rehearsal = ({ task_id, created_at_ms }) =>
+    h(
+      "li",
+      link("#/compare", task_id, tenant, h("code", exact(task_id))),
+      " ",
+      h("small", when(created_at_ms)),
+    );
+  return [
+    origin &&
+      h("p", descent(origin, tenant), " ", link("#/compare", id, tenant, "Compare the two")),
+    rehearsals.length > 0 && [
+      h("b", has_more ? "Its newest rehearsals" : "Its rehearsals"),
+      h("ul", rehearsals.map(rehearsal)),
+    ],
+  ];
+}
+
+export function relativesNote(task) {
+  const element = h("div.relatives");
+  let isLoaded = false;
+  return {
+    element,
+    async update() {
+      if (isLoaded) return;
+      fill(element, lines(task, await get(within(task)`page/tasks/${task.id}/relatives`)));
+      isLoaded = true;
+    },
+  };
+}
