@@ -3,7 +3,9 @@
 import ast
 import inspect
 import re
+import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import ModuleType
 
@@ -13,7 +15,8 @@ import pytest
 from tests import public_api
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 BLOCK = re.compile(r"^```python( no-run)?\n(.*?)^```", re.M | re.S)
 
 
@@ -21,27 +24,76 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
-)
-def test_the_samples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    """A `no-run` sample, which needs a key or a server, must at least compile and import."""
+def page_named(name):
+    return next(page for page in PAGES if page.name == name)
+
+
+@pytest.fixture
+def run_samples(tmp_path, monkeypatch):
+    """Runs a page's samples in order. One marked `no-run` must at least compile and import."""
     module = ModuleType("sample")
     monkeypatch.setitem(sys.modules, "sample", module)
     monkeypatch.chdir(tmp_path)
 
-    async def run_all():
+    async def run_all(page, even_no_run):
         for no_run, source in BLOCK.findall(text_of(page)):
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             code = compile(source, page.name, "exec", flags)
-            if no_run:
+            if no_run and not even_no_run:
                 for node in ast.walk(ast.parse(source)):
                     if isinstance(node, ast.ImportFrom) and node.module.startswith("treadle"):
                         exec(ast.unparse(node), {})
             elif inspect.iscoroutine(running := eval(code, vars(module))):
                 await running
 
-    anyio.run(run_all)
+    return lambda page, even_no_run=False: anyio.run(run_all, page, even_no_run)
+
+
+@pytest.fixture
+def first_app(tmp_path, monkeypatch):
+    """The app.py that the reader of the first hour has saved."""
+    (_, source), *_ = BLOCK.findall(text_of(page_named("first-approval.md")))
+    (tmp_path / "app.py").write_text(source, encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "app", raising=False)
+    yield
+    sys.modules.pop("app", None)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+)
+def test_the_samples_of_a_page_run_in_order(page, run_samples):
+    run_samples(page)
+
+
+def test_the_first_chat_runs_on_the_first_app(first_app, run_samples):
+    run_samples(page_named("first-chat.md"), even_no_run=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "answers"),
+    [
+        ("first-approval.md", ["Refunded 80 for order 7.", "Refunded 5000 for order 8."]),
+        ("first-chat.md", ["So far: Refunded 120 for order 7."]),
+    ],
+)
+def test_the_commands_of_the_first_hour_give_their_answers(name, answers, first_app, tmp_path):
+    commands = re.findall(r"^```sh\n(.*?)^```", text_of(page_named(name)), re.M | re.S)
+    # A run that halts for its approval exits with 3.
+    treadle = 'treadle() { "$0" -m treadle_tools "$@" || [ $? = 3 ]; }\n'
+    script = ["bash", "-ec", treadle + "".join(commands), sys.executable]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert [answer for answer in answers if answer not in done.stdout] == []
+
+
+@pytest.mark.slow
+def test_the_tools_of_other_frameworks_can_be_brought_along(run_samples):
+    for package in ("langchain_core", "agents", "pydantic_ai"):
+        pytest.importorskip(package)
+    run_samples(page_named("coming-from.md"), even_no_run=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -55,8 +107,17 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+def test_the_contents_list_every_page():
+    contents = DOCS / "README.md"
+    names = [page.relative_to(DOCS).as_posix() for page in PAGES[1:] if page != contents]
+    assert [name for name in names if f"({name})" not in text_of(contents)] == []
+
+
+def test_the_readme_lists_the_extras():
+    extras = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
+    section = text_of(PAGES[0]).partition("## Installing")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\| (.*?) \|", section, re.M)
+    assert set(re.findall(r"`(\w+)`", " ".join(cells))) == set(extras)
 
 
 def test_public_names_and_signatures_are_as_pinned():
