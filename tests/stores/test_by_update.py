@@ -1,7 +1,7 @@
 import pytest
 
 from tests.stores.by_update import ByUpdate, walk
-from tests.stores.conftest import save, sql
+from tests.stores.conftest import save, sql, write_no_entries
 from treadle import Store, open_store
 from treadle.stores import SQLiteStore, sqlite_schema
 
@@ -24,6 +24,7 @@ class TestSQLite(ByUpdate):
         with monkeypatch.context() as patch:
             patch.setattr(sqlite_schema, "STEPS", {n: sqlite_schema.STEPS[n] for n in (1, 2)})
             older = open_store(path)
+        write_no_entries(monkeypatch)
         with older:
             save(older, "before")
             with open_store(path) as store:

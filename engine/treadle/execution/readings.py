@@ -14,6 +14,8 @@ from treadle.execution.state import Call, State, ThreadState, tokens_by_model
 from treadle.execution.values import copied
 from treadle.execution.views import DetachedView
 
+INPUT_IN_SUMMARY = 200  # characters
+
 
 class Threads(Mapping[str, Thread]):
     """Threads by id. Each is made when it is asked for.
@@ -107,7 +109,7 @@ def summary_of(state: State) -> ExecutionSummary:
     return ExecutionSummary(
         id=created.id,
         status=state.status,
-        input=created.input.text[:200],
+        input=created.input.text[:INPUT_IN_SUMMARY],
         created_at=created.time,
         updated_at=next(event.time for event in reversed(state.events) if ev.changes_status(event)),
         halt_reason=halt.reason if halt else None,

@@ -38,7 +38,7 @@ from treadle.stores.batches import (
     new_epoch,
 )
 from treadle.stores.channel import Channel
-from treadle.stores.erasing.changes import Change
+from treadle.stores.erasing.changes import Change, Rehearsed
 from treadle.stores.erasing.eraser import Eraser, Erasure
 from treadle.stores.lists import Lists
 from treadle.stores.queries import (
@@ -80,10 +80,6 @@ class Store(Lists):
     @abstractmethod
     def release(self, id: str, epoch: int) -> None:
         """Give up ownership without an append, if `epoch` has it."""
-
-    @abstractmethod
-    def read(self, id: str, after: int = 0) -> list[str]:
-        """The lines of the events after `after`; none if there is no such execution."""
 
     @abstractmethod
     def heads(self, ids: Sequence[str]) -> dict[str, int]:
@@ -199,7 +195,7 @@ class Store(Lists):
         It takes `ids`, or else all that `list` gives for these filters. Unless `force` is given,
         an unfinished one raises `TaskConflictError`. It raises `TaskBusyError` while somebody
         drives one of them, or a later task. After any failure, call it again. `vacuum=False`
-        leaves the files to a later call, since rewriting them holds up every writer.
+        leaves rewriting the files to a later call, since that holds up every writer.
         """
         if ids and (session_id is not None or metadata):
             raise TaskExecutionError("Erase by ids, or by session and metadata, but not by both.")
@@ -236,7 +232,7 @@ class Store(Lists):
         return TaskExecution.from_events(readable_events(lines, id))
 
     def repair(self, *ids: str, dry_run: bool = False, tenant: str | None = None) -> RepairReport:
-        """Rebuild the status rows, open calls and labels that differ from their logs.
+        """Rebuild the status rows, open calls, labels and search entries that are wrong.
 
         With no ids it checks every execution. It changes no log, and is safe while others drive.
         """
@@ -311,6 +307,10 @@ class Store(Lists):
     def _forks(self) -> Iterable[tuple[str, ExecutionForked]]:
         """Each such event with the id of its log, in the order of creation."""
         return ()
+
+    def _rehearsals(self) -> Iterable[Rehearsed]:
+        rows = (row for row in self.scan(oldest_first=True) if row.rehearsal_of)
+        return [Rehearsed(row.address, row.rehearsal_of or "", row.created_at) for row in rows]
 
     def _erase(self, change: Change) -> None:
         for id in change.removed:

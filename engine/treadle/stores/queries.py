@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, overload
 
 import attrs
@@ -12,6 +12,7 @@ from treadle.errors import TaskExecutionError
 from treadle.execution.addresses import NO_TENANT, Address, checked_tenant, is_name
 from treadle.execution.status import HaltReason, Status
 from treadle.execution.values import UnstorableError, normalise
+from treadle.stores.searching.search import Search, checked_approver, checked_name, checked_words
 
 T = TypeVar("T")
 
@@ -20,21 +21,38 @@ MAX_PAGE = 1000
 
 class _Filters(TypedDict, total=False):
     status: str | Iterable[str] | None
+    halt_reason: str | Iterable[str] | None
     session_id: str | None
     metadata: Mapping[str, object] | None
     tenant: str | None
 
 
-class CallFilters(_Filters, total=False):
+class SearchFilters(TypedDict, total=False):
+    q: str | None
+    agent_id: str | None
+    tool: str | None
+    since: float | None
+    until: float | None
+    decidable_by: tuple[str | None, Iterable[str]] | None
+
+
+class CallCountFilters(_Filters, SearchFilters, total=False):
+    kind: str | Iterable[str] | None
+
+
+class CountFilters(CallCountFilters, total=False):
+    rehearsal_of: str | None
+    due_by: float | None
+    first_of_session: bool
+
+
+class CallFilters(_Filters, SearchFilters, total=False):
     cursor: str | None
     limit: int
 
 
-class ScanFilters(_Filters, total=False):
-    halt_reason: str | Iterable[str] | None
-    due_by: float | None
+class ScanFilters(CountFilters, total=False):
     oldest_first: bool
-    first_of_session: bool
 
 
 class ListFilters(ScanFilters, CallFilters, total=False):
@@ -59,6 +77,7 @@ class Query:
     oldest_first: bool = False
     first_of_session: bool = False
     tenant: str | None = None
+    _search: Search | None = attrs.field(default=None, kw_only=True, repr=False, alias="_search")
 
 
 class WakeUp(NamedTuple):
@@ -160,6 +179,32 @@ def checked_query(
         limit=limit + 1,  # one more tells whether the list goes on
         tenant=tenant,
     )
+
+
+def checked_search(filters: SearchFilters, **checked: Any) -> Search | None:
+    """`None` if it leaves nothing out."""
+    if unknown := filters.keys() - SearchFilters.__annotations__.keys():
+        raise TypeError(f"There is no filter {min(unknown)!r}.")
+    search = Search(
+        words=checked_words(filters.get("q")),
+        agent_id=checked_name(filters.get("agent_id"), "agent_id"),
+        tool=checked_name(filters.get("tool"), "tool"),
+        since=checked_time(filters.get("since"), "since"),
+        until=checked_time(filters.get("until"), "until"),
+        approver=checked_approver(filters.get("decidable_by")),
+        **checked,
+    )
+    return None if search == Search() else search
+
+
+def every_row(
+    select: Callable[[Query], Sequence[tuple[int, T]]], query: Query
+) -> Iterator[tuple[int, T]]:
+    """Through all the pages, with no search: `select` may be that of any store."""
+    query = attrs.evolve(query, limit=MAX_PAGE, _search=None)
+    while rows := select(query):
+        yield from rows
+        query = attrs.evolve(query, after=rows[-1][0])
 
 
 def page_of(rows: Sequence[tuple[object, T]], limit: int) -> Page[T]:

@@ -133,6 +133,9 @@ class SharingStore(SQLStore):
             )  # a subclass's `read` may decrypt, for instance
         return self._in_pages(self._events_if_they_stand, id, after, enough)
 
+    def _first_event(self, id: str) -> ev.Event | None:
+        return next(iter(self._events(self._stored_lines(id, 0, 1), id, 0)), None)
+
     def _in_pages(
         self,
         unpack: Callable[[list[str], str, int], list[T] | None],

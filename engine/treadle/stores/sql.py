@@ -10,12 +10,13 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
 from treadle.execution import codec
 from treadle.execution.addresses import NO_TENANT, Address
-from treadle.execution.events import ExecutionForked
+from treadle.execution.events import Event, ExecutionForked
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store
@@ -23,6 +24,9 @@ from treadle.stores.batches import Batch, row_from_text, row_to_text
 from treadle.stores.erasing import changes
 from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
+from treadle.stores.searching.clauses import Clause, Clauses
+from treadle.stores.searching.entries import CallEntry, Entry, call_entry, entry_of
+from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.updates import Place, Placed
 
 T = TypeVar("T")
@@ -44,6 +48,7 @@ class SQLStore(Store):
     _MARK: ClassVar[str]
     _BYTES: ClassVar[str]  # reads a text column so that the driver cannot fail to decode it
     _JOIN: ClassVar[str]
+    _POSITION: ClassVar[str]  # the function that finds one text in another
     _TENANT: ClassVar[str]  # of execution `e`, as the indexes hold it
     _IN_ANY_SESSION: ClassVar[str]  # of this id, whichever tenant's it is
     _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
@@ -59,6 +64,14 @@ class SQLStore(Store):
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         """The statement's rows."""
 
+    @abstractmethod
+    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run the statement once for each row of values, in one transaction."""
+
+    @abstractmethod
+    def _first_event(self, id: str) -> Event | None:
+        """From the stored line, so that a search never holds what a subclass has encrypted."""
+
     def find(self, id: str) -> ExecutionSummary | None:
         summary = self._BYTES.format("summary")
         sql = f"SELECT {summary} FROM treadle_executions WHERE id = {self._MARK}"
@@ -66,27 +79,63 @@ class SQLStore(Store):
         return self._summary(id, rows[0][0]) if rows else None
 
     def select(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
+        sql = f"SELECT n, id, {self._BYTES.format('summary')} {self._from_executions(query)}"
+        where = partial(self._searched, query, Clauses.for_executions)
+        return self._by_number(sql, where, query, "e.n", self._summary)
+
+    def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
+        sql = f"SELECT c.n, e.id, c.id, {self._BYTES.format('c.call')} {self._from_calls}"
+        where = partial(self._of_calls, query, kinds)
+        return self._by_number(sql, where, query, "c.n", self._call)
+
+    def _found(self, query: Query) -> list[tuple[int, ExecutionSummary]]:
+        return self.select(query)
+
+    def _found_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
+        return self.select_calls(query, kinds)
+
+    def _count(self, query: Query) -> int:
+        where = self._searched(query, Clauses.for_executions)
+        sql = f"SELECT count(*) {self._from_executions(query)} {where}"
+        return int(self._select(sql, where.values)[0][0])
+
+    def _count_calls(self, query: Query, kinds: Sequence[str]) -> int:
+        where = self._of_calls(query, kinds)
+        return int(self._select(f"SELECT count(*) {self._from_calls} {where}", where.values)[0][0])
+
+    def _from_executions(self, query: Query) -> str:
         is_narrow = query.statuses or query.halt_reasons or query.session_id or query.labels
         is_whole_tenant = _tenant_of(query) and not is_narrow
         index = self._INDEXED_BY.format("treadle_by_tenant") if is_whole_tenant else ""
-        sql = f"SELECT n, id, {self._BYTES.format('summary')} FROM treadle_executions e {index}"
-        return self._by_number(sql, (), query, "e.n", self._summary)
+        return f"FROM treadle_executions e {index}"
 
-    def select_calls(self, query: Query, kinds: Sequence[str]) -> list[tuple[int, OpenCall]]:
-        sql = (
-            f"SELECT c.n, e.id, c.id, {self._BYTES.format('c.call')} FROM treadle_calls c"
-            f" {self._JOIN} e.n = c.execution"
-            f" AND c.kind IN ({', '.join([self._MARK] * len(kinds))})"
-        )
-        values = list(kinds)
+    @property
+    def _from_calls(self) -> str:
+        return f"FROM treadle_calls c {self._JOIN} e.n = c.execution"
+
+    def _of_calls(self, query: Query, kinds: Sequence[str]) -> _Where:
+        where = self._searched(query, Clauses.for_calls)
+        where.add("c.kind IN ({})", *kinds)
         if tenant := _tenant_of(query):
-            sql, values = f"{sql} AND c.tenant = {self._MARK}", [*kinds, tenant]
-        return self._by_number(sql, values, query, "c.n", self._call)
+            where.add("c.tenant = {}", tenant)
+        return where
+
+    def _searched(self, query: Query, clauses: Callable[[Clauses], list[Clause]]) -> _Where:
+        """The query's filters and its search, for which it first brings the entries up to date."""
+        where = self._conditions(query)
+        if query._search:
+            fill_blanks(self)
+            for clause in clauses(Clauses(query._search, _tenant_of(query), self._POSITION)):
+                where.add_each(clause.sql, *clause.values)
+        return where
+
+    def _entry(self, row: ExecutionSummary) -> Entry:
+        return entry_of(row, partial(self._first_event, row.address))
 
     def _by_number(
         self,
         sql: str,
-        values: Sequence[object],
+        conditions: Callable[[], _Where],
         query: Query,
         number: str,
         decode: Callable[..., T | None],
@@ -95,11 +144,11 @@ class SQLStore(Store):
         beyond, order = (">", "ASC") if query.oldest_first else ("<", "DESC")
 
         def read(after: int | None, limit: int) -> list[Any]:
-            where = self._conditions(query)
+            where = conditions()
             if after is not None:
                 where.add(f"{number} {beyond} {{}}", after)
             statement = f"{sql} {where} ORDER BY {number} {order} LIMIT {self._MARK}"
-            return self._select(statement, [*values, *where.values, limit])
+            return self._select(statement, [*where.values, limit])
 
         return _readable(read, query.after, query.limit, decode)
 
@@ -132,7 +181,7 @@ class SQLStore(Store):
             where.add("e.halt_reason IN ({})", *query.halt_reasons)
         tenant = _tenant_of(query)
         if query.session_id is not None and query.tenant is None:
-            where.add_each(self._IN_ANY_SESSION, query.session_id)
+            where.add_each(self._IN_ANY_SESSION, query.session_id, query.session_id)
         elif query.session_id is not None:
             where.add("e.session_id = {}", Address.of(query.session_id, tenant))
         elif tenant is not None:
@@ -220,6 +269,13 @@ class SQLStore(Store):
                 if type(event := codec.from_line(line)) is ExecutionForked:
                     yield Address.stored(id), event
 
+    def _rehearsals(self) -> list[changes.Rehearsed]:
+        fill_blanks(self)
+        id = "(SELECT id FROM treadle_executions WHERE n = execution)"
+        sql = f"SELECT execution, {id}, rehearsal_of, created_at FROM treadle_search"
+        rows = sorted(self._select(f"{sql} WHERE rehearsal_of IS NOT NULL", ()))
+        return [changes.Rehearsed(Address.stored(id), *rest) for _, id, *rest in rows if id]
+
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
         """What the execution's row should hold."""
         return status_columns(summary)
@@ -237,10 +293,25 @@ class SQLStore(Store):
         texts = ", ".join(map(self._BYTES.format, ("id", "kind", "call")))
         calls = self._select(f"SELECT {texts} FROM treadle_calls WHERE execution = {mark}", *found)
         labels = self._select(f"SELECT label FROM treadle_labels WHERE execution = {mark}", *found)
-        return {label for (label,) in labels} == set(stored_labels(summary)) and set(calls) == {
-            (call.id.encode(), call.kind.encode(), row_to_text(call).encode())
-            for call in batch.calls
+        wanted = {(c.id.encode(), c.kind.encode(), row_to_text(c).encode()) for c in batch.calls}
+        return (
+            {label for (label,) in labels} == set(stored_labels(summary))
+            and set(calls) == wanted
+            and self._has_entries(found[0][0], summary, batch.calls)
+        )
+
+    def _has_entries(self, n: int, summary: ExecutionSummary, calls: Sequence[OpenCall]) -> bool:
+        """A blank one is not wrong, since the next search fills it in."""
+
+        def stored(table: str, fields: Sequence[str]) -> list[Any]:
+            sql = f"SELECT {', '.join(fields)} FROM {table} WHERE execution = {self._MARK}"
+            return self._select(sql, (n,))
+
+        own = stored("treadle_search", Entry._fields)
+        found = {
+            row for row in own + stored("treadle_calls", CallEntry._fields) if row[0] is not None
         }
+        return bool(own) and found <= {self._entry(summary), *map(call_entry, calls)}
 
 
 def stored_wake_up(id: str, status: Status, session_id: str | None) -> WakeUp:
@@ -314,10 +385,10 @@ class _Where:
         self._clauses.append(clause.format(", ".join([self._mark] * len(parameters))))
         self.values.extend(parameters)
 
-    def add_each(self, clause: str, parameter: object) -> None:
-        """For a clause that has the same parameter in several places."""
+    def add_each(self, clause: str, *parameters: object) -> None:
+        """For a clause that has a place for each parameter."""
         self._clauses.append(clause.replace("{}", self._mark))
-        self.values += [parameter] * clause.count("{}")
+        self.values.extend(parameters)
 
     def __str__(self) -> str:
         return f"WHERE {' AND '.join(self._clauses)}"

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,6 +32,8 @@ from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp
+from treadle.stores.searching.entries import Entry, call_entry, new_entry
+from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns, stored_labels, stored_wake_up
 from treadle.stores.sqlite_channel import channel_beside
@@ -59,7 +61,7 @@ class SQLiteStore(SharingStore, Store):
     A write waits up to `timeout` seconds for the lock. `":memory:"` keeps nothing.
     """
 
-    _MARK, _BYTES = "?", "CAST({} AS BLOB)"
+    _MARK, _BYTES, _POSITION = "?", "CAST({} AS BLOB)", "instr"
     _TENANT, _IN_ANY_SESSION = "e.tenant", "e.session_id >= {} AND e.session_id < {} || ' '"
     _UPDATED_AT, _INDEXED_BY = "e.updated_at", "INDEXED BY {}"
     _AMONG, _FORKS = sqlite_values.AMONG, sqlite_schema.FORKS
@@ -81,21 +83,25 @@ class SQLiteStore(SharingStore, Store):
             forks.register(self)
         try:
             with self._write_lock:
-                self._open(timeout)
+                is_upgraded = self._open(timeout)
+            if is_upgraded:
+                fill_blanks(self)
         except BaseException as error:
             self._let_go()
             if isinstance(error, sqlite3.Error | OSError):
                 raise sqlite_file.failure("open", self._location, error) from error
             raise
 
-    def _open(self, timeout: float) -> None:
+    def _open(self, timeout: float) -> bool:
+        """Whether it was an earlier Treadle's store, and has been upgraded."""
         for _ in range(2 if self._path else 1):
             self._connections.append(sqlite_file.connect(self._path, timeout))
         self._writer, self._reader = self._connections[0], self._connections[-1]
         self._locks = locks_for(self._path, timeout)
-        if sqlite_schema.missing_steps(self._writer, self._location):
+        if steps := sqlite_schema.missing_steps(self._writer, self._location):
             with self._locks.transaction(self._writer):
                 sqlite_schema.migrate(self._writer, self._location, self._presence.is_alive)
+        return bool(steps) and 1 not in steps
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._location!r})"
@@ -193,6 +199,8 @@ class SQLiteStore(SharingStore, Store):
             self._owned.add(batch.epoch)
         if batch.summary:
             _write_status(db, n, batch, batch.summary)
+        if entry := new_entry(batch):
+            _write_entry(db, n, entry)
         return None
 
     def _refusal(self, row: Any, batch: Batch) -> TaskExecutionError | None:
@@ -266,7 +274,9 @@ class SQLiteStore(SharingStore, Store):
         if not self._path:
             return None
         if not vacuum:
-            return f"The files of {self._location} keep deleted text until an erasure vacuums them."
+            with self._write_lock, suppress(sqlite3.Error, OSError):  # the rows have gone anyway
+                sqlite_removal.restart_log(self._writer, self._locks)
+            return f"The files of {self._location} may keep deleted text until they are vacuumed."
         try:
             self._locks.check()
             if sqlite_removal.clear_files(self._writer, self._write_lock, self._timeout):
@@ -299,6 +309,8 @@ class SQLiteStore(SharingStore, Store):
         return dict(json.loads(found))
 
     def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        entry = self._entry(summary)
+
         def replace(db: sqlite3.Connection) -> bool:
             row = db.execute(_ROW, (batch.id,)).fetchone()
             if self._refusal(row, batch):
@@ -307,6 +319,7 @@ class SQLiteStore(SharingStore, Store):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
             with sqlite_notices.withheld(db):
                 _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
+            _write_entry(db, row[0], entry)
             return True
 
         return self._write(replace)
@@ -322,6 +335,9 @@ class SQLiteStore(SharingStore, Store):
                 raise self._failure("write to", error) from error
             self._write_has_failed = False
             return result
+
+    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        self._write(lambda db: db.executemany(sql, rows))
 
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         with self._read_lock:
@@ -355,6 +371,14 @@ def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: Executi
     _write_calls(db, n, *changed_calls(batch))
 
 
+def _write_entry(db: sqlite3.Connection, n: int, entry: Entry) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO treadle_search (words, ids, created_at, rehearsal_of, execution,"
+        " tenant) SELECT ?, ?, ?, ?, n, tenant FROM treadle_executions WHERE n = ?",
+        (*entry, n),
+    )
+
+
 def _write_calls(
     db: sqlite3.Connection, n: int, touched: Sequence[str] | None, calls: Sequence[OpenCall]
 ) -> None:
@@ -368,10 +392,14 @@ def _write_calls(
         db.executemany(delete, [(n, *key) for key in closed])
     if opened := [call for call in calls if (call.id, call.kind) not in listed]:
         db.executemany(
-            "INSERT INTO treadle_calls (execution, id, kind, call, tenant) VALUES (?, ?, ?, ?, ?)",
-            [(n, call.id, call.kind, row_to_text(call), call.tenant) for call in opened],
+            "INSERT INTO treadle_calls (execution, id, kind, call, tenant, words, ids, since,"
+            " facets) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [(n, c.id, c.kind, row_to_text(c), c.tenant, *call_entry(c)) for c in opened],
         )
     # A row changes in place only as people approve a call that needs more of them.
     if counted := [call for call in calls if call.approved_by]:
-        update = "UPDATE treadle_calls SET call = ? WHERE execution = ? AND id = ? AND kind = ?"
-        db.executemany(update, [(row_to_text(call), n, call.id, call.kind) for call in counted])
+        db.executemany(
+            "UPDATE treadle_calls SET call = ?, words = ?, ids = ?, since = ?, facets = ?"
+            " WHERE execution = ? AND id = ? AND kind = ?",
+            [(row_to_text(c), *call_entry(c), n, c.id, c.kind) for c in counted],
+        )

@@ -11,6 +11,7 @@ from treadle.stores import sqlite_schema
 from treadle.stores.sqlite_locks import LockLostError
 
 _OLDEST_SQLITE = (3, 31, 0)  # for generated columns
+CHECKPOINT_PAGES = 500  # keeps the -wal file to about 2 MB
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another program holds a write lock on it: end that, and try again.",
     sqlite3.SQLITE_FULL: "Free some space, and resume.",
@@ -36,7 +37,8 @@ def connect(path: Path | None, timeout: float) -> sqlite3.Connection:
         _use_wal(db, timeout)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
-        db.execute("PRAGMA wal_autocheckpoint = 500")  # keeps the -wal file to about 2 MB
+        db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+        db.execute("PRAGMA secure_delete = ON")  # what is deleted is overwritten with zeros
         db.execute("PRAGMA schema_version").fetchall()  # a read makes the -wal and -shm files
     except BaseException:
         db.close()

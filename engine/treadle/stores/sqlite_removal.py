@@ -12,10 +12,13 @@ from treadle.stores import sqlite_values
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.packing import Packed
 from treadle.stores.large.writing import write_of
+from treadle.stores.sqlite_file import CHECKPOINT_PAGES
+from treadle.stores.sqlite_locks import Locks
 
 _DELETE_LOG = "DELETE FROM treadle_events WHERE position >= :n << 32 AND position < (:n + 1) << 32"
-# Every row that belongs to execution :n, but for its notices, which a trigger deletes. A new table
-# adds its statement here. If it holds anything of a history, `_rewrite` must renew it too.
+# Every row that belongs to execution :n, but for its notices and its search entry, which triggers
+# delete. A new table adds its statement here. If it holds anything of a history, `_rewrite` must
+# renew it too.
 _DELETE_ROWS = (
     _DELETE_LOG,
     "DELETE FROM treadle_calls WHERE execution = :n",
@@ -53,10 +56,28 @@ def _rewrite(db: sqlite3.Connection, n: int, packed: Sequence[Packed]) -> None:
     sqlite_values.free(db, loose)
 
 
+def restart_log(db: sqlite3.Connection, locks: Locks) -> None:
+    """Cut the write-ahead log back to one page, unless somebody is reading from it.
+
+    A truncating checkpoint would run with only SQLite's own locks. Two commits do the same under
+    ours: the first checkpoints everything, so the second starts the log anew and cuts off the rest.
+    """
+    db.execute("PRAGMA wal_autocheckpoint = 1")
+    db.execute("PRAGMA journal_size_limit = 0")
+    try:
+        for _ in range(2):
+            with locks.transaction(db):
+                ((version,),) = db.execute("PRAGMA user_version")
+                db.execute(f"PRAGMA user_version = {version}")
+    finally:
+        db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+        db.execute("PRAGMA journal_size_limit = -1")
+
+
 def clear_files(db: sqlite3.Connection, lock: threading.Lock, timeout: float) -> bool:
     """Write the database anew and empty its write-ahead log. False if a reader prevents that.
 
-    `secure_delete` would not do. It misses what was freed before it was set, and the stale copies
+    `secure_delete` is not enough. It misses what was freed before it was set, and the stale copies
     that SQLite leaves inside a page when it moves rows.
     """
     with lock:

@@ -65,6 +65,27 @@ _BY_FORK = f"CREATE INDEX treadle_forks ON treadle_events (position) WHERE {_IS_
 FORKS = f"""SELECT e.id, line FROM treadle_events INDEXED BY treadle_forks
     CROSS JOIN treadle_executions e ON e.n = position >> 32 WHERE {_IS_FORK} ORDER BY position"""
 
+# The entries that a search scans: see `searching`. The triggers keep them for older processes too,
+# whose rows are blank until the next search.
+_SEARCH = """
+CREATE TABLE treadle_search (
+    execution INTEGER PRIMARY KEY, tenant TEXT, created_at REAL, rehearsal_of TEXT, ids TEXT,
+    words TEXT);
+INSERT INTO treadle_search (execution, tenant) SELECT n, tenant FROM treadle_executions;
+CREATE INDEX treadle_search_blank ON treadle_search (execution) WHERE words IS NULL;
+CREATE INDEX treadle_rehearsals ON treadle_search (rehearsal_of, tenant)
+    WHERE rehearsal_of IS NOT NULL;
+CREATE TRIGGER treadle_add_entry AFTER INSERT ON treadle_executions
+BEGIN INSERT OR REPLACE INTO treadle_search (execution, tenant) VALUES (new.n, new.tenant); END;
+CREATE TRIGGER treadle_drop_entry AFTER DELETE ON treadle_executions
+BEGIN DELETE FROM treadle_search WHERE execution = old.n; END;
+ALTER TABLE treadle_calls ADD COLUMN since REAL;
+ALTER TABLE treadle_calls ADD COLUMN facets TEXT;
+ALTER TABLE treadle_calls ADD COLUMN ids TEXT;
+ALTER TABLE treadle_calls ADD COLUMN words TEXT;
+CREATE INDEX treadle_calls_blank ON treadle_calls (n) WHERE words IS NULL;
+"""
+
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
     2: Step(sqlite_values.migrate, breaking=True),
@@ -72,6 +93,7 @@ STEPS: dict[int, Step[sqlite3.Connection]] = {
     4: Step(_BY_TENANT),
     5: Step(_BY_FORK),
     6: Step(sqlite_notices.SCHEMA),
+    7: Step(_SEARCH),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import heapq
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
-
-import attrs
 
 from treadle.errors import TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary
-from treadle.stores.queries import MAX_PAGE, Query
+from treadle.stores.queries import Query, every_row
 
 _CURSOR = re.compile(r"(-?\d{1,20}(?:\.\d{1,30})?(?:e[+-]\d{1,3})?)_(\d{1,18})", re.ASCII)
 
@@ -42,16 +40,10 @@ def by_sorting(
     select: _Select, query: Query, since: float | None, before: Place | None
 ) -> list[Placed]:
     """One page, for a store with no index of this order. It reads every matching row."""
+    rows = ((Place(row.updated_at, number), row) for number, row in every_row(select, query))
     wanted = (
         (place, row)
-        for place, row in _every_row(select, query)
+        for place, row in rows
         if (since is None or place.updated_at >= since) and (before is None or place < before)
     )
     return heapq.nlargest(query.limit, wanted, key=lambda placed: placed[0])
-
-
-def _every_row(select: _Select, query: Query) -> Iterator[Placed]:
-    query = attrs.evolve(query, limit=MAX_PAGE)
-    while rows := select(query):
-        yield from ((Place(row.updated_at, number), row) for number, row in rows)
-        query = attrs.evolve(query, after=rows[-1][0])

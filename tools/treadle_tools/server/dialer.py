@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import anyio
@@ -28,6 +28,17 @@ _NO_DATA = {"artifact_data": "false"}
 _DELTAS = {"deltas": "true"}
 _RETRY_SECONDS = 0.25
 _SILENCE_SECONDS = 60  # the server pings an idle stream more often than this
+
+
+class Search(TypedDict, total=False):
+    """The filters that the lists of tasks and of waiting calls share with a bulk resume."""
+
+    q: str | None
+    agent_id: str | None
+    tool: str | None
+    since_ms: int | None
+    until_ms: int | None
+    mine: bool
 
 
 class DialError(TreadleError):
@@ -148,11 +159,21 @@ class TaskDialer:
         limit: int = 100,
         metadata: Mapping[str, object] | None = None,
         tenant: str | None = None,
+        kind: wire.CallKind | None = None,
+        halt_reason: str | None = None,
+        rehearsal_of: str | None = None,
+        **search: Unpack[Search],
     ) -> Listing[wire.TaskSummary]:
-        """One page of tasks, newest first."""
+        """One page of tasks, newest first. Every word of `q` must be in its input, id or calls."""
         query = {"session_id": session_id, "state": state, "cursor": cursor, "limit": limit}
         query |= {"metadata": _as_json(metadata), "tenant": tenant}
+        query |= {"kind": kind, "halt_reason": halt_reason, "rehearsal_of": rehearsal_of}
+        query |= _searching(search)
         return await self._call("GET", ["tasks"], Listing[wire.TaskSummary], query=query)
+
+    async def count(self, **filters: Any) -> int:
+        """How many tasks `list` has with these filters, through all its pages."""
+        return await self._total("tasks", filters)
 
     async def approvals(
         self,
@@ -163,11 +184,23 @@ class TaskDialer:
         limit: int = 100,
         metadata: Mapping[str, object] | None = None,
         tenant: str | None = None,
+        halt_reason: str | None = None,
+        **search: Unpack[Search],
     ) -> Listing[wire.WaitingCall]:
         """One page of the calls that wait on a person, oldest first."""
         query = {"session_id": session_id, "kind": kind, "cursor": cursor, "limit": limit}
-        query |= {"metadata": _as_json(metadata), "tenant": tenant}
+        query |= {"metadata": _as_json(metadata), "tenant": tenant, "halt_reason": halt_reason}
+        query |= _searching(search)
         return await self._call("GET", ["approvals"], Listing[wire.WaitingCall], query=query)
+
+    async def count_approvals(self, **filters: Any) -> int:
+        """How many calls `approvals` has with these filters, through all its pages."""
+        return await self._total("approvals", filters)
+
+    async def _total(self, path: str, filters: Mapping[str, Any]) -> int:
+        query = {**_searching(filters), "metadata": _as_json(filters.get("metadata"))}
+        query |= {"limit": 1, "total": "true"}
+        return (await self._call("GET", [path], wire.CountedListing[Any], query=query)).total or 0
 
     async def approve(
         self,
@@ -235,10 +268,19 @@ class TaskDialer:
         return await self._decide(task_id, "resume", tenant=tenant)
 
     async def resume_all(
-        self, halted: wire.LiftableHalt, *, session_id: str | None = None, tenant: str | None = None
+        self,
+        halted: wire.LiftableHalt,
+        *,
+        session_id: str | None = None,
+        tenant: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+        kind: wire.CallKind | None = None,
+        **search: Unpack[Search],
     ) -> builtins.list[wire.TaskSummary]:
         """Lift every halt that has this reason, and give the tasks that had it."""
-        lifted, body = [], {"halted": halted, "session_id": session_id, "cursor": None}
+        filters = {"session_id": session_id, "metadata": metadata, "kind": kind, **search}
+        lifted, body = [], {name: value for name, value in filters.items() if value is not None}
+        body["halted"] = halted
         while True:
             page = await self._call(
                 "POST", ["resume"], Listing[wire.TaskSummary], body, {"tenant": tenant}
@@ -365,6 +407,10 @@ class TaskDialer:
 
 def _params(query: Mapping[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in query.items() if value is not None}
+
+
+def _searching(filters: Mapping[str, Any]) -> dict[str, Any]:
+    return {**filters, "mine": "true" if filters.get("mine") else None}
 
 
 def _as_json(metadata: Mapping[str, object] | None) -> str | None:

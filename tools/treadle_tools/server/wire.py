@@ -281,6 +281,13 @@ class Listing(Generic[T]):
 
 
 @attrs.frozen
+class CountedListing(Listing[T], Generic[T]):
+    """A page of a list that can be counted. With `total=true`, `total` counts all its pages."""
+
+    total: int | None = None
+
+
+@attrs.frozen
 class Problem:
     """Why a request was refused."""
 

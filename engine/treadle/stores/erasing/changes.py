@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
@@ -12,7 +12,6 @@ from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.stores.batches import head_moved
 from treadle.stores.large.packing import Packed, items_for, pack
-from treadle.stores.queries import MAX_PAGE, Query
 
 
 class Place(NamedTuple):
@@ -20,6 +19,14 @@ class Place(NamedTuple):
 
     id: str
     session: str | None
+
+
+class Rehearsed(NamedTuple):
+    """A stored rehearsal, the id of its original within the same tenant, and when it began."""
+
+    id: str
+    original: str
+    time: float
 
 
 @attrs.define
@@ -47,14 +54,3 @@ class Change:
 
 def place_of(row: ExecutionSummary) -> Place:
     return Place(row.address, row.session_id and Address.of(row.session_id, row.tenant))
-
-
-def places_by_paging(
-    select: Callable[[Query], Sequence[tuple[int, ExecutionSummary]]], query: Query
-) -> list[Place]:
-    places: list[Place] = []
-    query = attrs.evolve(query, limit=MAX_PAGE, oldest_first=True)
-    while rows := select(query):
-        places += [place_of(row) for _, row in rows]
-        query = attrs.evolve(query, after=rows[-1][0])
-    return places

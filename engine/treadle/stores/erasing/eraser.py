@@ -19,7 +19,7 @@ from treadle.execution import events as ev
 from treadle.execution.addresses import NO_TENANT, Address
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.stores.batches import HeadMovedError
-from treadle.stores.erasing.changes import Change, Place
+from treadle.stores.erasing.changes import Change, Place, Rehearsed
 from treadle.stores.erasing.traces import Traces, history_in
 from treadle.stores.queries import Query, is_id
 
@@ -51,11 +51,12 @@ class _Store(Protocol):
     def _decoded_events(self, id: str) -> list[ev.Event]: ...
     def _places(self, query: Query, id: str | None = None) -> list[Place]: ...
     def _forks(self) -> Iterable[tuple[str, ev.ExecutionForked]]: ...
+    def _rehearsals(self) -> Iterable[Rehearsed]: ...
     def _erase(self, change: Change) -> None: ...
 
 
 class _Fork(NamedTuple):
-    """`origin` is the ancestor that is no fork, with the session that it was in."""
+    """A fork or a rehearsal. `origin` is the ancestor that is neither, with its session."""
 
     ancestors: frozenset[str]
     origin: Place
@@ -69,6 +70,10 @@ class Eraser:
         self._report = Erasure()
         self._doomed: set[str] = set()
         self._forks = _forks_in(store)
+        self._originals: dict[str, str] = {}  # by rehearsal
+        for id, original, time in store._rehearsals():
+            self._originals[id] = _beside(id, original)
+            self._forks[id] = _copy_of(self._originals[id], self._forks, store, time)
         self._forks_by_session: dict[str | None, list[str]] = defaultdict(list)
         for id, fork in self._forks.items():
             self._forks_by_session[fork.origin.session].append(id)
@@ -96,6 +101,7 @@ class Eraser:
         return self._erase(places)
 
     def _erase(self, places: Sequence[Place]) -> Erasure:
+        places = self._with_rehearsals(places)
         self._doomed = {place.id for place in places}
         self._require_finished(place.id for place in places)
         # Forks go first, and the newest first, since each is found through its parent.
@@ -109,6 +115,12 @@ class Eraser:
         copies = [id for id in dict.fromkeys(report.copies + forks) if id not in self._doomed]
         erased = set(report.erased)
         return attrs.evolve(report, erased=[p.id for p in places if p.id in erased], copies=copies)
+
+    def _with_rehearsals(self, places: Sequence[Place]) -> list[Place]:
+        """They go even if the original has been pruned, as long as it is named."""
+        named = {place.id for place in places} | set(self._report.missing)
+        ids = [id for id, original in self._originals.items() if original in named]
+        return list(dict.fromkeys([*places, *(Place(id, None) for id in ids)]))
 
     def _require_finished(self, ids: Iterable[str]) -> None:
         for id in () if self._force else ids:
@@ -197,19 +209,30 @@ def _forks_in(store: _Store) -> dict[str, _Fork]:
     """A fork of a fork may or may not have copied its parent's own `ExecutionForked`."""
     forks: dict[str, _Fork] = {}
     for id, event in store._forks():
-        tenant = id.tenant if isinstance(id, Address) else None
-        parent = Address.of(event.parent_id, tenant)
-        if known := forks.get(id) or forks.get(parent):
+        parent = _beside(id, event.parent_id)
+        if known := forks.get(id):
             forks[id] = _Fork(known.ancestors | {parent}, known.origin)
         else:
-            session = event.parent_session_id or _session_at(store, parent, event.time)
-            origin = Place(parent, session and Address.of(session, tenant))
-            forks[id] = _Fork(frozenset({parent}), origin)
+            forks[id] = _copy_of(parent, forks, store, event.time, event.parent_session_id)
     return forks
 
 
+def _copy_of(
+    parent: str, forks: dict[str, _Fork], store: _Store, time: float, session: str | None = None
+) -> _Fork:
+    if known := forks.get(parent):
+        return _Fork(known.ancestors | {parent}, known.origin)
+    session = session or _session_at(store, parent, time)
+    return _Fork(frozenset({parent}), Place(parent, session and _beside(parent, session)))
+
+
+def _beside(address: str, id: str) -> str:
+    """The address of `id` in the same tenant."""
+    return Address.of(id, address.tenant if isinstance(address, Address) else None)
+
+
 def _session_at(store: _Store, id: str, time: float) -> str | None:
-    """The first release did not log a parent's session. Its id may since have been used again."""
+    """For a copy that does not name its parent's session. The id may have been used again."""
     with suppress(UnreadableLogError):
         if (row := store.find(id)) and row.created_at <= time:
             return row.session_id

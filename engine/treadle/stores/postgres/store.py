@@ -21,6 +21,8 @@ from treadle.stores.large.writing import Write
 from treadle.stores.postgres import erasing
 from treadle.stores.postgres import values as large_values
 from treadle.stores.queries import WakeUp
+from treadle.stores.searching.entries import call_entry, new_entry
+from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns, stored_labels
 
@@ -33,6 +35,7 @@ _REPLACE_ROWS = (
     "SELECT set_config('treadle.repairing', 'on', true)",  # so that it makes no notices
     "DELETE FROM treadle_calls WHERE execution = %(n)s",
     "DELETE FROM treadle_labels WHERE execution = %(n)s",
+    "DELETE FROM treadle_search WHERE execution = %(n)s",
     "UPDATE treadle_executions SET head = %(head)s WHERE n = %(n)s",
     "SELECT treadle_write_status(%(n)s, %(rows)s::jsonb)",
     "SELECT treadle_hand_on(n) FROM treadle_executions WHERE n = %(n)s AND owner IS NULL",
@@ -54,7 +57,7 @@ class PostgresStore(SharingStore, Store):
     """
 
     has_queue = True
-    _TENANT = "treadle_tenant(e.id)"
+    _TENANT, _POSITION = "treadle_tenant(e.id)", "strpos"
     _IN_ANY_SESSION = """(e.session_id = {} OR treadle_tenant(e.session_id) IS NOT NULL
         AND split_part(e.session_id, chr(31), 1) = {})"""
     _UPDATED_AT, _INDEXED_BY = "treadle_updated_at(e.summary)", ""
@@ -80,6 +83,8 @@ class PostgresStore(SharingStore, Store):
         self._stops: list[Callable[[], None]] = []
         self._open_anew = partial(PostgresStore, url, patience=patience)
         self._is_closed = False
+        if self._database.is_upgraded:
+            fill_blanks(self)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.location!r})"
@@ -221,12 +226,16 @@ class PostgresStore(SharingStore, Store):
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         return self._database.run(sql, values)
 
+    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        self._database.atomically(lambda connection: connection.cursor().executemany(sql, rows))
+
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
         holds = _holds_session(summary)
         return {**status_columns(summary), "head": batch.after, "holds_session": holds}
 
     def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
-        rows = msgspec.json.encode(_as_json(attrs.evolve(batch, after=0), ())).decode()
+        data = _as_json(attrs.evolve(batch, after=0), ()) | {"entry": self._entry(summary)}
+        rows = msgspec.json.encode(data).decode()
 
         def replace(connection: psycopg.Connection[Any]) -> bool:
             lock = "SELECT n FROM treadle_executions WHERE id = %s FOR UPDATE"
@@ -263,7 +272,8 @@ def _as_json(batch: Batch, lines: Sequence[str]) -> dict[str, object]:
             **status_columns(summary),
             "holds_session": _holds_session(summary),
             "labels": [] if batch.after else [each.hex() for each in stored_labels(summary)],
-            "calls": [(call.id, call.kind, row_to_text(call)) for call in calls],
+            "calls": [(c.id, c.kind, row_to_text(c), *call_entry(c)) for c in calls],
+            "entry": new_entry(batch),
         }
         if touched is not None:
             data |= {"touched": touched, "kinds": {call.id: call.kind for call in calls}}

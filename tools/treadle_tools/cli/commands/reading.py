@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from itertools import islice
 from time import sleep
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 from cyclopts import Parameter
@@ -14,8 +14,11 @@ from treadle import ExecutionSummary, Status, Store, TaskExecution
 from treadle.stores import Address, Outbox
 from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.options import (
+    ByOption,
     IdArgument,
     JsonOption,
+    Person,
+    RoleOption,
     StoreOption,
     TenantOption,
 )
@@ -36,23 +39,32 @@ _POLL_SECONDS = 0.25
 
 def list_(
     *,
+    mine: bool = False,
+    by: ByOption = None,
+    roles: RoleOption = None,
     limit: Annotated[int, Parameter(metavar="N")] = 50,
     tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
     filters: Filters = NO_FILTERS,
 ) -> None:
-    """List executions.
+    """List or search executions.
 
     Args:
+        mine: Only those with a waiting call that you can decide, as --by and --role.
         limit: The most to list, 50 by default. 0 lists all.
     """
-    keywords = filters.keywords() | {"tenant": tenant}
+    keywords: dict[str, Any] = filters.keywords() | {"tenant": tenant}
+    if mine:
+        keywords["decidable_by"] = Person.of(by, roles)
+    elif by or roles:
+        raise UsageError("--by and --role go with --mine.")
     if not 0 <= limit < sys.maxsize:
         raise UsageError("--limit takes a number of executions, or 0 for all.")
     with choose_store(store) as opened:
         found = opened.scan(**keywords)
-        rows, more = list(islice(found, limit or None)), next(found, None)
+        rows = list(islice(found, limit or None))
+        total = opened.count(**keywords) if next(found, None) else None
         location = opened.location
         failing = outbox.failing() if (outbox := Outbox.of(opened)) else []
     if json:
@@ -61,8 +73,8 @@ def list_(
         say(f"No {'such ' if any(keywords.values()) else ''}executions in {location}.")
     else:
         _print_rows(rows)
-    if more:
-        warn(f"These are the newest {limit}. Give --limit 0 for all.", "dim")
+    if total:
+        warn(f"These are the newest {limit} of {total:,}. Give --limit 0 for all.", "dim")
     for receiver, count, error in failing:
         warn(f"Notices that keep failing to reach {receiver}: {count}. {error}")
 

@@ -65,8 +65,8 @@ async def create_task(call: Call) -> Response:
 
 
 async def list_tasks(call: Call) -> Listing[wire.TaskSummary]:
-    """List tasks, newest first."""
-    filters = {"tenant": call.caller.tenant, **call.query.as_keywords()}
+    """List or search tasks, newest first."""
+    filters = call.query.keywords_for(call.caller)
     return await call.service.reader.read(partial(lists.tasks, **filters))
 
 
@@ -105,9 +105,9 @@ async def stream_task(call: Call) -> ASGIApp:
 
 async def list_approvals(call: Call) -> Listing[wire.WaitingCall]:
     """List the calls that wait on a person, oldest first: approvals, doubts and questions."""
-    filters = {"tenant": call.caller.tenant, **call.query.as_keywords()}
+    filters = call.query.keywords_for(call.caller)
     page = await call.service.reader.read(partial(lists.calls_with_rows, **filters))
-    return Listing([waiting for waiting, _ in page.items], page.next_cursor)
+    return lists.with_items(page, [waiting for waiting, _ in page.items])
 
 
 async def _decide(call: Call, decision: Decision) -> Response:
@@ -188,7 +188,7 @@ async def resume_task(call: Call) -> Response:
 
 async def resume_tasks(call: Call) -> Listing[wire.TaskSummary]:
     """Lift one kind of halt from a page of the tasks that have it, oldest first."""
-    return await call.service.resume_all(call.caller, **given(call.body))
+    return await call.service.resume_all(call.caller, **call.body.keywords_for(call.caller))
 
 
 async def cancel_task(call: Call) -> Response:
@@ -282,7 +282,12 @@ OPERATIONS = [
         needs="submit",
     ),
     Operation(
-        "GET", "/tasks", list_tasks, Listing[wire.TaskSummary], query=TaskFilter, needs="read"
+        "GET",
+        "/tasks",
+        list_tasks,
+        wire.CountedListing[wire.TaskSummary],
+        query=TaskFilter,
+        needs="read",
     ),
     Operation("GET", _TASK, get_task, AgentTaskRecord, query=RecordForm, needs="read"),
     Operation("GET", f"{_TASK}/artifacts/{{artifact_id}}", get_artifact, bytes, needs="read"),
@@ -308,7 +313,7 @@ OPERATIONS = [
         "GET",
         "/approvals",
         list_approvals,
-        Listing[wire.WaitingCall],
+        wire.CountedListing[wire.WaitingCall],
         query=CallFilter,
         needs="read",
     ),

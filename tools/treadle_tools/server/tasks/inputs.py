@@ -8,8 +8,20 @@ import attrs
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from treadle import Attachment, Limits, TaskCreationError, TaskExecutionError, attach
+from treadle import Attachment, HaltReason, Limits, TaskCreationError, TaskExecutionError, attach
+from treadle_tools.server.principal import Permission
+from treadle_tools.server.tasks.access import Caller
 from treadle_tools.server.wire import CallKind, Id, LiftableHalt, TaskState, Text
+
+Words = Annotated[str, Meta(description="Words that must all be in the input, an id or a call")]
+Pairs = Annotated[str, Meta(description='A JSON object, such as {"team": "eu"}')]
+Milliseconds = Annotated[int, Meta(ge=0, le=2**53, description="Since 1970")]
+
+_TO_DECIDE: dict[CallKind, Permission] = {
+    "approval": "decide",
+    "doubt": "manage",
+    "question": "submit",
+}
 
 
 class Paging(Struct, forbid_unknown_fields=True):
@@ -20,27 +32,58 @@ class Paging(Struct, forbid_unknown_fields=True):
 class MetadataFilter(Paging):
     """`metadata` is a JSON object, all of whose pairs a task's own must have."""
 
-    metadata: Annotated[str, Meta(description='A JSON object, such as {"team": "eu"}')] | None = (
-        None
-    )
+    metadata: Pairs | None = None
 
     def as_keywords(self) -> dict[str, Any]:
-        try:
-            pairs = msgspec.json.decode(self.metadata or "{}", type=dict[str, Any])
-        except (ValueError, RecursionError):
-            raise TaskExecutionError(
-                'metadata must be a JSON object, such as {"team": "eu"}.'
-            ) from None
-        return {**given(self), "metadata": pairs}
+        return {**given(self), "metadata": _pairs_in(self.metadata)}
 
 
-class TaskFilter(MetadataFilter):
+class Search(Paging):
+    """What narrows the lists of tasks and of waiting calls, and a bulk resume."""
+
+    q: Words | None = None
     session_id: Id | None = None
     state: TaskState | None = None
-
-
-class CallFilter(TaskFilter):
+    agent_id: Id | None = None
+    tool: Id | None = None
     kind: CallKind | None = None
+    since_ms: Milliseconds | None = None
+    until_ms: Milliseconds | None = None
+    mine: Annotated[bool, Meta(description="Only what the caller can decide now")] = False
+
+    def keywords_for(self, caller: Caller) -> dict[str, Any]:
+        """For the functions of `lists`. A `kind` that is empty matches nothing."""
+        keywords = {"tenant": caller.tenant, **given(self)}
+        for name in ("since", "until"):
+            if (ms := keywords.pop(f"{name}_ms")) is not None:
+                keywords[name] = ms / 1000
+        if keywords.pop("mine"):
+            keywords["decidable_by"] = caller.name, caller.principal.roles
+            kinds = [kind for kind, needs in _TO_DECIDE.items() if caller.can(needs)]
+            keywords["kind"] = [kind for kind in kinds if self.kind in (None, kind)]
+        return keywords
+
+
+class CallFilter(Search):
+    metadata: Pairs | None = None
+    halt_reason: HaltReason | None = None
+    total: Annotated[bool, Meta(description="Also count all the pages")] = False
+
+    def keywords_for(self, caller: Caller) -> dict[str, Any]:
+        return {**super().keywords_for(caller), "metadata": _pairs_in(self.metadata)}
+
+
+class TaskFilter(CallFilter):
+    rehearsal_of: Id | None = None
+
+
+def _pairs_in(metadata: str | None) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(metadata or "{}", type=dict[str, Any])
+    except (ValueError, RecursionError):
+        raise TaskExecutionError(
+            'metadata must be a JSON object, such as {"team": "eu"}.'
+        ) from None
 
 
 class RecordForm(Struct):
@@ -67,11 +110,20 @@ class DecisionForm(RecordForm):
     record: bool = True
 
 
-class BulkResume(Paging, kw_only=True):
-    """`halted` is the reason to lift. Send `next_cursor` as `cursor` until it is null."""
+class BulkResume(Search, kw_only=True):
+    """`halted` is the reason to lift. Send `next_cursor` as `cursor` until it is null.
+
+    The other fields narrow it as they do a list of tasks.
+    """
 
     halted: LiftableHalt
-    session_id: Id | None = None
+    metadata: dict[str, Any] | None = None
+
+    def keywords_for(self, caller: Caller) -> dict[str, Any]:
+        if self.q or self.tool or self.metadata:
+            caller.require("read")  # what matches would tell them what the tasks hold
+        keywords = super().keywords_for(caller)
+        return {**keywords, "tenant": caller.only_tenant if self.session_id else caller.tenant}
 
 
 class NoFields(Struct, forbid_unknown_fields=True):

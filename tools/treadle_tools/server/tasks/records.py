@@ -41,7 +41,7 @@ _HALTS: dict[tuple[HaltReason | None, str | None], TaskState] = {
     (HaltReason.AUTH_REQUIRED, None): TaskState.AUTH_REQUIRED,
     (HaltReason.WAITING, None): TaskState.WORKING,
 }
-_UNHALTED = {Status.PENDING: TaskState.SUBMITTED, Status.RUNNING: TaskState.WORKING}
+UNHALTED = {Status.PENDING: TaskState.SUBMITTED, Status.RUNNING: TaskState.WORKING}
 _ROUTINE = (
     ev.GenerationStarted,
     ev.GenerationCompleted,
@@ -62,8 +62,13 @@ def _halt_state(reason: HaltReason | None, cause: str | None) -> TaskState:
     return _HALTS.get((reason, cause)) or _HALTS.get((reason, None), TaskState.INPUT_REQUIRED)
 
 
+def states_of_halt(reason: HaltReason) -> set[TaskState]:
+    """Those that a task with this halt may be in, whatever its cause."""
+    return {_halt_state(reason, None), *(its for key, its in _HALTS.items() if key[0] is reason)}
+
+
 def state_of(summary: ExecutionSummary) -> TaskState:
-    state = _UNHALTED.get(summary.status) or _halt_state(summary.halt_reason, summary.halt_cause)
+    state = UNHALTED.get(summary.status) or _halt_state(summary.halt_reason, summary.halt_cause)
     is_later_message = state is TaskState.REJECTED and not summary.rejected
     return TaskState.INPUT_REQUIRED if is_later_message else state
 
@@ -74,7 +79,7 @@ def filter_for(state: TaskState | None) -> dict[str, Any]:
         return {}
     if state is TaskState.WORKING:  # a store cannot be asked for a status or else a halt reason
         return {"status": [Status.RUNNING, Status.HALTED]}
-    if statuses := [status for status, its in _UNHALTED.items() if its is state]:
+    if statuses := [status for status, its in UNHALTED.items() if its is state]:
         return {"status": statuses}
     reasons = [reason for reason in HaltReason if _halt_state(reason, None) is state]
     return {"halt_reason": reasons + [key[0] for key, its in _HALTS.items() if its is state]}

@@ -241,7 +241,11 @@ class Service:
         return execution
 
     async def resume_all(
-        self, caller: Caller, halted: wire.LiftableHalt, session_id: str | None, **paging: Any
+        self,
+        caller: Caller,
+        halted: wire.LiftableHalt,
+        state: wire.TaskState | None,
+        **filters: Any,
     ) -> wire.Listing[wire.TaskSummary]:
         """Lift this halt from one page of the tasks that have it, and give those tasks."""
 
@@ -250,13 +254,13 @@ class Service:
                 raise TaskConflictError("It has moved on since it was listed.", decider.task.id)
             decider.resume()
 
-        tenant = caller.only_tenant if session_id else caller.tenant
-        page = await self.engine.list(
-            halt_reason=halted, session_id=session_id, tenant=tenant, oldest_first=True, **paging
-        )
+        if filters["kind"] == []:
+            return wire.Listing([], None)
+        page = await self.engine.list(halt_reason=halted, oldest_first=True, **filters)
         lifted = []
         for row in page:
-            if not records.state_of(row).is_final:
+            its = records.state_of(row)
+            if state in (None, its) and not its.is_final:
                 with suppress(TaskConflictError, TaskNotFoundError, UnreadableLogError):
                     execution = await self.decided(caller, row.address, lift)
                     lifted.append(_shown_to(caller, records.summary_of(execution.summary)))
@@ -279,7 +283,7 @@ class Service:
     # Sessions
 
     async def delete_session(self, caller: Caller, id: str) -> None:
-        """Erase its tasks. Their forks are in no session, and stay, as does a late arrival."""
+        """Erase its tasks and their rehearsals. Forks stay, as does a task that arrives late."""
 
         def ended_tasks(store: Store) -> list[str]:
             rows = list(store.scan(session_id=id, tenant=caller.only_tenant))
@@ -292,10 +296,11 @@ class Service:
             return [row.address for row in rows]
 
         if addresses := await self.reader.read(ended_tasks):
-            # To the store, a task that has failed or was rejected is unfinished.
-            erasure = await self.engine.erase(*addresses, force=True)
+            # To the store, a task that has failed or was rejected is unfinished. A vacuum would
+            # hold up every writer, and is unsafe beside tools that read the store's files.
+            erasure = await self.engine.erase(*addresses, force=True, vacuum=False)
             if erasure.leftover:
-                log.warning("Session %r is deleted. %s", id, erasure.leftover)
+                log.info("Session %r is deleted. %s", id, erasure.leftover)
 
 
 def _check_ids(**ids: str | None) -> None:

@@ -1,0 +1,79 @@
+"""What a search looks at. The fields are the columns that the SQL stores keep."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from treadle.errors import UnreadableLogError
+from treadle.execution import codec
+from treadle.execution.events import Event, ExecutionCreated
+from treadle.execution.readings import INPUT_IN_SUMMARY
+from treadle.execution.snapshots import ExecutionSummary, OpenCall
+from treadle.stores.batches import Batch, items_of
+from treadle.stores.searching.words import indexed, texts_in, words_in
+
+_RANDOM_ID = re.compile("[0-9a-f-]{16}")
+
+
+class Entry(NamedTuple):
+    """An execution's. Nothing in it changes after the first event.
+
+    `ids` are the random ones. They are kept apart, since they hold most short numbers by chance.
+    """
+
+    words: str
+    ids: str
+    created_at: float
+    rehearsal_of: str | None
+
+
+class CallEntry(NamedTuple):
+    """A waiting call's. `facets` holds the `facet` of each thing that a filter may ask about."""
+
+    words: str
+    ids: str
+    since: float
+    facets: str
+
+
+def facet(name: str, value: str | None) -> str:
+    """JSON has no bare line break, so one facet is never found inside another."""
+    return f"\n{name}={json.dumps(value)}\n"
+
+
+def entry_of(row: ExecutionSummary, first_event: Callable[[], Event | None]) -> Entry:
+    """The event is asked for only if the row may have cut the input short."""
+    text = row.input
+    if len(text) >= INPUT_IN_SUMMARY:
+        with suppress(UnreadableLogError):
+            if isinstance(created := first_event(), ExecutionCreated):
+                text = created.input.text
+    ids = words_in(f"{row.id} {row.session_id or ''}")
+    random = [id for id in ids if _RANDOM_ID.search(id)]
+    words = " ".join([*(id for id in ids if id not in random), indexed([text])])
+    return Entry(words, " ".join(random), row.created_at, row.rehearsal_of)
+
+
+def new_entry(batch: Batch) -> Entry | None:
+    """Only a batch that creates an execution has one."""
+    if batch.after or not batch.summary or not (items := items_of(batch)):
+        return None
+    first = items[0]
+    return entry_of(
+        batch.summary, lambda: codec.from_line(first) if isinstance(first, str) else first
+    )
+
+
+def call_entry(call: OpenCall) -> CallEntry:
+    policy = call.policy
+    barred = [*policy.exclude, *call.approved_by]
+    facets = [facet("tool", call.name), facet("agent", call.agent_id), facet("role", policy.role)]
+    facets += [facet("barred", name) for name in barred]
+    if policy.count > 1 or policy.exclude:
+        facets.append(facet("barred", None))  # its approvers must give their names
+    words = indexed([call.name, *texts_in(call.arguments)])
+    return CallEntry(words, " ".join(words_in(call.id)), call.since, "".join(facets))
