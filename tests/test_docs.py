@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -18,6 +19,13 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 BLOCK = re.compile(r"^```python( no-run)?\n(.*?)^```", re.M | re.S)
+COMMANDS = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
+# The pages whose shell commands are run, on the first hour's app, and what those must print.
+ANSWERS = {
+    "first-approval.md": ["Refunded 80 for order 7.", "Refunded 5000 for order 8."],
+    "first-chat.md": ["So far: Refunded 120 for order 7."],
+    "audit.md": ['"approved"', '"manager"'],
+}
 
 
 def text_of(page):
@@ -67,26 +75,45 @@ def test_the_samples_of_a_page_run_in_order(page, run_samples):
     run_samples(page)
 
 
+def guides():
+    """The pages that the contents list by job. That of the browser page opens with a picture."""
+    jobs = text_of(DOCS / "README.md").partition("## Building")[2].partition("## Reference")[0]
+    pages = [DOCS / target for target in re.findall(r"\]\((\S+\.md)\)", jobs)]
+    assert pages
+    return [page for page in pages if page.name != "page.md"]
+
+
+@pytest.mark.parametrize("page", guides(), ids=lambda page: page.name)
+def test_a_guide_opens_with_its_purpose_and_a_sample_that_runs(page):
+    opening = text_of(page).partition("\n## ")[0]
+    _title, purpose, *_ = opening.split("\n\n")
+    assert purpose.endswith((".", ":"))
+    assert ("```sh\n" if page.name in ANSWERS else "```python\n") in opening
+
+
+@pytest.mark.parametrize("name", ["store-1.db", "store-2.db"])
+def test_the_trial_of_an_upgrade_leaves_the_old_store_alone(name, run_samples, tmp_path):
+    old = ROOT / "tests" / "golden" / name
+    shutil.copy(old, tmp_path / "runs.db")
+    run_samples(page_named("upgrading.md"))
+    assert sys.modules["sample"].report.checked > 0
+    assert (tmp_path / "runs.db").read_bytes() == old.read_bytes()
+
+
 def test_the_first_chat_runs_on_the_first_app(first_app, run_samples):
     run_samples(page_named("first-chat.md"), even_no_run=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "answers"),
-    [
-        ("first-approval.md", ["Refunded 80 for order 7.", "Refunded 5000 for order 8."]),
-        ("first-chat.md", ["So far: Refunded 120 for order 7."]),
-    ],
-)
-def test_the_commands_of_the_first_hour_give_their_answers(name, answers, first_app, tmp_path):
-    commands = re.findall(r"^```sh\n(.*?)^```", text_of(page_named(name)), re.M | re.S)
+@pytest.mark.parametrize("name", ANSWERS)
+def test_the_commands_of_a_page_give_their_answers(name, first_app, tmp_path):
+    commands = COMMANDS.findall(text_of(page_named(name)))
     # A run that halts for its approval exits with 3.
     treadle = 'treadle() { "$0" -m treadle_tools "$@" || [ $? = 3 ]; }\n'
     script = ["bash", "-ec", treadle + "".join(commands), sys.executable]
     done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    assert [answer for answer in answers if answer not in done.stdout] == []
+    assert [answer for answer in ANSWERS[name] if answer not in done.stdout] == []
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import openai.types.shared.chat_model
 from google.genai import interactions
 
 ROOT = Path(__file__).parents[2]
-PLACES = ["README.md", "docs/*.md", "examples/**/*.py", "engine/**/*.py", "tools/**/*.py"]
+PLACES = ["README.md", "docs/**/*.md", "examples/**/*.py", "engine/**/*.py", "tools/**/*.py"]
 NAME = re.compile(r"\b(?:gpt-\d|claude-[a-z]+-\d|claude-\d|gemini-\d)(?:[\w.-]*\w)?")
 PATTERN = re.compile(r'\br"[^"\n]*"')  # a rule for a family of models advises nobody to use one
 
