@@ -142,9 +142,10 @@ def test_a_version_2_database_goes_on(tmp_path):
         shared.check(store, pins_of(HERE / "store-2.db"))
 
 
-def test_the_halted_work_of_a_version_2_database_is_finished(tmp_path):
-    with open_store(shutil.copy(HERE / "halted-2.db", tmp_path)) as store:
-        halted.check(store, pins_of(HERE / "halted-2.db"))
+@pytest.mark.parametrize("name", ["halted-2.db", "halted-step-7.db"])
+def test_the_halted_work_of_a_version_2_database_is_finished(name, tmp_path):
+    with open_store(shutil.copy(HERE / name, tmp_path)) as store:
+        halted.check(store, pins_of(HERE / name))
 
 
 def tables_of(path):
@@ -153,7 +154,9 @@ def tables_of(path):
         return made, db.execute("PRAGMA user_version").fetchall()
 
 
-@pytest.mark.parametrize(("last", "name"), [(1, "store-1.db"), (2, "halted-2.db")])
+@pytest.mark.parametrize(
+    ("last", "name"), [(1, "store-1.db"), (2, "halted-2.db"), (7, "halted-step-7.db")]
+)
 def test_the_released_steps_make_the_tables_that_they_made(last, name, tmp_path, monkeypatch):
     """If this fails: undo the edit, and make the change in a new step."""
     released = {number: sqlite_schema.STEPS[number] for number in range(1, last + 1)}

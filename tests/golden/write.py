@@ -5,6 +5,7 @@ and name only that.
 """
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -290,12 +291,20 @@ def halted_database_2():
     write_sqlite("halted-2.db", halted.fill)
 
 
+def halted_database_step_7():
+    write_sqlite("halted-step-7.db", halted.fill)
+
+
 def postgres_3():
     write_postgres("rows-3.sql", fill)
 
 
 def halted_postgres_3():
     write_postgres("halted-3.sql", halted.fill, "-t procrastinate_jobs*")
+
+
+def halted_postgres_step_9():
+    write_postgres("halted-step-9.sql", halted.fill, "-t procrastinate_jobs*")
 
 
 def write_sqlite(name, fill):
@@ -313,7 +322,7 @@ def write_postgres(name, fill, more_tables=""):
         write_pins(path, fill(url := server.new_database()))
         command = [find_programs() / "pg_dump", *options.split(), *more_tables.split(), url]
         dump = subprocess.run(command, capture_output=True, check=True).stdout
-    rows = [row for row in dump.split(b"\n") if row.startswith(b"INSERT") or b".setval(" in row]
+    rows = re.findall(rb"^(?:INSERT|SELECT pg_catalog\.setval\().*?\);$", dump, re.M | re.S)
     path.write_bytes(b"\n".join([b"-- From pg_dump, by tests/golden/write.py.", *rows, b""]))
 
 
@@ -348,6 +357,15 @@ LOGS = [
     workflow_by_text,
     erased,
 ]
+STORES = [
+    database,
+    database_2,
+    halted_database_2,
+    halted_database_step_7,
+    postgres_3,
+    halted_postgres_3,
+    halted_postgres_step_9,
+]
 
 if __name__ == "__main__":
     wanted = set(sys.argv[1:]) or sys.exit(__doc__)
@@ -356,6 +374,6 @@ if __name__ == "__main__":
             execution, path = scenario(), HERE / "logs" / f"{scenario.__name__}.jsonl"
             path.write_bytes(to_jsonl(execution).encode())
             write_pins(path, pinned(execution))
-    for write in (database, database_2, halted_database_2, postgres_3, halted_postgres_3):
+    for write in STORES:
         if wanted & {write.__name__, "--all"}:
             write()

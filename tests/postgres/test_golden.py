@@ -28,6 +28,7 @@ RELEASED = {
     1: Step(golden("tables-1.sql")),
     2: Step(golden("tables-2.sql")),
     3: Step(golden("tables-3.sql"), breaking=True),
+    **{number: Step(golden(f"tables-{number}.sql")) for number in range(4, 10)},
 }
 
 
@@ -71,22 +72,27 @@ async def test_a_version_1_database_goes_on(postgres):
 
 
 @pytest.fixture
-def version_3(postgres, monkeypatch):
-    """The URL of an empty database, with the tables of the released steps and no others."""
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "STEPS", RELEASED)
-        open_store(url := postgres.new_database()).close()
-    return url
+def after_step(postgres, monkeypatch):
+    """Gives the URL of an empty database, with the released steps up to this one and no others."""
+
+    def make(last):
+        with monkeypatch.context() as patch:
+            patch.setattr(schema, "STEPS", {n: RELEASED[n] for n in range(1, last + 1)})
+            open_store(url := postgres.new_database()).close()
+        return url
+
+    return make
 
 
-def test_a_version_3_database_goes_on(version_3):
-    query(version_3, golden("rows-3.sql"))
-    with open_store(version_3) as store:
+def test_a_version_3_database_goes_on(after_step):
+    query(url := after_step(3), golden("rows-3.sql"))
+    with open_store(url) as store:
         shared.check(store, json.loads(golden("rows-3.json")))
 
 
-def test_the_halted_work_of_a_version_3_database_is_finished(version_3):
-    query(version_3, golden("halted-3.sql"))
-    with open_store(version_3) as store:
-        assert {id for id, _ in jobs(version_3)} == {"queued", "approved", "signalled"}
-        halted.check(store, json.loads(golden("halted-3.json")))
+@pytest.mark.parametrize(("last", "name"), [(3, "halted-3"), (9, "halted-step-9")])
+def test_the_halted_work_of_a_version_3_database_is_finished(after_step, last, name):
+    query(url := after_step(last), golden(f"{name}.sql"))
+    with open_store(url) as store:
+        assert {id for id, _ in jobs(url)} == {"queued", "approved", "signalled"}
+        halted.check(store, json.loads(golden(f"{name}.json")))

@@ -1,5 +1,7 @@
 """What erasing does in both SQL stores. A subclass supplies `location` and `stored`."""
 
+from functools import partial
+
 import anyio
 import pytest
 
@@ -86,6 +88,28 @@ class Erasing:
     def store(self, location):
         with open_store(location) as store:
             yield store
+
+    @pytest.mark.parametrize("chosen", [(["a", "b"], {}), ([], {"session_id": "s"})])
+    def test_rehearsals_go_with_their_original(self, engine, store, stored, chosen):
+        chat(engine, a=SECRET.upper(), b="Hello.")
+        chat(engine, session_id="other", c="Hello.")
+        chat(engine, tenant="t", a="Hello.")
+        for id in "abc":
+            anyio.run(partial(engine.rehearse, id, save_as=f"of {id}"))
+        anyio.run(partial(engine.rehearse, "a", save_as="of a", tenant="t"))
+        assert SECRET in stored()  # in lower case, as the search entries hold it
+
+        ids, filters = chosen
+        done = store.erase(*ids, **filters, tenant=NO_TENANT)
+        assert done == Erasure(["a", "b", "of a", "of b"])
+        assert SECRET not in stored().lower()
+        assert [row.id for row in store.list()] == ["of a", "of c", "a", "c"]
+
+    def test_a_rehearsal_of_a_later_task_loses_the_turn(self, engine, store, stored):
+        chat(engine, a=SECRET, b="Hello.")
+        anyio.run(partial(engine.rehearse, "b", save_as="of b"))
+        assert store.erase("a") == Erasure(["a"], ["of b", "b"])
+        assert SECRET not in stored() and store.repair().rebuilt == []
 
     @pytest.mark.parametrize("history", ["session", "conversation"])
     def test_later_tasks_lose_the_turn_and_go_on(self, engine, store, stored, shown, history):

@@ -5,11 +5,12 @@ from treadle.testing.conformance.large import LargeValueTests
 from treadle.testing.conformance.lists import ListTests
 from treadle.testing.conformance.logs import LogTests
 from treadle.testing.conformance.owners import OwnerTests
+from treadle.testing.conformance.searches import SearchTests
 from treadle.testing.conformance.tenants import TenantTests
 
 
 class StoreConformance(
-    LogTests, OwnerTests, DecisionTests, ListTests, LargeValueTests, TenantTests
+    LogTests, OwnerTests, DecisionTests, ListTests, SearchTests, LargeValueTests, TenantTests
 ):
     """Subclass it as `TestMyStore`, supply `connect` and `kill`, and run it with pytest.
 
