@@ -71,7 +71,7 @@ def check(store, pinned):
     assert pins(store) == pinned
     assert [row.id for row in store.list(session_id="s1", metadata={"n": 7})] == ["asks"]
     assert [row.id for row in store.list(q="CHARGE cards", since=1)] == ["in-doubt"]
-    assert [c.execution_id for c in store.open_calls(q="refund", agent_id="teller")] == ["asks"]
+    assert [c.execution_id for c in store.open_calls(q="where eur", tool="refund")] == ["delegated"]
     report = store.repair(dry_run=True)
     assert (report.checked, report.rebuilt, report.unreadable) == (len(EXPECTED), [], {})
     for id in EXPECTED:
