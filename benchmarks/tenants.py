@@ -35,13 +35,14 @@ OF_TASKS = {
     "halt reason": {"halt_reason": "approval_required"},
     "session and halt reason": {"session_id": "s1", "halt_reason": "approval_required"},
 }
+SEARCHES = {"word": {"q": "pay"}, "absent word": {"q": "none"}, "tool": {"tool": "pay"}}
 ONLY_OF_LIST = {"sessions": {"first_of_session": True}, "due": {"due_by": 4e9}}
 LISTS = {
     f"{method}: {name}": (method, filters)
     for method, each in {
-        "list": FILTERS | OF_TASKS | ONLY_OF_LIST,
+        "list": FILTERS | OF_TASKS | SEARCHES | ONLY_OF_LIST,
         "list_by_update": FILTERS | OF_TASKS,
-        "open_calls": FILTERS,
+        "open_calls": FILTERS | SEARCHES,
     }.items()
     for name, filters in each.items()
 }
