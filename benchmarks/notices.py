@@ -18,7 +18,7 @@ import standardwebhooks
 from benchmarks.workers_shared import STORES, new_store, parser_of_stores, started
 from tests.worker.hooks import SECRET, receiving
 from treadle import Agent, Engine, Reply, ToolRequest, tool
-from treadle.stores import Outbox
+from treadle.stores.outbox import Outbox
 from treadle.testing import ScriptedModel
 
 WORKERS, KILLS = 2, 10

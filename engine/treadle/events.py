@@ -44,6 +44,7 @@ from treadle.execution.events import (
     LimitsChanged,
     MessageRead,
     MessageSent,
+    MessageSpan,
     PatchDecided,
     QuestionAnswered,
     QuestionAsked,
@@ -54,7 +55,6 @@ from treadle.execution.events import (
     StateChanged,
     StepFilled,
     StepsBegan,
-    Stretch,
     TaskCreated,
     TaskIterationStarted,
     TaskNoted,
@@ -72,7 +72,6 @@ from treadle.execution.events import (
     WorkflowReturned,
     WorkflowStarted,
 )
-from treadle.runtime.deltas import without_unchecked_text
 
 __all__ = [
     "FORMAT_VERSION",
@@ -117,6 +116,7 @@ __all__ = [
     "LimitsChanged",
     "MessageRead",
     "MessageSent",
+    "MessageSpan",
     "PatchDecided",
     "QuestionAnswered",
     "QuestionAsked",
@@ -127,7 +127,6 @@ __all__ = [
     "StateChanged",
     "StepFilled",
     "StepsBegan",
-    "Stretch",
     "TaskCreated",
     "TaskIterationStarted",
     "TaskNoted",
@@ -147,5 +146,4 @@ __all__ = [
     "event_from_dict",
     "event_to_dict",
     "event_to_json",
-    "without_unchecked_text",
 ]

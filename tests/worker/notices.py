@@ -11,7 +11,8 @@ from tests.postgres.conftest import reaches, until, working
 from tests.worker.kinds import waiter_that_fails
 from treadle import Agent, Engine, OutcomeUnknown, Reply, TaskExecution, ToolRequest, ask_user
 from treadle.runtime.plan import outcomes
-from treadle.stores import Outbox
+from treadle.stores import stop_notices
+from treadle.stores.outbox import Outbox
 from treadle.testing import ScriptedModel
 from treadle_tools.worker import notifier
 from treadle_tools.worker.notifier import Notifier
@@ -215,6 +216,6 @@ class Notices:
         assert (kept, outbox.claim(third, 1, 60)) == ([second, first], [])
         assert outbox.set_receivers(["second"]) == [second]
         assert sql("SELECT receiver FROM treadle_notices") == [(second,)]
-        outbox.set_receivers([])
+        stop_notices(store)
         await engine.run("hello")
         assert sql("SELECT receiver FROM treadle_notices") == []

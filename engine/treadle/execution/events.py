@@ -376,7 +376,10 @@ class ThreadInterrupted(Plan):
 
 @attrs.frozen
 class RequestPart:
-    """The instructions of a request or, as JSON, another part. A log has each `text` once."""
+    """One part of a logged request: its instructions as text, or any other part as JSON.
+
+    `text` is left out if the log already holds a part with this `digest`.
+    """
 
     name: PartName
     digest: str
@@ -384,10 +387,11 @@ class RequestPart:
 
 
 @attrs.frozen
-class Stretch:
-    """Some of a request's messages: `new` ones, or else those from `start` up to `stop`.
+class MessageSpan:
+    """Some of the messages of a request that a check rewrote.
 
-    Those are the `thread`'s, or those of the `last` request of the thread that a check rewrote.
+    If `source` is `new`, they are in `new`. Otherwise they run from `start` up to `stop`, in the
+    `thread`'s own messages or in those of its `last` rewritten request.
     """
 
     source: Literal["new", "thread", "last"]
@@ -415,7 +419,7 @@ class GenerationStarted(Plan):
     purpose: Purpose = "turn"
     covers: int = 0
     parts: tuple[RequestPart, ...] = ()
-    rewritten: tuple[Stretch, ...] | None = None
+    rewritten: tuple[MessageSpan, ...] | None = None
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -88,9 +88,9 @@ def _without_credentials(value: Json) -> Json:
     }
 
 
-def stretches_of(
+def spans_of(
     messages: Sequence[Message], thread: ThreadState, redact: Redact | None
-) -> tuple[ev.Stretch, ...]:
+) -> tuple[ev.MessageSpan, ...]:
     """A check that rewrites every request alike logs each message once, so the log stays linear."""
     sources: dict[Any, Sequence[Message]] = {"thread": thread.messages, "last": thread.rewritten}
     places = {
@@ -98,16 +98,16 @@ def stretches_of(
         for name, source in sources.items()
         for index, message in reversed(list(enumerate(source)))
     }
-    stretches: list[ev.Stretch] = []
+    spans: list[ev.MessageSpan] = []
     for given in messages:
-        message, last = _fit(given, redact), stretches[-1] if stretches else None
+        message, last = _fit(given, redact), spans[-1] if spans else None
         if last and sources.get(last.source, ())[last.stop : last.stop + 1] == [message]:
-            stretches[-1] = attrs.evolve(last, stop=last.stop + 1)
+            spans[-1] = attrs.evolve(last, stop=last.stop + 1)
         elif (place := places.get(_likeness(message))) and sources[place[0]][place[1]] == message:
-            stretches.append(ev.Stretch(place[0], place[1], place[1] + 1))
+            spans.append(ev.MessageSpan(place[0], place[1], place[1] + 1))
         else:
-            stretches.append(ev.Stretch("new", new=(_storable(message),)))
-    return tuple(stretches)
+            spans.append(ev.MessageSpan("new", new=(_storable(message),)))
+    return tuple(spans)
 
 
 def _likeness(message: Message) -> object:

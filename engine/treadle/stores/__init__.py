@@ -9,7 +9,7 @@ from treadle.stores.batches import Batch, HeadMovedError
 if TYPE_CHECKING:
     from treadle.stores.base import Store
     from treadle.stores.erasing.eraser import Erasure
-    from treadle.stores.outbox import Claim, Outbox
+    from treadle.stores.outbox import stop_notices
     from treadle.stores.postgres.store import PostgresStore
     from treadle.stores.queries import Query, WakeUp, labels_of
     from treadle.stores.repair import RepairReport
@@ -20,7 +20,7 @@ else:
         {
             "base": ["Store"],
             "erasing.eraser": ["Erasure"],
-            "outbox": ["Claim", "Outbox"],
+            "outbox": ["stop_notices"],
             "postgres.store": ["PostgresStore"],
             "queries": ["Query", "WakeUp", "labels_of"],
             "repair": ["RepairReport"],
@@ -32,10 +32,8 @@ __all__ = [
     "NO_TENANT",
     "Address",
     "Batch",
-    "Claim",
     "Erasure",
     "HeadMovedError",
-    "Outbox",
     "PostgresStore",
     "Query",
     "RepairReport",
@@ -43,4 +41,5 @@ __all__ = [
     "Store",
     "WakeUp",
     "labels_of",
+    "stop_notices",
 ]

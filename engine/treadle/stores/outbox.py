@@ -146,6 +146,12 @@ class Outbox(ABC):
         return [Failing(*row) for row in rows]
 
 
+def stop_notices(store: Store) -> None:
+    """Drop the store's receivers and undelivered notices, and keep none until it has one again."""
+    if outbox := Outbox.of(store):
+        outbox.set_receivers([])
+
+
 class _SQLiteOutbox(Outbox):
     _NOW, _UNLOCKED, _IN_TURN = sqlite_notices.NOW, "", ()
 

@@ -21,7 +21,7 @@ from anyio.abc import TaskGroup
 
 from treadle import DefinitionError, Engine, Notice, StoreError, Webhook
 from treadle.os_threads import in_thread
-from treadle.stores import Claim, Outbox
+from treadle.stores.outbox import Claim, Outbox
 from treadle.webhooks import WebhookError
 from treadle_tools.worker.waker import store_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.logged_requests import View, parts_of, stretches_of
+from treadle.execution.logged_requests import View, parts_of, spans_of
 from treadle.execution.requests import Request
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
@@ -44,9 +44,11 @@ def _parts(draft: Draft, notes: ThreadNotes, request: Request) -> tuple[ev.Reque
     return instructions, *others
 
 
-def rewritten(draft: Draft, notes: ThreadNotes, asked: Request) -> tuple[ev.Stretch, ...] | None:
+def rewritten(
+    draft: Draft, notes: ThreadNotes, asked: Request
+) -> tuple[ev.MessageSpan, ...] | None:
     """The messages that a check has put in the place of those `asked`, if it has."""
     given = notes.replacement
     if given is None or list(given.messages) == list(asked.messages):
         return None
-    return stretches_of(given.messages, notes.thread, draft.env.redact)
+    return spans_of(given.messages, notes.thread, draft.env.redact)

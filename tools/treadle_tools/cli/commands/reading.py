@@ -11,7 +11,8 @@ import attrs
 from cyclopts import Parameter
 
 from treadle import ExecutionSummary, Status, Store, TaskExecution
-from treadle.stores import Address, Outbox
+from treadle.stores import Address
+from treadle.stores.outbox import Outbox
 from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.options import (
     ByOption,

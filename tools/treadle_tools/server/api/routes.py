@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from treadle import Store, TaskExecution, TaskNotFoundError
-from treadle.stores import Outbox
+from treadle.stores.outbox import Outbox
 from treadle_tools.server import wire
 from treadle_tools.server.principal import Permission, Principal
 from treadle_tools.server.tasks import lists, records

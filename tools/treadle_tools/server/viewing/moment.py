@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from treadle import MAIN_THREAD_ID, Board, Event, TaskExecution, Thread, Usage
 from treadle import events as ev
+from treadle.runtime.deltas import without_unchecked_text
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import cards, transcript
@@ -115,7 +116,7 @@ def _event(event: Event) -> PageEvent:
         shown = attrs.evolve(event, result=None, attachments=())
     elif isinstance(event, ev.CallFailed) and event.held:
         shown = attrs.evolve(event, error="")
-    text = _cut(cards.as_json(ev.event_to_dict(ev.without_unchecked_text(shown))), LONGEST_EVENT)
+    text = _cut(cards.as_json(ev.event_to_dict(without_unchecked_text(shown))), LONGEST_EVENT)
     return PageEvent(event.type, records.ms(event.time), text)
 
 
