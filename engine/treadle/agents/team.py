@@ -17,8 +17,8 @@ from treadle.agents.schemas import Shape
 from treadle.agents.sources import ToolSource
 from treadle.agents.toolbox import Toolbox, offer, offer_agents, offer_board, roster
 from treadle.agents.workflow import Workflow
-from treadle.errors import DefinitionError, TaskCreationError
-from treadle.execution.creation import checked_id
+from treadle.errors import DefinitionError
+from treadle.execution.addresses import checked_name
 from treadle.execution.events import CheckStage
 from treadle.execution.requests import ModelSettings
 from treadle.execution.values import clean_text, to_text
@@ -159,10 +159,7 @@ def _gather(entries: list[Agent]) -> dict[str, Agent]:
 
 
 def _check_fields(agent: Agent) -> None:
-    try:
-        checked_id(agent.name, "An agent's name")
-    except TaskCreationError as error:
-        raise DefinitionError(str(error)) from None
+    checked_name(agent.name, "An agent's name", DefinitionError)
 
     def require(field: str, fits: bool, expected: str) -> None:
         if not fits:

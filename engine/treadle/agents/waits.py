@@ -6,18 +6,14 @@ from datetime import datetime, timedelta
 
 import attrs
 
-from treadle.errors import TaskCreationError
-from treadle.execution.creation import checked_id
+from treadle.execution.addresses import checked_name
 
 _LONGEST = 1000 * 365 * 24 * 3600  # seconds; a deadline must stay within the calendar
 
 
 def signal_name(value: object) -> str:
-    """Raises `ValueError`, as do the two below."""
-    try:
-        return checked_id(value, "A signal's name")
-    except TaskCreationError as error:
-        raise ValueError(str(error)) from None
+    """Raises `ValueError`, as `seconds` and `moment` do."""
+    return checked_name(value, "A signal's name", ValueError)
 
 
 def seconds(value: object) -> float:

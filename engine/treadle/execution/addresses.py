@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from treadle.errors import TaskExecutionError, TaskNotFoundError
+from collections.abc import Callable
+
+from treadle.errors import TaskCreationError, TaskExecutionError, TaskNotFoundError
 from treadle.execution.values import MAX_ID_LENGTH
 
 SEPARATOR = "\x1f"  # no id or tenant has it, as they are printable
@@ -17,12 +19,19 @@ def is_name(value: object) -> bool:
     return fits and bool(str(value).strip())
 
 
+def checked_name(
+    value: object, what: str, error: Callable[[str], Exception] = TaskCreationError
+) -> str:
+    """The name as plain text. If it is none, this raises `error`, whose message calls it `what`."""
+    if is_name(value):
+        return str(value)
+    raise error(
+        f"{what} must be 1 to {MAX_ID_LENGTH} printable characters, not {repr(value)[:80]}."
+    )
+
+
 def checked_tenant(tenant: object) -> str:
-    if not is_name(tenant):
-        raise TaskExecutionError(
-            f"A tenant must be 1 to {MAX_ID_LENGTH} printable characters, not {repr(tenant)[:80]}."
-        )
-    return str(tenant)
+    return checked_name(tenant, "A tenant", TaskExecutionError)
 
 
 class Address(str):
@@ -36,7 +45,7 @@ class Address(str):
 
     @classmethod
     def of(cls, id: str, tenant: str | None) -> str:
-        """With no tenant, that is the id itself."""
+        """The address of a tenant's `id`. With no tenant, that is the id itself."""
         if tenant is None:
             return id
         tenant = checked_tenant(tenant)
@@ -48,7 +57,7 @@ class Address(str):
 
     @classmethod
     def stored(cls, text: str) -> str:
-        """What `of` gave, from a store's own copy of it. Never pass text from elsewhere."""
+        """The address that a store has read back as plain text. Never pass text from elsewhere."""
         return cls(text) if SEPARATOR in text else text
 
     @property

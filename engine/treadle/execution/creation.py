@@ -15,11 +15,11 @@ import attrs
 from treadle.errors import TaskCreationError, UnreadableLogError
 from treadle.execution import codec
 from treadle.execution import events as ev
-from treadle.execution.addresses import is_name
+from treadle.execution.addresses import checked_name
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import ToolSpec
-from treadle.execution.values import MAX_ID_LENGTH, Json, UnstorableError, normalise, to_text
+from treadle.execution.values import Json, UnstorableError, normalise, to_text
 
 Input: TypeAlias = str | Attachment | Sequence[str | Attachment]
 Arguments: TypeAlias = Mapping[str, object]
@@ -32,16 +32,8 @@ def new_key() -> str:
     return os.urandom(8).hex()
 
 
-def checked_id(value: object, what: str = "An execution's id") -> str:
-    if is_name(value):
-        return str(value)
-    raise TaskCreationError(
-        f"{what} must be 1 to {MAX_ID_LENGTH} printable characters, not {repr(value)[:80]}."
-    )
-
-
 def new_id(value: object) -> str:
-    return str(uuid.uuid4()) if value is None else checked_id(value)
+    return str(uuid.uuid4()) if value is None else checked_name(value, "An execution's id")
 
 
 def _plain(value: object, what: str) -> Json:
@@ -154,9 +146,9 @@ def first_event(
         key=new_key(),
         input=_arguments(input) if takes_arguments else user_message(input),
         limits=limits or _default_limits(),
-        agent_id=None if agent_id is None else checked_id(agent_id, "An agent's name"),
+        agent_id=None if agent_id is None else checked_name(agent_id, "An agent's name"),
         context=None if context is None else _plain(context, "context"),
-        session_id=None if session_id is None else checked_id(session_id, "A session's id"),
+        session_id=None if session_id is None else checked_name(session_id, "A session's id"),
         metadata=_plain(metadata, "metadata") if metadata else {},
         history=_history(history) if history and not follows_session else (),
         follows_session=follows_session,
@@ -166,8 +158,8 @@ def first_event(
         continues=follows_session and history == "conversation",
         is_workflow=is_workflow,
         client_tools=_client_tools(client_tools) if client_tools else (),
-        tenant=None if tenant is None else checked_id(tenant, "A tenant"),
-        submitted_by=None if submitted_by is None else checked_id(submitted_by, "submitted_by"),
+        tenant=None if tenant is None else checked_name(tenant, "A tenant"),
+        submitted_by=None if submitted_by is None else checked_name(submitted_by, "submitted_by"),
     )
 
 

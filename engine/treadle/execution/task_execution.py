@@ -27,8 +27,8 @@ from treadle.execution import (
 from treadle.execution import events as ev
 from treadle.execution.board import Board
 from treadle.execution.creation import Arguments, History, Input
-from treadle.execution.given import Given
-from treadle.execution.limits import Limits, changed
+from treadle.execution.decision_fields import DecisionFields
+from treadle.execution.limits import Limits
 from treadle.execution.messages import Message
 from treadle.execution.output_type import Output
 from treadle.execution.policies import Approver
@@ -433,19 +433,25 @@ class TaskExecution(Generic[Output]):
         not let them approve. With `remember`, later calls of this agent's tool are approved too,
         in this execution and its conversation, unless their policy says who may.
         """
-        call, approver = (
-            self._call(call_id),
-            Approver(self._given.text(by, "by"), self._given.roles(roles)),
-        )
+        call = self._call(call_id)
+        approver = Approver(self._checked.text(by, "by"), self._checked.roles(roles))
         self._require_allowed(call, policies.why_not_approve(call.policy, approver))
-        edit = None if arguments is None else self._given.edit(call, arguments)
+        edit = None if arguments is None else self._checked.edit(call, arguments)
         new_id = None
         if call.policy.count > 1 and edit == call.arguments and call.id == call_id:
             edit = None  # it agrees with the edit that it is asked about
         elif call.policy.count > 1 and edit is not None:
             new_id = merge.mint(len(self._replica.state.calls) + 1)
-        fields = approver.name, edit, approver.roles, bool(remember), new_id
-        self._decide(call.thread, ev.CallApproved, call_id, *fields)
+        self._decide(
+            call.thread,
+            ev.CallApproved,
+            call_id,
+            by=approver.name,
+            arguments=edit,
+            roles=approver.roles,
+            remember=bool(remember),
+            new_id=new_id,
+        )
 
     def reject(
         self,
@@ -461,22 +467,15 @@ class TaskExecution(Generic[Output]):
         With `withdraw`, also one that was approved and has not started. Raises `NotAllowedError`
         if its policy names a role that is not among `roles`.
         """
-        call, roles = self._call(call_id), self._given.roles(roles)
+        call, roles = self._call(call_id), self._checked.roles(roles)
         self._require_allowed(call, policies.why_not_decide(call.policy, roles))
-        fields = (
-            self._given.text(reason, "reason"),
-            self._given.text(by, "by"),
-            bool(withdraw),
-            roles,
-        )
-        self._decide(call.thread, ev.CallRejected, call_id, *fields)
+        reason, by = self._checked.text(reason, "reason"), self._checked.text(by, "by")
+        self._decide(call.thread, ev.CallRejected, call_id, reason, by, bool(withdraw), roles)
 
     def forget(self, tool_name: str, *, by: str | None = None) -> None:
         """End the remembered approvals of a tool. Once saved, that holds for the whole session."""
-        name = self._given.checked(lambda: creation.checked_id(tool_name, "A tool's name"))
-        self._decide(
-            self._replica.state.main, ev.ApprovalForgotten, name, self._given.text(by, "by")
-        )
+        name, by = self._checked.name(tool_name, "A tool's name"), self._checked.text(by, "by")
+        self._decide(self._replica.state.main, ev.ApprovalForgotten, name, by)
 
     def resolve(
         self,
@@ -491,25 +490,22 @@ class TaskExecution(Generic[Output]):
         if (result is not NO_RESULT) + (error is not None) + bool(retry) != 1:
             raise TaskExecutionError("Give exactly one of result, error and retry.", self.id)
         outcome: Literal["result", "error", "retry"]
-        outcome = "retry" if retry else "result" if error is None else "error"
-        value = (
-            self._given.text(error, "error")
-            if result is NO_RESULT
-            else self._given.plain(result, "result")
-        )
+        if retry:
+            outcome, value = "retry", None
+        elif error is None:
+            outcome, value = "result", self._checked.plain(result, "result")
+        else:
+            outcome, value = "error", self._checked.text(error, "error")
         thread = self._call(call_id).thread
-        self._decide(thread, ev.CallResolved, call_id, outcome, value, self._given.text(by, "by"))
+        self._decide(thread, ev.CallResolved, call_id, outcome, value, self._checked.text(by, "by"))
 
     def answer(
         self, call_id: str, text: str, by: str | None = None, *, key: str | None = None
     ) -> None:
         """Answer a question that was put to the user. `key` is logged with the answer."""
-        fields = (
-            call_id,
-            self._given.text(text, "answer", required=True),
-            self._given.text(by, "by"),
-        )
-        self._decide(self._call(call_id).thread, ev.QuestionAnswered, *fields, self._given.key(key))
+        text, by = self._checked.text(text, "answer", required=True), self._checked.text(by, "by")
+        thread = self._call(call_id).thread
+        self._decide(thread, ev.QuestionAnswered, call_id, text, by, self._checked.key(key))
 
     def signal(
         self, name: str, value: object = None, *, key: str | None = None, by: str | None = None
@@ -518,14 +514,14 @@ class TaskExecution(Generic[Output]):
 
         The same `key` again changes nothing, even once the execution has ended.
         """
-        name = self._given.checked(lambda: creation.checked_id(name, "A signal's name"))
-        fields = (
-            name,
-            self._given.plain(value, "signal's value"),
-            self._given.key(key),
-            self._given.text(by, "by"),
+        self._decide(
+            self._replica.state.main,
+            ev.SignalSent,
+            name=self._checked.name(name, "A signal's name"),
+            value=self._checked.plain(value, "signal's value"),
+            key=self._checked.key(key),
+            by=self._checked.text(by, "by"),
         )
-        self._decide(self._replica.state.main, ev.SignalSent, *fields)
 
     def send(
         self,
@@ -542,23 +538,25 @@ class TaskExecution(Generic[Output]):
         have not started are ended; running tools finish. The same `key` again changes nothing. It
         reopens a completed execution or, without `follow_up`, raises `TaskConflictError`.
         """
-        message = self._given.checked(lambda: creation.user_message(input))
-        fields = message, bool(interrupt), self._given.key(key), self._given.text(by, "by")
-        self._decide(self._replica.state.main, ev.MessageSent, *fields, bool(follow_up))
+        self._decide(
+            self._replica.state.main,
+            ev.MessageSent,
+            message=self._checked.message(input),
+            interrupt=bool(interrupt),
+            key=self._checked.key(key),
+            by=self._checked.text(by, "by"),
+            follow_up=bool(follow_up),
+        )
 
     def set_limits(self, **changes: float | None) -> None:
         """Change the limits named. Raising one that holds work back lifts the halt."""
-        self._given.checked(lambda: changed(self.limits, changes))
-        if changes:
+        if self._checked.limit_changes(self.limits, changes):
             self._decide(self._replica.state.main, ev.LimitsChanged, changes)
 
     def add_follow_up_user_message(self, text: str) -> None:
         """Go on with a completed execution."""
-        self._decide(
-            self._replica.state.main,
-            ev.FollowUpAdded,
-            self._given.text(text, "text", required=True),
-        )
+        text = self._checked.text(text, "text", required=True)
+        self._decide(self._replica.state.main, ev.FollowUpAdded, text)
 
     def halt(self, reason: HaltReason | str = "paused", detail: str | None = None) -> None:
         """Stop starting work. Tools in flight finish, and a resume goes on."""
@@ -568,8 +566,8 @@ class TaskExecution(Generic[Output]):
                 f"A halt's reason is one of {', '.join(allowed)}. Put other words in detail.",
                 self.id,
             )
-        words = self._given.text(detail, "detail") or "A halt was asked for."
-        self._decide(self._replica.state.main, ev.HaltRequested, HaltReason(reason), words)
+        detail = self._checked.text(detail, "detail") or "A halt was asked for."
+        self._decide(self._replica.state.main, ev.HaltRequested, HaltReason(reason), detail)
 
     def request_resume(self) -> None:
         """Lift the halt without driving, so that a server or worker takes the execution up."""
@@ -588,8 +586,8 @@ class TaskExecution(Generic[Output]):
             self.cancel()
 
     @property
-    def _given(self) -> Given:
-        return Given(self.id)
+    def _checked(self) -> DecisionFields:
+        return DecisionFields(self.id)
 
     def _decide(
         self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs

@@ -2,54 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from treadle.errors import TaskCreationError, TaskExecutionError
-from treadle.execution import creation
-from treadle.execution.addresses import is_name
+from treadle.execution import limits
+from treadle.execution.addresses import checked_name, is_name
+from treadle.execution.creation import user_message
+from treadle.execution.messages import Message
 from treadle.execution.state import Call
 from treadle.execution.times import TIME_FORMATS
 from treadle.execution.values import Json, UnstorableError, normalise
 
-T = TypeVar("T")
 
-
-class Given:
-    """Each method raises a `TaskExecutionError` that names the execution `id`."""
+class DecisionFields:
+    """Each method checks one kind of field. Its `TaskExecutionError` names the execution `id`."""
 
     def __init__(self, id: str) -> None:
         self._id = id
 
-    def checked(self, check: Callable[[], T]) -> T:
-        """One of the checks of a new task's fields, for a decision's."""
-        try:
-            return check()
-        except TaskCreationError as error:
-            raise TaskExecutionError(str(error), self._id) from None
+    def _error(self, message: str) -> TaskExecutionError:
+        return TaskExecutionError(message, self._id)
+
+    def name(self, value: object, what: str) -> str:
+        return checked_name(value, what, self._error)
+
+    def key(self, key: object) -> str | None:
+        return None if key is None else self.name(key, "A key")
 
     def roles(self, roles: Iterable[str]) -> tuple[str, ...]:
         names = tuple(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else None
         if names is None or not all(map(is_name, names)):
-            message = f"'roles' must be a list of names, not {repr(roles)[:80]}."
-            raise TaskExecutionError(message, self._id)
+            raise self._error(f"'roles' must be a list of names, not {repr(roles)[:80]}.")
         return tuple(sorted(set(names)))
-
-    def key(self, key: object) -> str | None:
-        return None if key is None else self.checked(lambda: creation.checked_id(key, "A key"))
 
     def plain(self, value: object, what: str) -> Json:
         try:
             return normalise(value)
         except UnstorableError as error:
-            raise TaskExecutionError(f"The {what} {error}.", self._id) from None
+            raise self._error(f"The {what} {error}.") from None
 
     def text(self, value: object, what: str, *, required: bool = False) -> Json:
         if value is None and not required:
             return None
         if not isinstance(value, str) or (required and not value.strip()):
-            raise TaskExecutionError(f"'{what}' must be text, not {repr(value)[:80]}.", self._id)
+            raise self._error(f"'{what}' must be text, not {repr(value)[:80]}.")
         return self.plain(value, what)
+
+    def message(self, input: object) -> Message:
+        try:
+            return user_message(input)
+        except TaskCreationError as error:
+            raise self._error(str(error)) from None
+
+    def limit_changes(self, current: limits.Limits, changes: dict[str, Any]) -> dict[str, Json]:
+        try:
+            limits.changed(current, changes)
+        except TaskCreationError as error:
+            raise self._error(str(error)) from None
+        return changes
 
     def edit(self, call: Call, arguments: object) -> Json:
         """The edited arguments, checked against the schema in the log; `None` if unchanged."""
@@ -64,7 +75,7 @@ class Given:
         except jsonschema_rs.ValidationError as error:
             problem = ": ".join([*map(str, error.instance_path), error.message[:300]])
         if problem:
-            raise TaskExecutionError(
-                f"The arguments do not fit {call.name} ({problem}). The call still waits.", self._id
+            raise self._error(
+                f"The arguments do not fit {call.name} ({problem}). The call still waits."
             )
         return None if edit == call.arguments and not call.edited else edit
