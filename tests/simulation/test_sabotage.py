@@ -138,7 +138,7 @@ def put_the_newest_first(real, state, thread, event):
 
 def forget_keys(real, state, thread, event):
     real(state, thread, event)
-    state.mailbox.keys.clear()
+    state.mailbox.signal_keys.clear()
 
 
 def tell_the_time_of_the_replay(real, run):

@@ -33,11 +33,11 @@ class BoardState:
         self.current: list[str] = []  # created since the user last spoke; earlier ones completed
         self.dependants: dict[str, list[str]] = {}
         self.unmet: dict[str, int] = {}  # dependencies that have not completed
-        self.unsynced: dict[str, None] = {}
+        self.unsynced: dict[str, None] = {}  # whose change of status has yet to be recorded
         self.scheduled: set[str] = set()  # in this run, and not yet taken
-        self.startable: dict[str, None] = {}
+        self.startable: dict[str, None] = {}  # scheduled, with every dependency completed
         self.working: dict[str, str] = {}  # task id to thread id
-        self.returned: dict[str, tuple[BoardStatus, str]] = {}
+        self.returned: dict[str, tuple[BoardStatus, str]] = {}  # outcomes yet to be recorded
 
     def reopen(self) -> None:
         self.iteration, self.goal_complete, self.completion_summary = 0, False, None

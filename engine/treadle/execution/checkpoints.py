@@ -31,6 +31,7 @@ def is_due(checkpoint: State | None, state: State) -> bool:
     """Whether folding from the checkpoint to this state has come to cost more than a copy."""
     seq = len(state.events)
     open_calls = len(state.waiting.calls) + len(state.running)
+    # What a copy costs, in events that could be folded in the same time.
     copying = 4 * (len(state.threads) + state.workflow_steps) + open_calls // 2 + seq // 64
     return seq - seq_of(checkpoint) > LEAST_INTERVAL + copying
 

@@ -63,10 +63,20 @@ def _json(value: Any, _: Any) -> Json:
 @cache
 def _converter(detailed: bool) -> cattrs.Converter:
     import cattrs
-    from cattrs.fns import identity
-    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
     converter = cattrs.Converter(detailed_validation=detailed, forbid_extra_keys=True)
+    _add_readers(converter)
+    _add_writers(converter)
+    return converter
+
+
+def _is_tuple(kind: Any) -> bool:
+    return get_origin(kind) is tuple
+
+
+def _add_readers(converter: cattrs.Converter) -> None:
+    from cattrs.gen import make_dict_structure_fn
+
     for kind in (str, bool):
         converter.register_structure_hook(kind, _strict(kind))
     converter.register_structure_hook(int, _count)
@@ -74,7 +84,6 @@ def _converter(detailed: bool) -> cattrs.Converter:
     for choice in (HaltReason, Status):  # both are str too, whose hook would take them
         converter.register_structure_hook(choice, lambda value, kind: kind(value))
     converter.register_structure_hook_func(lambda kind: kind is Any, _json)
-    converter.register_unstructure_hook_func(lambda kind: kind in (Any, str | None), identity)
 
     def read_tuple(kind: Any) -> Callable[[Any, Any], Any]:
         inner = get_args(kind)[0]
@@ -89,6 +98,14 @@ def _converter(detailed: bool) -> cattrs.Converter:
         read = make_dict_structure_fn(attrs.resolve_types(kind), converter)
         return lambda value, _: read(value, kind) if type(value) is dict else _refuse(value, "dict")
 
+    converter.register_structure_hook_factory(_is_tuple, read_tuple)
+    converter.register_structure_hook_factory(attrs.has, read_class)
+
+
+def _add_writers(converter: cattrs.Converter) -> None:
+    from cattrs.fns import identity
+    from cattrs.gen import make_dict_unstructure_fn
+
     def write_class(kind: Any) -> Callable[[Any], Any]:
         # The defaults of Limits may change from release to release, so all of it is written.
         return make_dict_unstructure_fn(
@@ -99,18 +116,13 @@ def _converter(detailed: bool) -> cattrs.Converter:
         write = converter.get_unstructure_hook(get_args(kind)[0])
         return lambda value: [write(item) for item in value]
 
-    def is_tuple(kind: Any) -> bool:
-        return get_origin(kind) is tuple
-
-    converter.register_structure_hook_factory(is_tuple, read_tuple)
-    converter.register_unstructure_hook_factory(is_tuple, write_tuple)
-    converter.register_structure_hook_factory(attrs.has, read_class)
+    converter.register_unstructure_hook_func(lambda kind: kind in (Any, str | None), identity)
+    converter.register_unstructure_hook_factory(_is_tuple, write_tuple)
     converter.register_unstructure_hook_factory(attrs.has, write_class)
-    return converter
 
 
 def prepare() -> None:
-    """Import what the first line would, for a caller that will be on an event loop by then."""
+    """Import cattrs now, so that the first line to be written does not block an event loop."""
     _converter(False)
 
 
@@ -145,14 +157,15 @@ def _explain(data: Json, kind: type) -> str:
     """Read again, slowly, to name the field at fault."""
     from cattrs.v import format_exception, transform_error
 
-    def words(error: BaseException, expected: Any) -> str:
+    def describe_error(error: BaseException, expected: Any) -> str:
         plain = isinstance(error, TypeError | ValueError | TaskCreationError)
         return str(error)[:200].rstrip(".") if plain else format_exception(error, expected)
 
     try:
         _converter(True).structure(data, kind)
     except Exception as error:  # noqa: BLE001 - whatever it is, it is put into words
-        return "; ".join(transform_error(error, format_exception=words)[:3]).replace("@ $", "at $")
+        problems = transform_error(error, format_exception=describe_error)
+        return "; ".join(problems[:3]).replace("@ $", "at $")
     return "it does not fit its type"
 
 

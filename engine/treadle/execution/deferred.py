@@ -25,7 +25,7 @@ class Deferred:
         raise NotImplementedError
 
     def detached(self) -> Deferred:
-        """For users' code. Only one whose `get` skips that copy need give anything but itself."""
+        """One that is safe for users' code: itself, unless its `get` gives a shared value."""
         return self
 
 

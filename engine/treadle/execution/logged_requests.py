@@ -37,8 +37,11 @@ _DEFAULT_SETTINGS = ModelSettings()
 
 
 @attrs.frozen
-class View:
-    """An agent's `Showing`, and for a summary the characters that it is made from."""
+class LoggedShowing:
+    """The part `showing`: the agent's settings that decide which messages a request has.
+
+    For a summary, `summary_chars` is how much of the thread it is made from.
+    """
 
     window: int | None = None
     max_result_chars: int | None = None
@@ -46,7 +49,9 @@ class View:
     summary_chars: int = 0
 
 
-def parts_of(request: Request, view: View, redact: Redact | None) -> tuple[ev.RequestPart, ...]:
+def parts_of(
+    request: Request, showing: LoggedShowing, redact: Redact | None
+) -> tuple[ev.RequestPart, ...]:
     settings = {
         field.name: value
         for field in attrs.fields(ModelSettings)
@@ -58,7 +63,7 @@ def parts_of(request: Request, view: View, redact: Redact | None) -> tuple[ev.Re
         "tools": [attrs.asdict(tool, recurse=False) for tool in request.tools],
         "settings": _without_credentials(_plain(settings)),
         "output_schema": request.output_schema,
-        "showing": attrs.asdict(view, filter=lambda field, value: value != field.default),
+        "showing": attrs.asdict(showing, filter=lambda field, value: value != field.default),
     }
     return tuple(_part(name, value, redact) for name, value in values.items())
 
@@ -91,7 +96,10 @@ def _without_credentials(value: Json) -> Json:
 def spans_of(
     messages: Sequence[Message], thread: ThreadState, redact: Redact | None
 ) -> tuple[ev.MessageSpan, ...]:
-    """A check that rewrites every request alike logs each message once, so the log stays linear."""
+    """The messages as spans of those that the log has already, with only the new ones in full.
+
+    So the log stays linear even if a check rewrites every request.
+    """
     sources: dict[Any, Sequence[Message]] = {"thread": thread.messages, "last": thread.rewritten}
     places = {
         _likeness(message): (name, index)
@@ -100,7 +108,7 @@ def spans_of(
     }
     spans: list[ev.MessageSpan] = []
     for given in messages:
-        message, last = _fit(given, redact), spans[-1] if spans else None
+        message, last = _redacted(given, redact), spans[-1] if spans else None
         if last and sources.get(last.source, ())[last.stop : last.stop + 1] == [message]:
             spans[-1] = attrs.evolve(last, stop=last.stop + 1)
         elif (place := places.get(_likeness(message))) and sources[place[0]][place[1]] == message:
@@ -111,10 +119,12 @@ def spans_of(
 
 
 def _likeness(message: Message) -> object:
+    """A key by which to find an equal message. A message itself may hold unhashable JSON."""
     return message.role, message.text, message.call_id, message.id
 
 
-def _fit(given: object, redact: Redact | None) -> Message:
+def _redacted(given: object, redact: Redact | None) -> Message:
+    """A check may have put anything among the messages, which must not stop the call."""
     if not (isinstance(given, Message) and isinstance(given.text, str)):
         return Message("user", NOT_LOGGED)
     text = redact(given.text) if redact else given.text
@@ -148,13 +158,13 @@ def _request(state: State, thread: ThreadState, event: ev.GenerationStarted) -> 
     def part(name: ev.PartName) -> Any:
         return json.loads(text_of_part(state, event.agent_id, name) or "{}")
 
-    view = View(**part("showing"))
-    transcript = Transcript(thread, view)
+    showing = LoggedShowing(**part("showing"))
+    transcript = Transcript(thread, showing)
     messages: Sequence[Message] = transcript.view()[0]
     if event.rewritten is not None:
         messages = thread.rewritten
     elif event.purpose == "summary":
-        messages = [Message("user", transcript.as_text(event.covers, view.summary_chars))]
+        messages = [Message("user", transcript.as_text(event.covers, showing.summary_chars))]
     instructions = text_of_part(state, event.agent_id, "instructions")
     return Request(
         event.agent_id,

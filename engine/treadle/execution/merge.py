@@ -44,7 +44,7 @@ def _is_repeat(state: State, event: ev.Event) -> bool:
         thread = state.threads.get(event.thread_id)
         return thread is not None and thread.ending == "cancelled"
     if isinstance(event, ev.SignalSent):
-        return event.key in state.mailbox.keys
+        return event.key in state.mailbox.signal_keys
     if isinstance(event, ev.MessageSent):
         return event.key in state.mailbox.message_keys
     if isinstance(event, ev.ResumeRequested):

@@ -53,6 +53,8 @@ ANYBODY = Approval()
 
 
 class Approver(NamedTuple):
+    """Somebody who has approved a call, with the roles that the caller vouched for."""
+
     name: str | None
     roles: tuple[str, ...]
 

@@ -53,6 +53,8 @@ class _Request(_Strict):
 
 
 class _Line(_Strict, kw_only=True, tag_field="type", tag=True):
+    """The line of one event. Each subclass has its event's name, which msgspec takes as its tag."""
+
     seq: _Count
     time: _Number
     thread_id: str

@@ -106,9 +106,9 @@ class Replica:
         self._lock = threading.RLock()
         self._waiters: tuple[Callable[[], None], ...] = ()
         self.refusals: tuple[str, ...] = ()  # why a merge dropped a decision made here
-        # Made here, and not yet known to have reached the other tasks of its session.
+        # Decisions to forget that were made here, and may not have reached its session's others.
         self.forgetting: tuple[ev.ApprovalForgotten, ...] = ()
-        self._heard: dict[object, int] | None = None  # how many of those each saver has heard
+        self._heard: dict[object, int] | None = None  # how many refusals each saver was told of
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replica, (self.state, self.saved, self.home, self.announced)
@@ -211,7 +211,7 @@ class Replica:
                 return None
 
     def note_unsaved_forgetting(self) -> None:
-        """For a copy, which has its original's events and not its notes."""
+        """Find `forgetting` among the unsaved events. A copy has those, and not that list."""
         if self.state.forgotten and not self.forgetting:
             self.forgetting = tuple(e for e in self.unsaved() if type(e) is ev.ApprovalForgotten)
 
@@ -275,14 +275,16 @@ class Replica:
             self.refusals += tuple(news.refusals)
 
     def _merged(self, news: News, strict: bool) -> State:
+        """The state with the stored events, and after them whatever of ours still stands."""
         state, after = self.state, news.after
         same = merge.shared_length(state.events[after:], news.events)
         own, theirs = state.events[after + same :], news.events[same:]
         if not own:
             fold.extend(state, theirs)
-        if not (own and (theirs or merge.missing_from(news.handled, own) != own)):
             return state
-        if not after + same:
+        if not theirs and merge.missing_from(news.handled, own) == own:  # we are only ahead
+            return state
+        if after + same == 0:  # not even the first events agree
             raise id_taken(self.id)
         merged = news.state or self._replay([*state.events[:after], *news.events])
         own = merge.missing_from([*theirs, *news.handled], own)

@@ -6,7 +6,7 @@ Counters and small indexes keep every step constant in the length of the log.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from heapq import heappop, heappush
@@ -40,7 +40,7 @@ from treadle.execution.events import (
 from treadle.execution.messages import Attachment, Message, StopReason, ToolRequest
 from treadle.execution.policies import ANYBODY, Approval, Approver
 from treadle.execution.snapshots import OpenCall
-from treadle.execution.status import WAITS_ON_A_PERSON, Halt, HaltReason, Status
+from treadle.execution.status import NEEDS_A_RESUME, WAITS_ON_A_PERSON, Halt, HaltReason, Status
 from treadle.execution.usage import Tally, Usage, total_of
 from treadle.execution.values import Json
 
@@ -83,19 +83,19 @@ class Call:
     may_repeat: bool = False  # it has started, and no person has had a say since
     edited: bool = False
     notes: tuple[str, ...] = ()  # of its artifacts that could not be stored
-    checked: bool = False
+    checked: bool = False  # its `before_tool` checks have passed it
     attempts: int = 0
     key: str | None = None  # that of the execution in which it started, if this is a fork
-    repeatable: bool = False
+    repeatable: bool = False  # it may run again by itself if its outcome is lost
     retrying: bool = False  # it is about to run again, and no person said so
     applied: str | None = None  # a board tool's reply, once its event is in the log
     result: Json = None  # or a `Deferred`
     attachments: tuple[Attachment, ...] = ()  # of that result
-    waited_for: Stage | None = None  # until an interrupt ended that
+    waited_for: Stage | None = None  # the stage at which an interrupt found it
     failure: StepFailure | None = None
     error_type: str | None = None
     failed_attempts: int = 0  # those that its tool's `retry` has followed with another
-    backing_off: CallRetrying | None = None  # the latest of those
+    backing_off: CallRetrying | None = None  # the latest such failure, which sets the delay
     change: StateChanged | None = None  # made by the attempt that is about to return
     signal: SignalSent | None = None  # the one that it has consumed
     expired: bool = False  # its wait's time has run out
@@ -118,7 +118,7 @@ class Call:
 
     @property
     def waits_until(self) -> float | None:
-        """`deadline`, while it is for that to end the call's present stage."""
+        """`deadline`, if the call is at a stage that a deadline ends."""
         return self.deadline if self.stage in ("approval", "wait") else None
 
     @property
@@ -149,17 +149,20 @@ class WorkflowState:
 
 
 class Mailbox:
-    """Signals that no wait has consumed and waits that no signal has won, by name and in order."""
+    """Signals that no wait has consumed and waits that no signal has won, by name and in order.
+
+    It also has the keys that signals and messages have used, so that a repeat changes nothing.
+    """
 
     def __init__(self) -> None:
         self.unread: dict[str, deque[SignalSent]] = {}
         self.listening: dict[str, dict[str, Call]] = {}
-        self.keys: set[str] = set()
+        self.signal_keys: set[str] = set()
         self.message_keys: set[str] = set()
 
 
 class Waiting:
-    """The calls that wait on a person, a signal or a time, in the order in which they came to.
+    """The calls that wait on a person, a signal or a time, in the order that they began to wait.
 
     Adding or removing one costs the same however many there are, and so does a status row.
     """
@@ -171,7 +174,8 @@ class Waiting:
         # Their rows for a store, each made when a store first needs it.
         self.listed: dict[str, OpenCall] = {}
         self.unlisted: dict[str, Call] = {}
-        # A signal or an interrupt names no call, so this says whose rows it took: `seq` and id.
+        # A signal or an interrupt names no call, and a store must know whose rows to remove. So
+        # this has the event's `seq` and the call's id for each wait that one of them has ended.
         self.woken: list[tuple[int, str]] = []
 
     def at(self, stage: Stage) -> Collection[Call]:
@@ -244,18 +248,18 @@ class ThreadState:
 
     history_length: int = 0  # the messages that came before the first input
     is_conversation: bool = False  # it continues one, or has read a message after an answer
-    settled: int = 0  # the messages of such a thread that earlier turns' digests have covered
-    rewritten: Sequence[Message] = ()  # of its last request that a check rewrote
+    settled: int = 0  # how many of such a thread's messages belong to its earlier exchanges
+    rewritten: Sequence[Message] = ()  # the messages of its last request that a check rewrote
     input_index: int = 0  # where the input that it is to answer is in `messages`
-    steered_at: tuple[int, ...] = ()  # and where the messages sent since are
-    input_checked: bool = False  # the latest of all those
-    input_halted: bool = False
-    has_called: bool = False  # since the input
+    steered_at: tuple[int, ...] = ()  # where the messages that were sent since then are
+    input_checked: bool = False  # the input checks have passed the latest of those
+    input_halted: bool = False  # or one of them has halted it
+    has_called: bool = False  # it has called a tool since its input
     summary: str | None = None
-    summary_covers: int = 0
-    summarised_at: int = 0
+    summary_covers: int = 0  # how many messages the summary stands for
+    summarised_at: int = 0  # how many there were when a summary was last asked for
     generation: GenerationStarted | None = None
-    routed: GenerationCompleted | None = None
+    routed: GenerationCompleted | None = None  # the reply that chooses its agent
     stop_reason: StopReason = "end"
     answer: str | None = None  # a final reply that has yet to be accepted
     answer_checked: bool = False
@@ -266,14 +270,14 @@ class ThreadState:
     edition: int = 1  # of the drive that asked for the latest reply
 
     calls: list[Call] = attrs.Factory(list)
-    unsettled: int = 0
-    errors: int = 0
+    unsettled: int = 0  # calls that have no result yet
+    errors: int = 0  # calls whose result is an error
     cursor: int = 0  # no call before this index is waiting to start
-    under_way: int = 0
-    undecided: int = 0
-    held: int = 0
+    under_way: int = 0  # calls that have started and not ended
+    undecided: int = 0  # calls that wait for approval
+    held: int = 0  # calls whose result waits for a check
     waits: int = 0  # calls at `wait` or `woken`
-    alone: Call | None = None
+    alone: Call | None = None  # a call under way that holds back those after it
     stepped: int = 0  # the drive in which starting these calls was counted as a step
     revision: int = 0  # moves when a call needs another review
 
@@ -313,11 +317,11 @@ class State:
     has_history = False
     last_agent: str | None = None  # of the conversation that it continues
     remembered: tuple[StandingApproval, ...] = ()
-    forgotten: frozenset[str] = frozenset()  # tools, for which it takes none from earlier tasks
+    forgotten: frozenset[str] = frozenset()  # tools whose approvals it does not inherit
     unread: tuple[MessageSent, ...] = ()
     messages_sent = 0
     senders: tuple[str, ...] = ()  # of the messages that it has read
-    is_interrupted = False  # by one of those
+    is_interrupted = False  # an unread message interrupts
     halts_requested = 0
     workflow_steps = 0  # each stays in the state, for replaying
     values = _NO_VALUES  # the tools' `ctx.state`. A change makes a new dict, and shares the rest
@@ -344,7 +348,7 @@ class State:
         self.artifacts: list[ArtifactAdded] = []
         self.tool_digests: dict[str, dict[str, str]] = {}
         self.requests = RequestParts()
-        self.exchanges: list[tuple[int, ...]] = []  # main's inputs, and last their answer
+        self.exchanges: list[tuple[int, ...]] = []  # places in main: the inputs, then their answer
 
         self.driving = False
         self.drives = 0
@@ -414,6 +418,11 @@ class State:
         return self.final is not None or self.created.rehearsal_of is not None
 
     @property
+    def decision_can_lift_halt(self) -> bool:
+        """Whether its last drive halted for something that a decision can end, with no resume."""
+        return self.stop is not None and self.stop.reason not in NEEDS_A_RESUME
+
+    @property
     def has_mail(self) -> bool:
         """Whether the main thread has a message to read. A workflow reads none."""
         return bool(self.unread) and not self.main.workflow
@@ -464,6 +473,15 @@ class State:
     def open_threads(self) -> list[ThreadState]:
         return [] if self.main.ending else subtree(self.main)
 
+    def wake_all(self) -> None:
+        """Have a driver look at every open thread again."""
+        for thread in self.open_threads():
+            self.ready[thread.id] = thread
+
+    def require_unfinished(self) -> None:
+        if self.final:
+            raise InvalidEvent(f"the execution has ended ({self.final.reason})")
+
 
 _WAITS: tuple[tuple[Stage, HaltReason, str], ...] = (
     ("doubt", HaltReason.OUTCOME_UNKNOWN, "The outcome of {} is unknown."),
@@ -496,13 +514,16 @@ def subtree(root: ThreadState) -> list[ThreadState]:
 
 
 def tokens_by_model(of: Iterable[ThreadState]) -> dict[str, Usage]:
-    return grouped_usage(of, 0)
+    return _grouped_usage(of, lambda model, agent: model)
 
 
-def grouped_usage(of: Iterable[ThreadState], part: int) -> dict[str, Usage]:
-    """The usage of these threads by model (`part` 0) or by agent (1)."""
+def tokens_by_agent(of: Iterable[ThreadState]) -> dict[str, Usage]:
+    return _grouped_usage(of, lambda model, agent: agent)
+
+
+def _grouped_usage(of: Iterable[ThreadState], group: Callable[[str, str], str]) -> dict[str, Usage]:
     groups: dict[str, list[Usage]] = {}
     for thread in of:
         for key, tally in list(thread.tallies.items()):
-            groups.setdefault(key[part], []).append(tally.usage())
+            groups.setdefault(group(*key), []).append(tally.usage())
     return {name: total_of(usages) for name, usages in groups.items()}

@@ -19,6 +19,7 @@ from treadle.execution import (
     creation,
     definition,
     fold,
+    forks,
     logged_requests,
     merge,
     policies,
@@ -42,7 +43,7 @@ from treadle.execution.snapshots import (
     Stats,
     Thread,
 )
-from treadle.execution.state import Call, State, ThreadState, grouped_usage, tokens_by_model
+from treadle.execution.state import Call, State, ThreadState, tokens_by_agent, tokens_by_model
 from treadle.execution.status import FINAL, HaltReason, Status
 from treadle.execution.usage import Usage, total_of
 from treadle.execution.values import Json, copied
@@ -54,6 +55,8 @@ NO_RESULT: Any = object()
 
 
 class Named(Protocol):
+    """An agent, as far as this package can know one."""
+
     @property
     def name(self) -> str: ...
 
@@ -157,22 +160,7 @@ class TaskExecution(Generic[Output]):
             message = f"Execution {self.id!r} is a rehearsal. Fork its original instead."
             raise TaskConflictError(message, self.id)
         events = self._until(len(self._replica.state.events) if seq is None else seq)
-        state = fold.replay(
-            [creation.first_event_of_fork(self._replica.state.created, id), *events[1:]]
-        )
-        unused = [
-            call.id
-            for thread in state.open_threads()
-            for call in thread.calls
-            if call.stage == "approval"
-            or (call.stage == "new" and call.schema and not call.attempts)
-        ]
-        renamed = {old: merge.mint(len(state.calls) + n) for n, old in enumerate(unused, 1)}
-        # If these events were themselves inherited, their calls ran under an ancestor's key.
-        later = self._replica.state.events[len(events) :]
-        keys = (event.parent_key for event in later if isinstance(event, ev.ExecutionForked))
-        key = next(keys, self._replica.state.created.key)
-        fold.record(state, state.main, ev.ExecutionForked, self.id, key, renamed, self.session_id)
+        state = forks.fork_of(self._replica.state, events, id)
         return TaskExecution(Replica(state, read_output=self._replica.read_output))
 
     def request_at(self, seq: int) -> Request | None:
@@ -323,7 +311,7 @@ class TaskExecution(Generic[Output]):
 
     @property
     def tokens_by_agent(self) -> dict[str, Usage]:
-        return grouped_usage(list(self._replica.state.threads.values()), 1)
+        return tokens_by_agent(list(self._replica.state.threads.values()))
 
     @property
     def tokens_by_thread(self) -> dict[str, Usage]:

@@ -33,7 +33,10 @@ class Showing(Protocol):
 
 
 class Transcript:
-    """A conversation can be long, so of its earlier turns only those shown are ever looked at."""
+    """One thread as its model is shown it. Each turn looks only at the messages that are new.
+
+    A conversation can be long, so of its earlier exchanges only those shown are ever looked at.
+    """
 
     def __init__(self, thread: ThreadState, agent: Showing) -> None:
         self._thread, self._agent = thread, agent
@@ -85,7 +88,7 @@ class Transcript:
                     self._files.append(index)
 
     def _changed_from(self, index: int) -> None:
-        """What is shown of the messages from this one on is no longer what it was."""
+        """For a subclass: what is shown of the messages from `index` on has changed."""
 
     def _note_files(self, index: int, result: Message) -> None:
         self._files.append(index)
@@ -112,19 +115,21 @@ class Transcript:
     def _boundary(self, index: int) -> int:
         """The nearest place to cut, at or before `index` unless that lies in a plain history."""
         messages, task = self._shown, self._thread.input_index
-        if index < task and not self._thread.is_conversation:  # a request opens with a user's
+        if index < task and not self._thread.is_conversation:  # open with a user's message
             return next(i for i in range(index, task + 1) if messages[i].role == "user")
         while messages[index].role == "tool":
             index -= 1
         return index
 
     def _start(self) -> int:
+        """The first message that neither the summary nor the window leaves out."""
         window, covered = self._agent.window, self._thread.summary_covers
         if window and len(self._shown) - window > covered:
             return self._boundary(len(self._shown) - window)
         return covered
 
     def _head(self, start: int) -> tuple[Message, ...]:
+        """What is shown before `start` all the same: the user's request, and the summary."""
         thread = self._thread
         head = [self._shown[index] for index in thread.inputs if index < start]
         if thread.summary:

@@ -102,7 +102,10 @@ def _is_flat(value: dict[Any, Any]) -> bool:
         if kind is str:
             if len(item) > 10_000 or not item.isascii():
                 return False
-        elif not (-(2**29) < item < 2**29 if kind is int else kind is bool or item is None):
+        elif kind is int:
+            if not -(2**29) < item < 2**29:
+                return False
+        elif kind is not bool and item is not None:
             return False
         if type(key) is not str or len(key) > 100 or not key.isascii():
             return False
@@ -137,7 +140,7 @@ def _field_names(kind: type) -> Sequence[str]:
 
 
 class _Walk:
-    """Copies one value. `size` counts low, and is there to stop an endless value in time."""
+    """Copies one value. `size` is a low estimate of its JSON, which stops an endless value."""
 
     __slots__ = ("drain", "size")
 

@@ -100,8 +100,19 @@ def open_thread(
 ) -> None:
     """Make the first event of the next sub-thread, and fold it."""
     seq, thread_id = len(state.events) + 1, f"sub-{len(state.threads)}"
-    fields = agent_id, call.id, input, sees_request, task_id, takes_arguments
-    apply(state, ev.ThreadOpened(seq, time.time(), thread_id, call.thread.id, *fields))
+    event = ev.ThreadOpened(
+        seq,
+        time.time(),
+        thread_id,
+        call.thread.id,
+        agent_id,
+        call.id,
+        input,
+        sees_request,
+        task_id,
+        takes_arguments,
+    )
+    apply(state, event)
 
 
 def replay(events: Iterable[ev.Event]) -> State:

@@ -20,10 +20,9 @@ from treadle.execution.deferred import held
 from treadle.execution.encoded import text_of
 from treadle.execution.messages import Attachment, Message, ToolRequest
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
-from treadle.execution.status import NEEDS_A_RESUME
 from treadle.execution.values import Json, to_text
 
-_STAGES = {
+_STAGE_IN_WORDS = {
     "new": "has not started",
     "approval": "waits for approval",
     "running": "is running",
@@ -37,8 +36,8 @@ _STAGES = {
     "done": "has ended",
 }
 _BASE64 = r"[A-Za-z0-9+/]*={0,2}"
-_LISTED = frozenset({"approval", "doubt", "question", "wait"})
-_UNDER_WAY = frozenset(_STAGES) - {"new", "approval", "done"}
+_WAITING = frozenset({"approval", "doubt", "question", "wait"})
+_UNDER_WAY = frozenset(_STAGE_IN_WORDS) - {"new", "approval", "done"}
 
 
 def find(state: State, thread: ThreadState, call_id: str, *stages: Stage) -> Call:
@@ -53,7 +52,7 @@ def find(state: State, thread: ThreadState, call_id: str, *stages: Stage) -> Cal
     if call.stage not in stages:
         if thread.ending == "cancelled":
             raise InvalidEvent(f"call {call_id!r} was cancelled")
-        raise InvalidEvent(f"call {call_id!r} {_STAGES[call.stage]}")
+        raise InvalidEvent(f"call {call_id!r} {_STAGE_IN_WORDS[call.stage]}")
     return call
 
 
@@ -72,7 +71,7 @@ def move(state: State, call: Call, stage: Stage) -> None:
         del state.running[call.id]
     elif old == "held":
         thread.held -= 1
-    elif old in _LISTED:
+    elif old in _WAITING:
         state.waiting.remove(call, old)
         thread.undecided -= old == "approval"
 
@@ -80,7 +79,7 @@ def move(state: State, call: Call, stage: Stage) -> None:
         state.running[call.id] = call
     elif stage == "held":
         thread.held += 1
-    elif stage in _LISTED:
+    elif stage in _WAITING:
         state.waiting.add(call)
         thread.undecided += stage == "approval"
     elif stage == "new":
@@ -98,7 +97,11 @@ def move(state: State, call: Call, stage: Stage) -> None:
 
 
 def _move_wait(state: State, call: Call, old: Stage) -> None:
-    call.thread.waits += (call.stage in ("wait", "woken")) - (old in ("wait", "woken"))
+    """Keep the thread's count of waits, and the index of who listens for which signal."""
+    if call.stage in ("wait", "woken"):
+        call.thread.waits += 1
+    if old in ("wait", "woken"):
+        call.thread.waits -= 1
     listening = state.mailbox.listening
     if call.detail and call.stage == "wait":
         listening.setdefault(call.detail, {})[call.id] = call
@@ -150,6 +153,7 @@ def settle(
     failure: StepFailure | None = None,
     attachments: tuple[Attachment, ...] = (),
 ) -> None:
+    """End a call. If it is the last of its reply, the thread is given all the results."""
     call.result, call.failure, call.attachments = result, failure, attachments
     move(state, call, "done")
     thread = call.thread
@@ -165,7 +169,7 @@ def settle(
             thread.messages.append(
                 Message("tool", text, (), each.request.id, each.is_error, None, each.attachments)
             )
-            if not each.since:
+            if not each.since:  # it never waited, so no late decision can name it
                 state.calls[each.id] = None
         thread.calls, thread.values_at_results = [], state.values
         if thread.workflow:
@@ -208,24 +212,21 @@ def lift_halt(state: State, thread: ThreadState) -> None:
     else:
         can_start = thread.cursor < len(thread.calls) and not (thread.undecided or thread.alone)
     has_news = thread.board is not None and bool(thread.board.returned)
-    if (
-        (can_start or has_news or state.is_interrupted or not thread.calls)
-        and state.stop
-        and state.stop.reason not in NEEDS_A_RESUME
-    ):
+    can_move = can_start or has_news or state.is_interrupted or not thread.calls
+    if can_move and state.decision_can_lift_halt:
         state.stop = None
 
 
-def _late(state: State, thread: ThreadState, call_id: str) -> Call | None:
-    """End and give the call, if it was running when its thread was cancelled."""
+def _end_if_late(state: State, thread: ThreadState, call_id: str) -> Call | None:
+    """The call, if it was running when its thread was cancelled. It then runs no longer."""
     if thread.ending and (call := state.running.get(call_id)) and call.thread is thread:
         return state.running.pop(call_id)
     return None
 
 
 def returned_late(state: State, thread: ThreadState, call_id: str) -> bool:
-    """`_late`, for a tool that returned. Its effect stands, and so does its change of state."""
-    if call := _late(state, thread, call_id):
+    """Whether a tool returned after its thread was cancelled. Its change of state still stands."""
+    if call := _end_if_late(state, thread, call_id):
         commit_change(state, call)
     return call is not None
 
@@ -264,14 +265,14 @@ def call_started(state: State, thread: ThreadState, event: ev.CallStarted) -> No
 
 
 def call_not_run(state: State, thread: ThreadState, event: ev.CallNotRun) -> None:
-    if not _late(state, thread, event.call_id):
+    if not _end_if_late(state, thread, event.call_id):
         call = find(state, thread, event.call_id, "running")
         call.attempts -= 1
         move(state, call, "new")
 
 
 def call_retrying(state: State, thread: ThreadState, event: ev.CallRetrying) -> None:
-    if not _late(state, thread, event.call_id):
+    if not _end_if_late(state, thread, event.call_id):
         call = find(state, thread, event.call_id, "running")
         call.failed_attempts += 1
         call.backing_off, call.retrying = event, False
@@ -307,7 +308,7 @@ def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -
 
 
 def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None:
-    if not _late(state, thread, event.call_id):
+    if not _end_if_late(state, thread, event.call_id):
         call = find(state, thread, event.call_id, "running", "new", "approval", "wait", "woken")
         call.error_type = event.error_type
         if event.failure in ("unreadable", "timed_out", "cancelled"):  # its tool did return
@@ -316,7 +317,7 @@ def call_failed(state: State, thread: ThreadState, event: ev.CallFailed) -> None
 
 
 def call_doubted(state: State, thread: ThreadState, event: ev.CallDoubted) -> None:
-    if late := _late(state, thread, event.call_id):
+    if late := _end_if_late(state, thread, event.call_id):
         state.cut_off += (late,)
         return
     call = find(state, thread, event.call_id, "running", "new")

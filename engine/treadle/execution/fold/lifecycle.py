@@ -7,25 +7,16 @@ from treadle.execution import events as ev
 from treadle.execution import limits
 from treadle.execution.fold import calls, threads
 from treadle.execution.state import InvalidEvent, Outage, State, ThreadState, tokens_by_model
-from treadle.execution.status import FINAL, NEEDS_A_RESUME, Halt, HaltReason
-
-
-def _require_unfinished(state: State) -> None:
-    if state.final:
-        raise InvalidEvent(f"the execution has ended ({state.final.reason})")
-
-
-def _wake_all(state: State) -> None:
-    state.ready.update((thread.id, thread) for thread in state.open_threads())
+from treadle.execution.status import FINAL, Halt, HaltReason
 
 
 def resumed(state: State, thread: ThreadState, event: ev.ExecutionResumed) -> None:
-    _require_unfinished(state)
+    state.require_unfinished()
     state.driving, state.stop, state.requested, state.iterations = True, None, None, 0
     state.drives += 1
     state.edition = event.edition
     state.secure_keys = tuple(sorted({*state.secure_keys, *event.secure_keys}))
-    _wake_all(state)
+    state.wake_all()
 
 
 def halted(state: State, thread: ThreadState, event: ev.ExecutionHalted) -> None:
@@ -52,7 +43,7 @@ def suspended(state: State, thread: ThreadState, event: ev.Event) -> None:
 
 
 def halt_requested(state: State, thread: ThreadState, event: ev.HaltRequested) -> None:
-    _require_unfinished(state)
+    state.require_unfinished()
     if event.reason in FINAL:
         raise InvalidEvent(f"nobody can ask for a halt as {event.reason}")
     state.requested = Halt(event.reason, event.detail)
@@ -60,29 +51,28 @@ def halt_requested(state: State, thread: ThreadState, event: ev.HaltRequested) -
 
 
 def resume_requested(state: State, thread: ThreadState, event: ev.Event) -> None:
-    _require_unfinished(state)
+    state.require_unfinished()
     state.stop = state.requested = None
-    _wake_all(state)
+    state.wake_all()
 
 
 def cancelled(state: State, thread: ThreadState, event: ev.Event) -> None:
-    _require_unfinished(state)
+    state.require_unfinished()
     threads.cancel(state, state.main)
     state.final, state.is_interrupted = Halt(HaltReason.CANCELLED, "Cancelled."), False
 
 
 def limits_changed(state: State, thread: ThreadState, event: ev.LimitsChanged) -> None:
     if state.main.ending != "completed":
-        _require_unfinished(state)
+        state.require_unfinished()
     try:
         old, state.limits = state.limits, limits.changed(state.limits, event.changes)
     except TaskCreationError as error:
         raise InvalidEvent(str(error).rstrip(".")) from None
     raised = [n for n in event.changes if limits.ceiling(state.limits, n) > limits.ceiling(old, n)]
-    held_back = state.stop and state.stop.reason not in NEEDS_A_RESUME
-    if held_back and set(raised) & set(state.blocking_limits):
+    if state.decision_can_lift_halt and set(raised) & set(state.blocking_limits):
         state.stop = None
-    _wake_all(state)
+    state.wake_all()
 
 
 def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from treadle.execution import events as ev
 from treadle.execution.fold import calls, threads
 from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
-from treadle.execution.status import NEEDS_A_RESUME, HaltReason
+from treadle.execution.status import HaltReason
 
 WAITING: tuple[Stage, ...] = ("approval", "question", "wait")
 
@@ -24,8 +24,8 @@ def message_sent(state: State, thread: ThreadState, event: ev.MessageSent) -> No
         raise InvalidEvent("a message goes from the user to the main thread")
     if thread.workflow or state.created.is_workflow or state.created.takes_arguments:
         raise InvalidEvent("a workflow takes no message. Send it a signal")
-    if state.final and not (event.follow_up and thread.ending == "completed"):
-        raise InvalidEvent(f"the execution has ended ({state.final.reason})")
+    if not (event.follow_up and thread.ending == "completed"):
+        state.require_unfinished()
     if event.key is not None:
         if event.key in state.mailbox.message_keys:
             raise InvalidEvent(f"the key {event.key!r} has been used")
@@ -36,7 +36,8 @@ def message_sent(state: State, thread: ThreadState, event: ev.MessageSent) -> No
     state.messages_sent += 1
     if event.interrupt:
         _interrupt(state, event)
-    # After either refusal its session goes on without it, so nobody else would resume it.
+    # A new message lifts the halt if a check or the provider had refused the last one. The session
+    # goes on without such a task, so nobody else would resume it.
     if stop := state.stop:
         is_replaced = thread.input_halted and stop.reason is HaltReason.CHECK_FAILED
         state.stop = None if is_replaced or stop.cause == "invalid_request" else stop
@@ -48,8 +49,8 @@ def _interrupt(state: State, event: ev.MessageSent) -> None:
         call.waited_for = call.stage
         calls.move(state, call, "interrupted")
         state.waiting.woken.append((event.seq, call.id))
-    state.ready.update((thread.id, thread) for thread in state.open_threads())
-    if state.stop and state.stop.reason not in NEEDS_A_RESUME:
+    state.wake_all()
+    if state.decision_can_lift_halt:
         state.stop = state.person_halt()  # only a doubt is left to hold it up
 
 

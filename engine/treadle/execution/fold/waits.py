@@ -14,7 +14,6 @@ from collections import deque
 from treadle.execution import events as ev
 from treadle.execution.fold import calls
 from treadle.execution.state import Call, InvalidEvent, State, ThreadState
-from treadle.execution.status import NEEDS_A_RESUME
 
 
 def wait_began(state: State, thread: ThreadState, event: ev.WaitBegan) -> None:
@@ -44,15 +43,14 @@ def wait_expired(state: State, thread: ThreadState, event: ev.WaitExpired) -> No
 
 
 def signal_sent(state: State, thread: ThreadState, event: ev.SignalSent) -> None:
-    if state.final:
-        raise InvalidEvent(f"the execution has ended ({state.final.reason})")
+    state.require_unfinished()
     mailbox = state.mailbox
     if event.key is not None:
-        if event.key in mailbox.keys:
+        if event.key in mailbox.signal_keys:
             raise InvalidEvent(f"the key {event.key!r} has been used")
-        mailbox.keys.add(event.key)
+        mailbox.signal_keys.add(event.key)
     mailbox.unread.setdefault(event.name, deque()).append(event)
-    if _deliver(state, event.name) and state.stop and state.stop.reason not in NEEDS_A_RESUME:
+    if _deliver(state, event.name) and state.decision_can_lift_halt:
         state.stop = None
 
 

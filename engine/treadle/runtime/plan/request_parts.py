@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.logged_requests import View, parts_of, spans_of
+from treadle.execution.logged_requests import LoggedShowing, parts_of, spans_of
 from treadle.execution.requests import Request
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
@@ -37,8 +37,8 @@ def new_parts(
 def _parts(draft: Draft, notes: ThreadNotes, request: Request) -> tuple[ev.RequestPart, ...]:
     agent = notes.member.agent
     room = notes.transcript.room_for_summary() if request.purpose == "summary" else 0
-    view = View(agent.window, agent.max_result_chars, agent.keep_attachments, room)
-    instructions, *others = parts_of(request, view, draft.env.redact)
+    showing = LoggedShowing(agent.window, agent.max_result_chars, agent.keep_attachments, room)
+    instructions, *others = parts_of(request, showing, draft.env.redact)
     if not draft.env.logs_instructions:
         instructions = attrs.evolve(instructions, digest="", text=None)
     return instructions, *others
