@@ -37,7 +37,10 @@ OrFunction: TypeAlias = T | Callable[[RunContext[Any]], T | Awaitable[T]]
 
 @attrs.frozen(eq=False, repr=False, kw_only=True, weakref_slot=True)
 class _Fields:
-    """Apart from `Agent`, since mypy ignores a `__new__` in the class that has the `__init__`."""
+    """The fields of `Agent`.
+
+    In `Agent` itself, their `__init__` would hide its `__new__` from mypy.
+    """
 
     name: str = attrs.field(kw_only=False)
     model: OrFunction[Model | str] | None = attrs.field(default=None, kw_only=False)

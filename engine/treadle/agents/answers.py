@@ -58,7 +58,7 @@ def read_answer(shape: Shape, reply: str, stop_reason: StopReason) -> Json:
             if stop_reason == "refusal"
             else "It was cut off by the output limit."
         )
-    find = _find_as_at_first if shape.edition == editions.FIRST else _find
+    find = _find_in_first_edition if shape.edition == editions.FIRST else _find
     answer = shape.read(find(shape, reply))
     shape.parse(answer)
     return answer
@@ -71,7 +71,7 @@ def write_answer(shape: Shape, output: object) -> str:
     return msgspec.json.encode(plain).decode()
 
 
-def _find_as_at_first(shape: Shape, reply: str) -> Json:
+def _find_in_first_edition(shape: Shape, reply: str) -> Json:
     text, is_text = reply.strip(), shape.schema.get("type") == "string"
     if text.count("```") == 2 and text[0] not in '{["':
         text = text.split("```")[1].removeprefix("json")

@@ -152,3 +152,21 @@ def call(function: Callable[..., Any], positional: tuple[str, ...], values: dict
     """Call with `values` by name, but for the positional-only parameters."""
     keywords = {name: value for name, value in values.items() if name not in positional}
     return function(*[values[name] for name in positional], **keywords)
+
+
+def is_function(value: object) -> bool:
+    """Whether an agent's field is a function that gives its value. A model may be callable too."""
+    return callable(value) and not isinstance(value, type) and not hasattr(value, "generate")
+
+
+def accepts(function: Any, count: int) -> bool:
+    """Whether `function` can be called with this many positional arguments."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions do not say
+        return count == 1
+    try:
+        signature.bind(*[None] * count)
+    except TypeError:
+        return False
+    return True

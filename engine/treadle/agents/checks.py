@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
 
 import attrs
 
+from treadle.agents.callables import accepts
 from treadle.errors import DefinitionError
 from treadle.execution.events import CheckAction, CheckStage
 from treadle.execution.messages import Attachment
@@ -105,3 +106,22 @@ def check(
             next time it halts the execution instead. `None` leaves that to the limits.
     """
     return lambda function: Check(stage, function, name, typed=typed, max_send_backs=max_send_backs)
+
+
+Checks = dict[str, tuple[Check, ...]]
+
+
+def by_stage(checks: Iterable[Check]) -> Checks:
+    """Raises `DefinitionError` for what is no check."""
+    stages: Checks = {}
+    for each in checks:
+        if not isinstance(each, Check) or each.stage not in get_args(CheckStage):
+            raise DefinitionError(
+                f"{repr(each)[:120]} is no check. Decorate a function with @check(STAGE), "
+                f"where STAGE is one of {', '.join(get_args(CheckStage))}."
+            )
+        function = each.function
+        if not callable(function) or not (accepts(function, 1) or accepts(function, 2)):
+            raise DefinitionError(f"The check {function!r} must take (value) or (ctx, value).")
+        stages[each.stage] = (*stages.get(each.stage, ()), each)
+    return stages

@@ -32,7 +32,7 @@ from treadle.agents.introspection import (
     mentions,
     needs_init,
 )
-from treadle.agents.json_schema import Document, Schema, hoist, tidy
+from treadle.agents.json_schema import Schema, SchemaDocument, hoist, tidy
 from treadle.agents.pydantic_unions import PydanticUnions
 from treadle.execution.values import Json, normalise
 
@@ -150,7 +150,7 @@ class _Choice(Codec):
         self._codecs = [codec_for(each, edition) for each in alternatives]
         definitions: dict[str, Schema] = {}
         self._members = [hoist(codec.schema, definitions) for codec in self._codecs]
-        self._document = Document({"anyOf": self._members, "$defs": definitions})
+        self._document = SchemaDocument({"anyOf": self._members, "$defs": definitions})
         if edition != editions.FIRST:
             self._tag(alternatives)
         self.schema = tidy(self._document.root)

@@ -88,7 +88,7 @@ class GivenUp(StepError):
     """A wait was cancelled because another step of its `gather` had failed."""
 
 
-class Thread(Protocol):
+class ThreadLog(Protocol):
     """What a `Flow` reads from its thread's log."""
 
     context: Json
@@ -112,17 +112,17 @@ class Flow:
     logged outcomes at no cost. So its own code must be deterministic and free of effects.
     """
 
-    def __init__(self, _thread: Thread) -> None:
-        self._thread = _thread
+    def __init__(self, _log: ThreadLog) -> None:
+        self._log = _log
 
     @cached_property
     def context(self) -> Json:
         """A copy of the execution's context."""
-        return {} if self._thread.context is None else copied(self._thread.context)
+        return {} if self._log.context is None else copied(self._log.context)
 
     def now(self) -> datetime:
         """When this thread's last await ended, or at first when it began. It never decreases."""
-        return datetime.fromtimestamp(self._thread.now, UTC)
+        return datetime.fromtimestamp(self._log.now, UTC)
 
     def patched(self, name: str) -> bool:
         """For changing code under executions in flight: False if the log went past here without.
@@ -131,7 +131,7 @@ class Flow:
         """
         if not isinstance(name, str) or not name.isprintable():
             raise TypeError(f"A patch's name is printable text, not {repr(name)[:80]}.")
-        return self._thread.patched(name)
+        return self._log.patched(name)
 
     @overload
     def ask(self, agent: Workflow[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Step[T]: ...

@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from treadle.agents.json_schema import Document, Schema
+from treadle.agents.json_schema import Schema, SchemaDocument
 
 _FORMATS = {types.DateTimeType: "date-time", types.TimeType: "time"}
 
 
 def add_formats(annotation: Any, schema: Schema) -> None:
     """Change the `schema` that msgspec has just made for `annotation`."""
-    document, seen = Document(schema), set()
+    document, seen = SchemaDocument(schema), set()
     pending = [(types.type_info(annotation), schema)]
     while pending:
         kind, node = pending.pop()

@@ -47,8 +47,8 @@ class Checker:
         return "; ".join(islice(dict.fromkeys(islice(found, 50)), _MAX_PROBLEMS))
 
 
-class Document:
-    """A whole schema, for those who go through it beside a value."""
+class SchemaDocument:
+    """A whole schema, for code that walks it beside a value and must follow its references."""
 
     def __init__(self, root: Schema) -> None:
         self.root = root

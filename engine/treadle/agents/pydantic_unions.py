@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.agents import unions
-from treadle.agents.json_schema import Document, Schema, json_type, json_types, nodes, tidy
+from treadle.agents.json_schema import Schema, SchemaDocument, json_type, json_types, nodes, tidy
 from treadle.execution.values import Json, copied
 
 _CLASS = "x-class"  # in our own copy of the schema, a record's position among the classes
@@ -29,7 +29,7 @@ class PydanticUnions:
     def __init__(self, adapter: Any, marked: Schema, classes: dict[int, type]) -> None:
         self._adapter, self._classes = adapter, classes
         self._adapters: dict[int, Any] = {}
-        self._document = Document(tidy(copied(marked)))
+        self._document = SchemaDocument(tidy(copied(marked)))
         for node in nodes(marked):
             node.pop(_CLASS, None)
         self.schema = tidy(marked)
@@ -38,7 +38,7 @@ class PydanticUnions:
     def of(cls, adapter: Any) -> PydanticUnions | None:
         """`None` if pydantic can be left to itself."""
         marked, classes = _marked_schema(adapter)
-        document = Document(marked)
+        document = SchemaDocument(marked)
         # A union with a discriminator is a `oneOf`, and its author has said how to choose.
         found = [document.alternatives(node) for node in nodes(marked) if "anyOf" in node]
         found += [_items_of(members, document) for members in found]
@@ -92,7 +92,7 @@ class PydanticUnions:
             raise Misfit(place, error) from error
 
 
-def _items_of(members: list[Schema], document: Document) -> list[Schema]:
+def _items_of(members: list[Schema], document: SchemaDocument) -> list[Schema]:
     """`list[A] | list[B]` is as easily confused as `A | B`."""
     loose = (each for each in members if not unions.is_record(each))
     held = (unions.contents(each) for each in loose if json_types(each) & {"array", "object"})

@@ -21,7 +21,7 @@ from decimal import Decimal
 from typing import NoReturn
 
 from treadle.agents import unions
-from treadle.agents.json_schema import Document, Schema, json_type, json_types
+from treadle.agents.json_schema import Schema, SchemaDocument, json_type, json_types
 from treadle.execution.values import Json, normalise
 
 _EXACT_IN_A_FLOAT = 1 << 53
@@ -56,13 +56,13 @@ def _exact_float(text: str) -> float:
 _decode_exactly = strict_decoder(_exact_float).decode
 
 
-def read(document: Document, value: Json) -> Json:
+def read(document: SchemaDocument, value: Json) -> Json:
     """`value` as it was meant. It is not changed, and comes back itself if it needs no reading."""
     return _Reading(document).of(document.root, value)
 
 
 class _Reading:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: SchemaDocument) -> None:
         self._document = document
         # Each member of a recursive union reads the same parts, which would take exponential time.
         self._known: dict[tuple[int, int], tuple[Json, Json]] = {}

@@ -13,7 +13,7 @@ import msgspec
 from treadle.agents import editions, readings, unions
 from treadle.agents.codecs import codec_for
 from treadle.agents.introspection import init_hints, mentions, needs_init
-from treadle.agents.json_schema import Checker, Document, Schema, locate, nodes
+from treadle.agents.json_schema import Checker, Schema, SchemaDocument, locate, nodes
 from treadle.agents.pydantic_unions import Misfit
 from treadle.errors import DefinitionError, describe
 from treadle.execution.values import Json, UnstorableError, normalise
@@ -36,7 +36,7 @@ class Shape:
         try:
             self._codec = codec_for(annotation, edition)
             self.schema: Schema = self._codec.schema
-            self.document = Document(self.schema)
+            self.document = SchemaDocument(self.schema)
             if b'"pattern' in _encode(self.schema):
                 self._checker  # noqa: B018 - a bad pattern must fail now, not at the first call
         except Exception as error:
@@ -171,7 +171,7 @@ def clean(value: object) -> Json:
         raise ArgumentError(f"The value {error}") from error
 
 
-def as_meant(document: Document, value: object, edition: int) -> Json:
+def as_meant(document: SchemaDocument, value: object, edition: int) -> Json:
     """A clean copy of `value`, with its near misses read. Raises `ArgumentError`."""
     plain = clean(value)
     meant = plain if edition == editions.FIRST else readings.read(document, plain)

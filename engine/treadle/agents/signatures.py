@@ -15,7 +15,7 @@ import msgspec
 
 from treadle.agents import callables
 from treadle.agents.introspection import is_pydantic_field
-from treadle.agents.json_schema import Checker, Document, Schema, hoist, locate
+from treadle.agents.json_schema import Checker, Schema, SchemaDocument, hoist, locate
 from treadle.agents.schemas import ArgumentError, Shape, as_meant, clean
 from treadle.errors import DefinitionError
 from treadle.execution.values import Json, clean_text, normalise
@@ -31,7 +31,7 @@ _asdict = msgspec.structs.asdict
 
 
 class Signature:
-    """What both kinds of signature know. It holds no reference to the function."""
+    """The base of typed and raw signatures. It holds no reference to the function."""
 
     schema: Schema
     names: Collection[str]
@@ -55,8 +55,8 @@ class Signature:
         return plain
 
     @functools.cached_property
-    def _document(self) -> Document:
-        return Document(self.schema)
+    def _document(self) -> SchemaDocument:
+        return SchemaDocument(self.schema)
 
     def _read(self, arguments: Json) -> dict[str, Json]:
         if not isinstance(arguments, Mapping):

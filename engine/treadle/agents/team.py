@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
-import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, get_args
 
 from treadle.agents import builtins, placement
 from treadle.agents.agent import Agent
-from treadle.agents.checks import Check
-from treadle.agents.instructions import Document, Instructions, as_parts, joined
+from treadle.agents.callables import is_function
+from treadle.agents.checks import Check, by_stage
+from treadle.agents.instructions import Instructions, joined
 from treadle.agents.results import result_shape
 from treadle.agents.schemas import Shape
 from treadle.agents.sources import ToolSource
 from treadle.agents.toolbox import Toolbox, offer, offer_agents, offer_board, roster
+from treadle.agents.validation import check_agent
 from treadle.agents.workflow import Workflow
 from treadle.errors import DefinitionError
-from treadle.execution.addresses import checked_name
-from treadle.execution.events import CheckStage
-from treadle.execution.requests import ModelSettings
 from treadle.execution.values import clean_text, to_text
-
-Checks = dict[str, tuple[Check, ...]]
-
-
-def is_function(value: object) -> bool:
-    return callable(value) and not isinstance(value, type) and not hasattr(value, "generate")
 
 
 class Member:
@@ -62,7 +51,12 @@ class Member:
         self.is_dynamic = (
             self.instructions.is_dynamic or is_function(agent.model) or is_function(agent.tools)
         )
+        # By whether the thread works on a board's task, where it also has `report_failure`.
         self._toolboxes = {False: self.toolbox_of(self.own_tools, False)}
+        self._check_tool_choice()
+
+    def _check_tool_choice(self) -> None:
+        agent = self.agent
         choice, offered = agent.settings.tool_choice, self._toolboxes[False].tools
         is_known = choice in (None, "auto", "none", "required", "report_failure", *offered)
         if not (is_known or self.sources or callable(agent.tools)):
@@ -106,7 +100,7 @@ class Team:
         listed = list(entries) if isinstance(entries, Iterable) else [entries]
         if not listed:
             raise DefinitionError("An engine needs at least one agent: Engine([agent]).")
-        agents = _gather(listed)
+        agents = _reachable(listed)
         self.checks = by_stage(checks)
         self.members = {name: Member(agent, agents, checks) for name, agent in agents.items()}
         self.entries = {agent.name: agent.description for agent in listed}
@@ -140,14 +134,14 @@ def _output_shape(agent: Agent) -> Shape | None:
         raise DefinitionError(f"The return type of workflow {agent.name!r}: {error}") from None
 
 
-def _gather(entries: list[Agent]) -> dict[str, Agent]:
+def _reachable(entries: list[Agent]) -> dict[str, Agent]:
+    """The entry agents and all whom they can call on, each checked, by name."""
     agents: dict[str, Agent] = {}
     queue: list[object] = list(entries)
     for agent in queue:
         if not isinstance(agent, Agent):
             raise DefinitionError(f"An engine takes Agent objects, not {repr(agent)[:80]}.")
-        _check_fields(agent)
-        _check_documents(agent)
+        check_agent(agent)
         if agent.name not in agents:
             agents[agent.name] = agent
             queue += [a for a in (*agent.delegates, *agent.transfers) if not isinstance(a, str)]
@@ -158,61 +152,8 @@ def _gather(entries: list[Agent]) -> dict[str, Agent]:
     return agents
 
 
-def _check_fields(agent: Agent) -> None:
-    checked_name(agent.name, "An agent's name", DefinitionError)
-
-    def require(field: str, fits: bool, expected: str) -> None:
-        if not fits:
-            found = repr(getattr(agent, field))[:80]
-            raise DefinitionError(f"Agent {agent.name!r}: {field} must be {expected}, not {found}.")
-
-    def takes_context(value: Any) -> bool:
-        return callable(value) and not hasattr(value, "_prepare") and accepts(value, 1)
-
-    tools = agent.tools
-    is_text = all(isinstance(p, str) or takes_context(p) for p in as_parts(agent.instructions))
-    require("instructions", is_text, "text or function(ctx), or a list of them")
-    require(
-        "tools", isinstance(tools, list | tuple) or takes_context(tools), "a list or function(ctx)"
-    )
-    require("model", not is_function(agent.model) or takes_context(agent.model), "function(ctx)")
-    require("description", isinstance(agent.description, str), "text")
-    require("settings", isinstance(agent.settings, ModelSettings), "a ModelSettings")
-    most, dials = (
-        agent.settings.max_output_tokens,
-        (agent.settings.temperature, agent.settings.top_p),
-    )
-    require("settings", most is None or (type(most) is int and most > 0), "max_output_tokens >= 1")
-    numeric = all(d is None or (isinstance(d, int | float) and 0 <= d < math.inf) for d in dials)
-    require("settings", numeric, "temperature and top_p as numbers of 0 or more")
-    require("retry", agent.retry is None or hasattr(agent.retry, "delay"), "a Retry")
-    require("mode", agent.mode in ("chat", "tasks"), '"chat" or "tasks"')
-    for field in ("delegates", "transfers", "checks", "documents"):
-        require(field, isinstance(getattr(agent, field), list | tuple), "a list")
-    require("delegates", agent.mode != "tasks" or bool(agent.delegates), "the team that it leads")
-    retries = agent.output_retries
-    require("output_retries", type(retries) is int and retries >= 0, "0 or more")
-    kept = agent.keep_attachments
-    require("keep_attachments", kept is None or (type(kept) is int and kept >= 0), "0 or more")
-    for field in ("max_result_chars", "window", "summarize_at", "context_window"):
-        value = getattr(agent, field)
-        require(field, value is None or (type(value) is int and value > 0), "1 or more, or None")
-
-
-def _check_documents(agent: Agent) -> None:
-    for each in agent.documents:
-        if not isinstance(each, Document):
-            raise DefinitionError(
-                f"Agent {agent.name!r}: each of its documents must be a Document(id, text), "
-                f"not {repr(each)[:80]}."
-            )
-    for id, count in Counter(each.id for each in agent.documents).items():
-        if count > 1:
-            raise DefinitionError(f"Agent {agent.name!r} has {count} documents with the id {id!r}.")
-
-
 def _colleagues(agent: Agent, field: str, agents: Mapping[str, Agent]) -> dict[str, str]:
-    """Descriptions by name."""
+    """The descriptions of its delegates or its transfers, by name."""
     names = [each if isinstance(each, str) else each.name for each in getattr(agent, field)]
     for name in names:
         if name not in agents:
@@ -221,31 +162,3 @@ def _colleagues(agent: Agent, field: str, agents: Mapping[str, Agent]) -> dict[s
                 f"agent. Add it to Engine([...]). Known: {', '.join(agents)}."
             )
     return {name: agents[name].description for name in names}
-
-
-def accepts(function: Any, count: int) -> bool:
-    """Whether `function` can be called with this many positional arguments."""
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in functions do not say
-        return count == 1
-    try:
-        signature.bind(*[None] * count)
-    except TypeError:
-        return False
-    return True
-
-
-def by_stage(checks: Iterable[Check]) -> Checks:
-    stages: Checks = {}
-    for each in checks:
-        if not isinstance(each, Check) or each.stage not in get_args(CheckStage):
-            raise DefinitionError(
-                f"{repr(each)[:120]} is no check. Decorate a function with @check(STAGE), "
-                f"where STAGE is one of {', '.join(get_args(CheckStage))}."
-            )
-        function = each.function
-        if not callable(function) or not (accepts(function, 1) or accepts(function, 2)):
-            raise DefinitionError(f"The check {function!r} must take (value) or (ctx, value).")
-        stages[each.stage] = (*stages.get(each.stage, ()), each)
-    return stages

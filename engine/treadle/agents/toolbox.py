@@ -25,6 +25,8 @@ def digest(text: str) -> str:
 
 
 class Toolbox:
+    """Prepared tools by name, with the `specs` that a model is shown and a digest of each."""
+
     def __init__(self, agent_id: str, own: Iterable[object], built_in: Sequence[BuiltIn]) -> None:
         self._agent_id, self._offered = agent_id, built_in
         self._editions: dict[int, Toolbox] = {}

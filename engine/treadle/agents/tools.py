@@ -26,6 +26,7 @@ from typing import (
 )
 
 from treadle.agents import callables, editions
+from treadle.agents.approval_rules import ApprovalRule
 from treadle.agents.context import ToolContext
 from treadle.agents.docstrings import read_docstring
 from treadle.agents.results import result_shape
@@ -160,14 +161,14 @@ class Tool(Generic[P, R]):
             self._check_function()
             self._check_options()
             signature = self._signature = self._shared_signature()
-            self._gate = (
-                _Gate(self.approval, signature, self.function) if callable(self.approval) else None
-            )
+            self._rule = None
+            if callable(self.approval):
+                self._rule = ApprovalRule(self.approval, signature, self.function)
         except DefinitionError as error:
             raise DefinitionError(f"Tool {self.name!r} is defined wrongly. {error}") from error
         self._spec = ToolSpec(self.name, clean_text(self.description), signature.schema)
         self._is_async = _is_async(self.function)
-        self._takes_context = bool(signature.context or (self._gate and self._gate.context))
+        self._takes_context = bool(signature.context or (self._rule and self._rule.context))
         self._prepared = True
 
     def _check_function(self) -> None:
@@ -270,45 +271,7 @@ class Tool(Generic[P, R]):
 
     def _ask_approval(self, values: dict[str, Any], ctx: ToolContext[Any] | None) -> Any:
         """Whether this call needs approval: the function's answer, which may be awaitable."""
-        return self.approval if self._gate is None else self._gate.ask(values, ctx)
-
-
-class _Gate:
-    """An approval function, matched by name to its tool's parameters."""
-
-    def __init__(self, rule: Callable[..., Any], signature: Signature, function: Any) -> None:
-        self._rule = rule
-        self._fixed = callables.fixed_keywords(function)
-        self._takes_all = False
-        self._fallbacks: dict[str, Any] = {}  # a raw schema's optional keys can be absent
-        self.context: list[str] = []
-        parameters = callables.open_parameters(rule)
-        self._positional = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_ONLY)
-        for p in parameters:
-            if p.kind is p.VAR_KEYWORD:
-                self._takes_all = True
-            elif p.kind is p.VAR_POSITIONAL:
-                raise DefinitionError(
-                    f"Its `approval` function takes *{p.name}, but is called by name. "
-                    "Name the parameters that it needs, or take **kwargs."
-                )
-            elif p.name in signature.names or p.name in self._fixed:
-                self._fallbacks[p.name] = None if p.default is p.empty else p.default
-            elif p.name in ("ctx", *signature.context) or callables.wants_context(p, rule, {}):
-                self.context.append(p.name)
-            else:
-                raise DefinitionError(
-                    f"Its `approval` function names {p.name!r}, which is not a parameter of the "
-                    f"tool. Use any of: {', '.join([*signature.names, 'ctx'])}."
-                )
-
-    def ask(self, values: dict[str, Any], ctx: ToolContext[Any] | None) -> Any:
-        known = self._fixed | values
-        given = {name: known.get(name, fallback) for name, fallback in self._fallbacks.items()}
-        given |= dict.fromkeys(self.context, ctx)
-        if self._takes_all:
-            given = known | given
-        return callables.call(self._rule, self._positional, given)
+        return self.approval if self._rule is None else self._rule.ask(values, ctx)
 
 
 def _seconds(value: Any) -> float | None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, count, permutations
 from typing import Any
 
-from treadle.agents.json_schema import Document, Schema, allowed_values, json_type, json_types
+from treadle.agents.json_schema import Schema, SchemaDocument, allowed_values, json_type, json_types
 from treadle.execution.values import Json, to_text
 
 _TAG_NOTE = "Which kind of object this is."
@@ -32,7 +32,7 @@ def tag_key(node: Schema) -> str | None:
     return None
 
 
-def add_tags(unions: Iterable[Sequence[Record]], document: Document) -> None:
+def add_tags(unions: Iterable[Sequence[Record]], document: SchemaDocument) -> None:
     """Change the schemas of those records that overlap with another of their union."""
     alike = {
         id(node): (kind, node)
@@ -58,7 +58,7 @@ def contents(node: Schema) -> Schema:
     return inner if type(inner) is dict else {}
 
 
-def _overlap(one: Schema, other: Schema, document: Document, depth: int) -> bool:
+def _overlap(one: Schema, other: Schema, document: SchemaDocument, depth: int) -> bool:
     """Whether a value might fit both. Where that is hard to say, it might."""
     values, others = allowed_values(one), allowed_values(other)
     if values is not None and others is not None:
@@ -140,7 +140,7 @@ def _claims(member: Schema, value: Json) -> bool:
     return needed <= value.keys() and _has_room(member, value)
 
 
-def chosen(members: Sequence[Schema], value: Json, document: Document) -> list[int]:
+def chosen(members: Sequence[Schema], value: Json, document: SchemaDocument) -> list[int]:
     """The positions of the members that may read `value`. Raises `ValueError` if none may."""
     claims = meant(members, value)
     fitting = [n for n in claims if document.checker(members[n]).accepts(value)]
@@ -165,7 +165,7 @@ def without_tag(member: Schema, value: Json) -> Json:
     return {key: without_tag(inner, item) for key, item in value.items()}
 
 
-def restore_tags(document: Document, node: Schema, plain: Json, value: Any) -> Json:
+def restore_tags(document: SchemaDocument, node: Schema, plain: Json, value: Any) -> Json:
     """`plain`, which is a dump of `value`, with the tags that its schema asks for."""
     is_list = type(plain) is list and isinstance(value, Sequence)  # a set's dump is reordered
     if not is_list and type(plain) is not dict:

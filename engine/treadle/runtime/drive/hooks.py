@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
-from treadle.agents.team import accepts
+from treadle.agents.callables import accepts
 from treadle.errors import DefinitionError
 from treadle.execution.events import Event
 from treadle.execution.task_execution import TaskExecution, replica_of

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.agents import placement
 from treadle.agents.agent import Agent
+from treadle.agents.callables import accepts, is_function
+from treadle.agents.checks import by_stage
 from treadle.agents.client_tools import client_tools
 from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Team, accepts, by_stage, is_function
+from treadle.agents.team import Team
 from treadle.agents.workflow import checked_input
 from treadle.errors import DefinitionError, TaskCreationError, TaskExecutionError
 from treadle.execution.creation import Arguments, Input

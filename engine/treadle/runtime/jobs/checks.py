@@ -7,10 +7,10 @@ from typing import Any, get_args
 import attrs
 
 from treadle.agents.answers import read_answer, write_answer
+from treadle.agents.callables import accepts
 from treadle.agents.checks import Check, ToolResult, Verdict, name_of
 from treadle.agents.context import RunContext
 from treadle.agents.schemas import Shape
-from treadle.agents.team import accepts
 from treadle.execution import events as ev
 from treadle.execution.requests import Request
 from treadle.execution.values import Json, copied

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from treadle.agents.checks import Check
+from treadle.agents.callables import is_function
+from treadle.agents.checks import Check, Checks
 from treadle.agents.context import RunContext, ToolContext
-from treadle.agents.team import Checks, Member, Team, is_function
+from treadle.agents.team import Member, Team
 from treadle.agents.toolbox import AnyTool, Toolbox, digest
 from treadle.errors import describe
 from treadle.execution.events import MAIN_THREAD_ID, RequestPart

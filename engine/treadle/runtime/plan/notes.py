@@ -8,8 +8,9 @@ import attrs
 import msgspec
 
 from treadle.agents.builtins import handover_to_agent
+from treadle.agents.checks import Checks
 from treadle.agents.schemas import Shape
-from treadle.agents.team import Checks, Member
+from treadle.agents.team import Member
 from treadle.agents.toolbox import AnyTool, offer_agents
 from treadle.execution.messages import Message
 from treadle.execution.requests import ModelSettings, Request
