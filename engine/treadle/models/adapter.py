@@ -22,7 +22,7 @@ from treadle.models.mends import Mend, expected_mends, mended
 from treadle.models.providers import Provider
 from treadle.models.rates import RateLimitError
 from treadle.models.refused_media import RefusedMedia, without
-from treadle.models.thoughts import Said
+from treadle.models.thoughts import StreamedText
 from treadle.models.transports import Transport, timed_out
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Adapter:
     """A model behind an HTTP API. The environment is read when it is first used."""
 
     _api: ClassVar[Api]
-    _maker: ClassVar[Provider]
+    _api_maker: ClassVar[Provider]
     _transport_class: ClassVar[type[Transport]]
 
     name: str = attrs.field(validator=text)
@@ -58,15 +58,15 @@ class Adapter:
     _structured_output: bool | None = attrs.field(default=None, kw_only=True)
     _client: Any = attrs.field(default=None, kw_only=True)
 
-    _row: Provider = attrs.field(init=False)
+    _row: Provider = attrs.field(init=False)  # of the table in `providers.py`
     _transport: Transport | None = attrs.field(default=None, init=False)
     # These two are replaced and never changed, so that each attempt keeps those it began with.
     _mends: frozenset[Mend] = attrs.field(default=frozenset(), init=False)
-    _refused: dict[int, None] = attrs.field(factory=dict, init=False)
+    _refused_blocks: dict[int, None] = attrs.field(factory=dict, init=False)
     _refused_media: RefusedMedia = attrs.field(factory=RefusedMedia, init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._row = self._maker
+        self._row = self._api_maker
         if self._client is not None:
             if self._base_url or self._api_key:
                 raise DefinitionError(
@@ -99,24 +99,24 @@ class Adapter:
 
         transport = self._transport or await to_thread.run_sync(self._prepared)
         attempt = self._attempt(request, self._mends)
-        spoken = 0
+        shown_length = 0
 
-        def speak(said: Said) -> None:
-            nonlocal spoken
-            if said.reasoning and request.settings.show_reasoning:
-                request.on_reasoning(said.reasoning)
-            if said.text:
-                spoken += len(said.text)
-                request.on_text(said.text)
+        def show(piece: StreamedText) -> None:
+            nonlocal shown_length
+            if piece.reasoning and request.settings.show_reasoning:
+                request.on_reasoning(piece.reasoning)
+            if piece.text:
+                shown_length += len(piece.text)
+                request.on_text(piece.text)
 
         try:
-            reply = await self._ask(attempt, speak)
+            reply = await self._ask(attempt, show)
         except Exception as error:
             failed = transport.failure_of(error)
             if failed is None:
                 raise
         else:
-            speak(Said(reply.text[spoken:]))
+            show(StreamedText(reply.text[shown_length:]))
             return reply
         # Raised out here so that the SDK's error, which can quote the key, is not its context.
         raise self._explained(failed, request, attempt, transport.endpoint)
@@ -137,34 +137,34 @@ class Adapter:
             self._provider or host or self._row.prices,
             self._structured_output,
             mends,
-            self._refused,
+            self._refused_blocks,
             left_out,
         )
 
-    async def _ask(self, attempt: Attempt, speak: Callable[[Said], None]) -> Reply:
-        answer = await self._exchange(attempt, attempt.body(), speak)
+    async def _ask(self, attempt: Attempt, show: Callable[[StreamedText], None]) -> Reply:
+        answer = await self._exchange(attempt, attempt.body(), show)
         return in_format(attempt.api.read, attempt, answer)
 
     async def _exchange(
-        self, attempt: Attempt, body: dict[str, Json], speak: Callable[[Said], None]
+        self, attempt: Attempt, body: dict[str, Json], show: Callable[[StreamedText], None]
     ) -> Json:
         """The body of the server's answer, whether it came whole or as a stream."""
         import anyio
 
         api, assembler = attempt.api, attempt.api.assembler()
-        patience = math.inf if self._timeout is None else self._timeout
+        timeout = math.inf if self._timeout is None else self._timeout
         has_reasoned = False
 
         # A socket's time-out would not do: gateways send keep-alives while nothing happens.
         def on_event(event: Json) -> None:
             nonlocal has_reasoned
-            said = in_format(assembler.add, event)
-            has_reasoned |= bool(said.reasoning)
-            speak(said)
+            piece = in_format(assembler.add, event)
+            has_reasoned |= bool(piece.reasoning)
+            show(piece)
             if event.get("type") not in _KEEP_ALIVES:
-                silence.deadline = anyio.current_time() + patience
+                silence.deadline = anyio.current_time() + timeout
 
-        with anyio.move_on_after(patience) as silence:
+        with anyio.move_on_after(timeout) as silence:
             post = self._prepared().post
             data = await post(api.path(attempt), encode(body), attempt.stream, on_event)
         if silence.cancelled_caught:
@@ -175,17 +175,17 @@ class Adapter:
             answer = in_format(_unless_error, json.loads(data.decode("utf-8-sig", "replace")))
         # Some streams, too, have the reasoning only in their last event.
         if attempt.request.settings.show_reasoning and not has_reasoned:
-            speak(Said(reasoning=in_format(api.reasoning, answer)))
+            show(StreamedText(reasoning=in_format(api.reasoning, answer)))
         return answer
 
     def _explained(
         self, error: ModelError, request: Request, attempt: Attempt, endpoint: Endpoint
     ) -> ModelError:
-        words = endpoint.redact(str(error))
-        kind, message = error.kind, excerpt(words, 1000).rstrip(". \n")
+        refusal = endpoint.redact(str(error))
+        kind, message = error.kind, excerpt(refusal, 1000).rstrip(". \n")
         mend = None
         if kind == "invalid_request":
-            mend = self._learn(words[:10_000], request, attempt)
+            mend = self._learn(refusal[:10_000], request, attempt)
         elif kind == "context_overflow":
             is_too_large = self._refused_media.learn_overflow(request.messages, attempt.left_out)
             mend = _WITHOUT_ATTACHMENTS if is_too_large else None
@@ -203,7 +203,7 @@ class Adapter:
         # A signature can be bound to the key, the instructions, the tools and the earlier messages.
         # After a handover or a summary, a thread would otherwise be refused for ever.
         if re.search(_REFUSED_BLOCKS, refusal) and (marks := attempt.marks()):
-            self._refused = dict.fromkeys([*self._refused][-_MAX_REFUSED:] + marks)
+            self._refused_blocks = dict.fromkeys([*self._refused_blocks][-_MAX_REFUSED:] + marks)
             return "leaves the earlier reasoning out"
         for mend in Mend:
             if mend in attempt.mends or not mend.answers(refusal):
@@ -242,7 +242,7 @@ class Adapter:
 
     def _host(self) -> str | None:
         """Who is known to serve this model. An API maker's prefix also leads to others' servers."""
-        if self._row.prices != self._maker.prices or self._row.cloud:
+        if self._row.prices != self._api_maker.prices or self._row.cloud:
             return self._row.prices
         if self._transport:
             return provider_at(self._transport.endpoint.url)

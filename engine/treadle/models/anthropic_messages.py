@@ -13,8 +13,9 @@ from treadle.models.adapter import Adapter, in_format
 from treadle.models.anthropic_replies import MessagesAssembler, read_reasoning, read_reply
 from treadle.models.attempts import Api, Attempt, asks_for_reasoning
 from treadle.models.mends import Mend, forces_a_call
+from treadle.models.parts import in_order
 from treadle.models.providers import ANTHROPIC
-from treadle.models.thoughts import Said
+from treadle.models.thoughts import StreamedText
 from treadle.models.transports import AnthropicTransport
 
 _OUTPUT_TOKENS = 16_000  # the API has no default
@@ -104,7 +105,7 @@ def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> list
     """What the provider's own tools did, and the citations of it, go only where those tools do."""
     content, blocks = [], attempt.blocks_of(message)
     has_server_tools = _offers_server_tools(attempt, blocks)
-    for part, fields in history.in_order(message, blocks):
+    for part, fields in in_order(message, blocks):
         if part is None:
             if has_server_tools or not re.fullmatch(_OF_SERVER_TOOLS, fields["type"]):
                 content.append(fields)
@@ -200,15 +201,15 @@ class AnthropicMessages(Adapter):
         read_reply,
         read_reasoning,
     )
-    _maker = ANTHROPIC
+    _api_maker = ANTHROPIC
     _transport_class = AnthropicTransport
 
-    async def _ask(self, attempt: Attempt, speak: Callable[[Said], None]) -> Reply:
+    async def _ask(self, attempt: Attempt, show: Callable[[StreamedText], None]) -> Reply:
         """The provider pauses a long run of its own tools, and goes on when it is sent back."""
         sent = first = attempt.body()
         answers: list[Json] = []
         while True:
-            answers.append(await self._exchange(attempt, sent, speak))
+            answers.append(await self._exchange(attempt, sent, show))
             if answers[-1].get("stop_reason") != "pause_turn" or len(answers) > _MAX_PAUSES:
                 return in_format(read_reply, attempt, *answers)
             sent = in_format(_continuation, first, answers)

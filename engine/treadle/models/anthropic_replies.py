@@ -11,8 +11,8 @@ from treadle.execution.usage import Usage, total_of
 from treadle.execution.values import Json
 from treadle.models.attempts import Attempt, tokens
 from treadle.models.failures import cut_short, failure
-from treadle.models.history import Parts
-from treadle.models.thoughts import Paragraphs, Said, paragraphs
+from treadle.models.parts import Parts
+from treadle.models.thoughts import Paragraphs, StreamedText, paragraphs
 
 _STOP_REASONS: dict[str, StopReason] = {
     "max_tokens": "length",
@@ -75,6 +75,8 @@ def _usage(usage: Json) -> Usage | None:
 
 
 class MessagesAssembler:
+    """Puts the events of a stream together into the body that a plain call would give."""
+
     def __init__(self) -> None:
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
@@ -83,7 +85,7 @@ class MessagesAssembler:
         self._container: Json = None
         self._thoughts = Paragraphs()
 
-    def add(self, event: Json) -> Said:
+    def add(self, event: Json) -> StreamedText:
         match event.get("type"):
             case "message_start":
                 self._add_usage(event["message"])
@@ -93,7 +95,7 @@ class MessagesAssembler:
                 self._container = event["delta"].get("container") or self._container
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
-                return self._said(event["index"], event["content_block"])
+                return self._streamed(event["index"], event["content_block"])
             case "content_block_delta":
                 for field in ("text", "thinking", "signature", "partial_json", "content"):
                     if piece := event["delta"].get(field):
@@ -101,15 +103,19 @@ class MessagesAssembler:
                 if citation := event["delta"].get("citation"):
                     block = self._blocks[event["index"]]
                     block["citations"] = [*(block.get("citations") or ()), citation]
-                return self._said(event["index"], event["delta"])
-        return Said()
+                return self._streamed(event["index"], event["delta"])
+        return StreamedText()
 
-    def _said(self, index: int, piece: Json) -> Said:
-        return Said(str(piece.get("text") or ""), self._thoughts.add(index, piece.get("thinking")))
+    def _streamed(self, index: int, piece: Json) -> StreamedText:
+        return StreamedText(
+            str(piece.get("text") or ""), self._thoughts.add(index, piece.get("thinking"))
+        )
 
     def _add_usage(self, holder: Json) -> None:
         for name, total in (holder.get("usage") or {}).items():
-            self._usage[name] = total or self._usage.get(name) or total  # a later 0 is no news
+            self._usage[name] = (
+                total or self._usage.get(name) or total
+            )  # a later 0 replaces nothing
 
     def body(self) -> Json:
         if self._stop_reason is None:

@@ -15,13 +15,13 @@ from treadle.execution.requests import Reply, Request
 from treadle.execution.values import Json, clean_text, to_text
 from treadle.models.mends import Mend
 from treadle.models.schemas import is_enforceable
-from treadle.models.thoughts import Said
+from treadle.models.thoughts import StreamedText
 
 
 class Assembler(Protocol):
     """Puts the events of a stream together."""
 
-    def add(self, event: Json) -> Said:
+    def add(self, event: Json) -> StreamedText:
         """Take one event, and return what it adds."""
 
     def body(self) -> Json:
@@ -33,7 +33,7 @@ class Api:
     """A wire format. One function reads plain and assembled bodies, so their replies are equal.
 
     `name` marks the blocks of its replies in the log. `write` may give fields that are None, which
-    are left out. `reasoning` gives what a body shows of that.
+    are left out. `reasoning` gives the readable reasoning in a body.
     """
 
     name: str

@@ -10,7 +10,7 @@ import attrs
 from treadle.execution.values import Json, to_text
 from treadle.models.failures import cut_short
 from treadle.models.think_tags import ThoughtFilter
-from treadle.models.thoughts import Said
+from treadle.models.thoughts import StreamedText
 
 # Reasoning that a server wants back: DeepSeek's and llama.cpp's, vLLM's, OpenRouter's, Gemini's.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
@@ -83,6 +83,8 @@ class _Call:
 
 
 class ChatAssembler:
+    """Puts the chunks of a stream together into the body that a plain call would give."""
+
     def __init__(self) -> None:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._fields: Json = {}
@@ -92,7 +94,7 @@ class ChatAssembler:
         self._ended = False
         self._answer = ThoughtFilter()
 
-    def add(self, event: Json) -> Said:
+    def add(self, event: Json) -> StreamedText:
         choices = event.get("choices") or ()
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._usage = usage  # a running total, where it comes more than once
@@ -113,7 +115,7 @@ class ChatAssembler:
         if text := content_text(delta):
             self._texts["refusal" if delta.get("refusal") else "content"].append(text)
         said = self._answer.add(text)
-        return Said(said.text, reasoning_text(delta) + said.reasoning)
+        return StreamedText(said.text, reasoning_text(delta) + said.reasoning)
 
     def body(self) -> Json:
         if not self._ended:

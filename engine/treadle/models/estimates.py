@@ -14,9 +14,11 @@ from pathlib import Path
 from treadle.execution.deferred import held
 from treadle.execution.files import size_of
 from treadle.execution.messages import Attachment, Message
-from treadle.execution.requests import ToolSpec
+from treadle.execution.requests import Request, ToolSpec
 from treadle.execution.values import to_text
 from treadle.models.media import kind_of
+
+USUAL_OUTPUT = 1024  # tokens that a reply is counted for while nothing says how long it will be
 
 _SAMPLES = 16
 _SAMPLE_LENGTH = 512
@@ -94,6 +96,12 @@ def count_tools(specs: Iterable[ToolSpec]) -> int:
         _FRAMING + count_text(f"{spec.name} {spec.description} {to_text(spec.parameters)}")
         for spec in specs
     )
+
+
+def count_request(request: Request) -> int:
+    """About how many input tokens a request takes."""
+    messages = sum(map(count_message, request.messages))
+    return count_text(request.instructions) + count_tools(request.tools) + messages
 
 
 def count_attachment(attachment: Attachment) -> int:

@@ -14,6 +14,7 @@ from treadle.models.attempts import Api, Attempt, asks_for_reasoning, without_no
 from treadle.models.endpoints import from_environment
 from treadle.models.gemini_replies import GeminiAssembler, read_reasoning, read_reply
 from treadle.models.mends import Mend
+from treadle.models.parts import in_order
 from treadle.models.providers import GEMINI, GEMINI_ON_VERTEX
 from treadle.models.transports import GoogleTransport, Transport
 
@@ -106,7 +107,7 @@ def _model_parts(
 ) -> list[Json]:
     """Also notes in `calls` the name and id under which each call is sent, and the id in `ids`."""
     parts = []
-    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+    for part, fields in in_order(message, attempt.blocks_of(message)):
         if part is None:
             parts.append(fields)
             continue
@@ -152,7 +153,7 @@ class Gemini(Adapter):
     """
 
     _api = Api("gemini", _path, _write, GeminiAssembler, read_reply, read_reasoning)
-    _maker = GEMINI
+    _api_maker = GEMINI
     _transport_class = GoogleTransport
 
     def _connect(self) -> Transport:

@@ -11,8 +11,8 @@ from treadle.execution.usage import Usage
 from treadle.execution.values import Json
 from treadle.models.attempts import Attempt, tokens
 from treadle.models.failures import cut_short, failure
-from treadle.models.history import Parts
-from treadle.models.thoughts import Said
+from treadle.models.parts import Parts
+from treadle.models.thoughts import StreamedText
 
 _FILTERS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
@@ -113,7 +113,7 @@ class GeminiAssembler:
         self._candidate: Json = {}
         self._parts: list[Json] = []
 
-    def add(self, event: Json) -> Said:
+    def add(self, event: Json) -> StreamedText:
         if event.get("error"):
             raise failure(event)
         if not event.keys() & {"candidates", "usageMetadata", "promptFeedback", "responseId"}:
@@ -130,7 +130,7 @@ class GeminiAssembler:
         parts = (first.get("content") or {}).get("parts") or ()
         for part in parts:
             self._add_part(part)
-        return Said(_text_of(parts, thought=False), _text_of(parts, thought=True))
+        return StreamedText(_text_of(parts, thought=False), _text_of(parts, thought=True))
 
     def _add_part(self, part: Json) -> None:
         """A text comes in pieces, and its signature with the last, which may be empty."""

@@ -22,6 +22,7 @@ from treadle.models.failures import failure
 from treadle.models.mends import Mend
 from treadle.models.openai_responses import RESPONSES, can_reason
 from treadle.models.openai_shared import cite, output_format, read_usage
+from treadle.models.parts import Parts, in_order
 from treadle.models.providers import OPENAI
 from treadle.models.think_tags import split_thought, take_thought
 from treadle.models.transports import OpenAITransport
@@ -102,7 +103,7 @@ def _messages(attempt: Attempt) -> list[Json]:
 def _assistant(attempt: Attempt, message: Message, ids: history.CallIds) -> Json:
     reasoning: Json = {"reasoning_content": ""} if Mend.REASONING_FIELD in attempt.mends else {}
     calls = []
-    for part, fields in history.in_order(message, attempt.blocks_of(message)):
+    for part, fields in in_order(message, attempt.blocks_of(message)):
         if part is None:
             reasoning |= fields
         elif not isinstance(part, str):
@@ -171,7 +172,7 @@ def _read(attempt: Attempt, body: Json) -> Reply:
     if choice.get("error"):
         raise failure(choice["error"])
     message, finish = choice.get("message") or {}, str(choice.get("finish_reason") or "")
-    parts = history.Parts()
+    parts = Parts()
     if reasoning := reasoning_of(message):
         parts.add_block(reasoning)
     if records := records_of(message):
@@ -190,14 +191,14 @@ def _reasoning(body: Json) -> str:
     return reasoning_text(message) + (split_thought(content_text(message))[0] or "")
 
 
-def _add_text(parts: history.Parts, message: Json, finish: str) -> None:
+def _add_text(parts: Parts, message: Json, finish: str) -> None:
     text = content_text(message)
     is_final = finish == "stop" and not message.get("tool_calls")
     parts.add_text(text[take_thought(parts, text, is_final) :])
     cite(parts, message.get("annotations"), len(parts.text) - len(text))
 
 
-def _stop_reason(finish: str, parts: history.Parts) -> StopReason:
+def _stop_reason(finish: str, parts: Parts) -> StopReason:
     """Raises for a reply that broke off. Servers have many words for a good end, and a bad one."""
     word = finish.partition(":")[0].strip().lower()  # Gemini: "content_filter: RECITATION"
     if word in _STOP_REASONS:
@@ -221,7 +222,7 @@ class OpenAIChat(Adapter):
     """
 
     _api = CHAT
-    _maker = OPENAI
+    _api_maker = OPENAI
     _transport_class = OpenAITransport
 
     def _api_for(self, request: Request, mends: frozenset[Mend]) -> Api:

@@ -15,9 +15,10 @@ from treadle.models.attempts import Api, Attempt, asks_for_reasoning, without_no
 from treadle.models.failures import cut_short, failure
 from treadle.models.mends import Mend
 from treadle.models.openai_shared import cite, output_format, read_usage
+from treadle.models.parts import Parts, in_order
 from treadle.models.providers import OPENAI_RESPONSES
 from treadle.models.think_tags import ThoughtFilter, split_thought, take_thought
-from treadle.models.thoughts import Paragraphs, Said, paragraphs
+from treadle.models.thoughts import Paragraphs, StreamedText, paragraphs
 from treadle.models.transports import OpenAITransport
 
 _CANNOT_REASON = r"gpt-[34]|chatgpt|.*-chat"
@@ -73,7 +74,7 @@ def _items(attempt: Attempt) -> list[Json]:
 def _unrepeated(attempt: Attempt, message: Message, seen: set[str]) -> Sequence[Json]:
     """A message's blocks, unless they would bring an item's id into the request a second time."""
     blocks = attempt.blocks_of(message)
-    own = {fields["id"] for _, fields in history.in_order(message, blocks) if fields.get("id")}
+    own = {fields["id"] for _, fields in in_order(message, blocks) if fields.get("id")}
     if own & seen:
         return ()
     seen |= own
@@ -82,7 +83,7 @@ def _unrepeated(attempt: Attempt, message: Message, seen: set[str]) -> Sequence[
 
 def _assistant(message: Message, blocks: Sequence[Json], ids: history.CallIds) -> list[Json]:
     items = []
-    for part, fields in history.in_order(message, blocks):
+    for part, fields in in_order(message, blocks):
         if part is None:
             items.append(fields)
         elif isinstance(part, str):
@@ -113,14 +114,14 @@ def _read(attempt: Attempt, body: Json) -> Reply:
     return _parts(body["output"] or [], stop_reason).reply(attempt.author, usage, stop_reason)
 
 
-def _parts(output: list[Json], stop_reason: StopReason) -> history.Parts:
+def _parts(output: list[Json], stop_reason: StopReason) -> Parts:
     reasoning = [item for item in output if item["type"] == "reasoning"]
     # Reasoning without content is only a pointer to what the provider did not store. The
     # ids of other items tie them to the reasoning, so they go back only along with it.
     keep = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
-    parts, reasoned = history.Parts(), False
+    parts, reasoned = Parts(), False
     is_final = stop_reason == "end" and all(item["type"] != "function_call" for item in output)
-    skip = take_thought(parts, _said(output), is_final)
+    skip = take_thought(parts, _whole_text(output), is_final)
     for item in output:
         kind, id = item["type"], item.get("id") if reasoned else None
         if kind == "message":
@@ -142,10 +143,12 @@ def _reasoning(body: Json) -> str:
     parts = (
         part for item in items for key in ("content", "summary") for part in item.get(key) or ()
     )
-    return paragraphs(part.get("text") for part in parts) + (split_thought(_said(output))[0] or "")
+    return paragraphs(part.get("text") for part in parts) + (
+        split_thought(_whole_text(output))[0] or ""
+    )
 
 
-def _said(output: Sequence[Json]) -> str:
+def _whole_text(output: Sequence[Json]) -> str:
     return "".join(text for item in output if item["type"] == "message" for text in _texts(item))
 
 
@@ -153,7 +156,7 @@ def _texts(message: Json) -> list[str]:
     return [part.get("text") or part.get("refusal") or "" for part in message["content"]]
 
 
-def _add_message(parts: history.Parts, item: Json, id: Json, skip: int) -> int:
+def _add_message(parts: Parts, item: Json, id: Json, skip: int) -> int:
     """Add it less its first `skip` characters, and say how many of those it had."""
     texts = _texts(item)
     skip = min(skip, sum(map(len, texts)))
@@ -172,7 +175,7 @@ class _Assembler:
         self._answer = ThoughtFilter()
         self._thoughts = Paragraphs()
 
-    def add(self, event: Json) -> Said:
+    def add(self, event: Json) -> StreamedText:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 return self._answer.add(str(event.get("delta") or ""))
@@ -180,7 +183,7 @@ class _Assembler:
                 part = [
                     event.get(key) for key in ("output_index", "summary_index", "content_index")
                 ]
-                return Said(reasoning=self._thoughts.add(part, event.get("delta")))
+                return StreamedText(reasoning=self._thoughts.add(part, event.get("delta")))
             case "response.output_item.done":
                 item = event["item"]
                 if not (item.get("call_id") and item in self._items):  # a call sent twice is one
@@ -191,7 +194,7 @@ class _Assembler:
                 raise failure({"code": event.get("code"), "message": event.get("message")})
             case None if "choices" in event:
                 raise ModelError("it speaks Chat Completions. Use the prefix 'openai:'")
-        return Said()
+        return StreamedText()
 
     def body(self) -> Json:
         if self._response is None:
@@ -259,5 +262,5 @@ class OpenAIResponses(Adapter):
     """A model behind OpenAI's Responses API. It takes the same options as `OpenAIChat`."""
 
     _api = RESPONSES
-    _maker = OPENAI_RESPONSES
+    _api_maker = OPENAI_RESPONSES
     _transport_class = OpenAITransport

@@ -7,7 +7,7 @@ import re
 from treadle.execution.usage import Usage
 from treadle.execution.values import Json
 from treadle.models.attempts import Attempt, tokens
-from treadle.models.history import Parts
+from treadle.models.parts import Parts
 
 _TAKES_NO_SCHEMA = r"gpt-3|gpt-4($|-)|gpt-4o-2024-05|chatgpt|o1-(mini|preview)"
 # Where Mistral, DeepSeek and Moonshot count cached tokens.

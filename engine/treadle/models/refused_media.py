@@ -76,7 +76,7 @@ class RefusedMedia:
         return is_most and self._note(messages, out | {place})
 
     def _note(self, messages: Sequence[Message], verdict: Places) -> bool:
-        """An empty verdict acquits them all: the refusal had another cause."""
+        """Remember what to leave out. An empty verdict means that the refusal had another cause."""
         marks = list(_marks(messages))
         if not marks or media.is_opening(messages):
             return False

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from treadle.models.history import Parts
-from treadle.models.thoughts import Said
+from treadle.models.parts import Parts
+from treadle.models.thoughts import StreamedText
 
 _OPEN, _CLOSE = "<think>", "</think>"
 
@@ -36,19 +36,19 @@ class ThoughtFilter:
         self._held = ""
         self._answering = False
 
-    def add(self, piece: str) -> Said:
+    def add(self, piece: str) -> StreamedText:
         if self._answering:
-            return Said(piece)
+            return StreamedText(piece)
         self._held += piece
         if _OPEN.startswith(self._held.lstrip()):
-            return Said()
+            return StreamedText()
         thought, answer = split_thought(self._held)
         self._answering = bool(answer)
         if thought is None:
-            return Said(self._held)
+            return StreamedText(self._held)
         if answer is not None:
             self._held = _OPEN + _CLOSE
-            return Said(answer, thought)
+            return StreamedText(answer, thought)
         begun = next((_CLOSE[:n] for n in range(len(_CLOSE)) if thought[-n:] == _CLOSE[:n]), "")
         self._held = _OPEN + begun
-        return Said(reasoning=thought.removesuffix(begun))
+        return StreamedText(reasoning=thought.removesuffix(begun))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 _BREAK = "\n\n"
 
 
-class Said(NamedTuple):
-    """What one event of a stream adds."""
+class StreamedText(NamedTuple):
+    """The text and the reasoning that one event of a stream adds."""
 
     text: str = ""
     reasoning: str = ""

@@ -74,6 +74,8 @@ class Transport(ABC):
 
 
 class OpenAITransport(Transport):
+    """Posts through the client of OpenAI's SDK, below its typed methods."""
+
     sdk_name = "openai"
     _client_class = "AsyncOpenAI"
 
@@ -123,7 +125,7 @@ class OpenAITransport(Transport):
 
 
 class AnthropicTransport(OpenAITransport):
-    """The two SDKs have one design."""
+    """Anthropic's SDK is built as OpenAI's is, so only the names differ."""
 
     sdk_name = "anthropic"
     _client_class = "AsyncAnthropic"

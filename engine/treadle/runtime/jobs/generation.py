@@ -12,6 +12,7 @@ import attrs
 from treadle.errors import FailureKind, ModelError
 from treadle.execution.requests import Reply
 from treadle.models.base import Model
+from treadle.models.estimates import USUAL_OUTPUT, count_request
 from treadle.models.rates import RateLimitError
 from treadle.models.retries import Retry
 from treadle.runtime.jobs.attachments import fetch_attachments
@@ -19,13 +20,11 @@ from treadle.runtime.jobs.replies import accept
 from treadle.runtime.jobs.running import Running
 from treadle.runtime.live.output import ReplyOutput
 from treadle.runtime.loops import raise_if_cancelled
-from treadle.runtime.plan.notes import estimate_whole
 from treadle.runtime.plan.step import CutOff, Generate, ModelFailed, Replied, Retrying
 from treadle.runtime.throttle import STOP_CHECK_SECONDS, Permit, Throttle
 
 _MAX_MENDS = 20  # more than the adapters know, so it stops only a model that mends for ever
 _USUAL_RETRY = Retry()
-_USUAL_OUTPUT = 1024  # tokens that a reply is counted for until it has come
 _NOT_SENT = "The request was not sent: it was still waiting for its turn at the model."
 _tickets = itertools.count()
 
@@ -94,8 +93,8 @@ class Generation(Running[Generate]):
     ) -> Permit | ModelFailed:
         job, drive, tokens = self.job, self.drive, 0
         if throttle.rate.tokens_per_minute:
-            output = job.request.settings.max_output_tokens or _USUAL_OUTPUT
-            tokens = estimate_whole(job.request) + output
+            output = job.request.settings.max_output_tokens or USUAL_OUTPUT
+            tokens = count_request(job.request) + output
         # An agent that would sooner take its fallback than wait does so for others' refusals too.
         patience = math.inf
         if job.fallback and job.fallback is not model:

@@ -10,10 +10,10 @@ from treadle.execution.requests import Request
 from treadle.execution.state import ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
+from treadle.models.estimates import USUAL_OUTPUT
 from treadle.runtime.plan.draft import Draft, Hold
 from treadle.runtime.plan.notes import ThreadNotes
 
-_USUAL_OUTPUT = 1024  # tokens set aside for a reply when nothing says how long it may be
 _EXPLANATIONS = {
     HaltReason.MAX_COST: "The cost has reached max_cost",
     HaltReason.MAX_TOKENS: "The tokens have reached max_tokens",
@@ -92,7 +92,7 @@ def _may_spend(draft: Draft, thread: ThreadState) -> bool:
 
 def reserve(draft: Draft, notes: ThreadNotes, model_name: str, request: Request) -> None:
     """Set aside what a model call that starts now is likely to take."""
-    output = request.settings.max_output_tokens or max(draft.longest_output, _USUAL_OUTPUT)
+    output = request.settings.max_output_tokens or max(draft.longest_output, USUAL_OUTPUT)
     guess = Usage(notes.estimate(request), output)
     price = draft.env.pool.prices.get(model_name)
     draft.reserved[notes.thread.id] = guess.total, price(guess) if price else 0.0

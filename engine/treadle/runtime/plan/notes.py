@@ -16,7 +16,7 @@ from treadle.execution.messages import Message
 from treadle.execution.requests import ModelSettings, Request
 from treadle.execution.state import ThreadState
 from treadle.execution.values import Json
-from treadle.models.estimates import count_message, count_text, count_tools
+from treadle.models.estimates import count_request
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.step import Ruled
@@ -86,7 +86,7 @@ class ThreadNotes:
         """The input tokens of a request that these notes have just made."""
         if request.purpose == "turn" and self.setup:
             return self.setup.tokens + self.transcript.tokens()
-        return estimate_whole(request)
+        return count_request(request)
 
     def summary_request(self, turn: Request, covers: int) -> Request:
         text = self.transcript.as_text(covers, self.transcript.room_for_summary())
@@ -116,8 +116,3 @@ def _for_routing(settings: ModelSettings, tool: str) -> ModelSettings:
     """The agent's settings, less a limit that suits its answers and could cut the choice off."""
     extra = {name: value for name, value in settings.extra.items() if name not in _NOT_FOR_ROUTING}
     return attrs.evolve(settings, tool_choice=tool, max_output_tokens=None, extra=extra)
-
-
-def estimate_whole(request: Request) -> int:
-    messages = sum(map(count_message, request.messages))
-    return count_text(request.instructions) + count_tools(request.tools) + messages

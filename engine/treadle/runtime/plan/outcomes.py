@@ -14,12 +14,11 @@ from treadle.execution.messages import Message, ToolRequest
 from treadle.execution.state import InvalidEvent, ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
-from treadle.models.estimates import count_message
+from treadle.models.estimates import count_message, count_request
 from treadle.models.retries import Retry, pause_in_outage
 from treadle.runtime.plan import step, twins, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup
-from treadle.runtime.plan.notes import estimate_whole
 from treadle.runtime.plan.turns import MAKE_ROOM
 
 
@@ -78,7 +77,7 @@ def _priced_usage(
         usage = attrs.evolve(usage, cost=float(price(usage)))
     if usage.unknown:
         notes = draft.notes.get(job.thread_id)
-        estimate = notes.estimate if notes else estimate_whole
+        estimate = notes.estimate if notes else count_request
         guess = Usage(
             0 if usage.input else estimate(job.request),
             0 if usage.output else count_message(Message("assistant", reply.text, calls)),
