@@ -23,11 +23,11 @@ from treadle.runtime.drive.storage import Storage
 from treadle.runtime.jobs import tool_call
 from treadle.runtime.jobs.tool_call import ToolCall
 from treadle.runtime.plan import calls, environment, limits, outcomes, review
+from treadle.runtime.plan.flow_steps import Steps
 from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.notes import ThreadNotes
 from treadle.runtime.plan.planner import Planner
 from treadle.runtime.plan.step import CutOff, Ruled
-from treadle.runtime.plan.steps import Steps
 from treadle.stores import SQLiteStore, sqlite
 
 _numbers = count()

@@ -125,7 +125,7 @@ SABOTAGE = [
     ("interrupts", "decide", "ends a doubt", *_SENT, then(interrupt_doubts)),
     ("interrupts", "interrupt", "in spite of it", *_SENT, with_interrupt(False)),
     ("interrupts", "interrupt", "it stays", *_SENT, with_interrupt(False)),
-    ("interrupts", "interrupt", "not cut off", driver, "_talks", always(False)),
+    ("interrupts", "interrupt", "not cut off", driver, "_is_cut_by_interrupt", always(False)),
     ("interrupts", "hidden", "is not told", effects, "report", always("")),
     ("interrupts", "truth", "did not run", messages, "_what_became_of", always("did not run.")),
     ("sessions", "hidden", "is not shown", effects, "report", always("")),

@@ -16,7 +16,7 @@ def fork_of(parent: State, copied: Sequence[ev.Event], id: object) -> State:
     state = fold.replay([first_event_of_fork(created, id), *copied[1:]])
     calls = [call for thread in state.open_threads() for call in thread.calls]
     renamed = {
-        call.id: merge.mint(number)
+        call.id: merge.new_call_id(number)
         for number, call in enumerate(filter(_is_asked_again, calls), len(state.calls) + 1)
     }
     # If these events were themselves inherited, their calls ran under an ancestor's key.

@@ -18,7 +18,7 @@ from treadle.execution.status import HaltReason
 CUT_OFF = "It was cut off after it had started."
 
 
-def mint(number: int) -> str:
+def new_call_id(number: int) -> str:
     """A call id. The random part keeps apart the calls of executions and of their copies."""
     return f"c{number}-{os.urandom(4).hex()}"
 
@@ -132,7 +132,7 @@ def redo_facts(state: State, own: Iterable[ev.Event]) -> list[str]:
 def record_doubt(state: State, call: Call, detail: str, retry: bool) -> None:
     # A stale "retry" must not settle a second doubt, so that one gets a new id.
     again = not retry and ("doubt", call.id) in state.decided
-    new_id = mint(len(state.calls) + 1) if again else None
+    new_id = new_call_id(len(state.calls) + 1) if again else None
     fold.record(state, call.thread, ev.CallDoubted, call.id, detail, retry, new_id)
 
 

@@ -429,7 +429,7 @@ class TaskExecution(Generic[Output]):
         if call.policy.count > 1 and edit == call.arguments and call.id == call_id:
             edit = None  # it agrees with the edit that it is asked about
         elif call.policy.count > 1 and edit is not None:
-            new_id = merge.mint(len(self._replica.state.calls) + 1)
+            new_id = merge.new_call_id(len(self._replica.state.calls) + 1)
         self._decide(
             call.thread,
             ev.CallApproved,

@@ -39,7 +39,9 @@ class _Loop(NamedTuple):
 
 
 class _Portals:
-    """A call that comes from one of these loops gets the next, or it would wait for itself.
+    """The loops of one process, by level. Most programs have only the first.
+
+    A blocking call that comes from one of them runs on the next, or it would wait for itself.
 
     `start_blocking_portal` would not do: a forked child that exits finalises its parent's
     generator, which then waits for a thread that the child does not have.
@@ -99,9 +101,11 @@ atexit.register(lambda: _own_portals().close())
 
 
 class Background(Generic[T]):
-    """`work`, running. `pause` asks it to wind down, and says whether it will."""
+    """`work`, running. `pause` asks it to wind down, and if that is false it is cancelled."""
 
-    def __init__(self, work: Callable[[], Awaitable[T]], pause: Callable[[], bool]) -> None:
+    def __init__(
+        self, work: Callable[[], Awaitable[T]], pause: Callable[[], bool] | None = None
+    ) -> None:
         # Not the portal's own future, which counts as done the moment that it is cancelled.
         self.future: Future[T] = Future()
         self._level, self._portal, _ = _own_portals().loop_for(self.future)
@@ -122,7 +126,7 @@ class Background(Generic[T]):
         self._scope.cancel()
 
     def _wind_down(self) -> None:
-        if not self._pause():
+        if not (self._pause and self._pause()):
             self._cancel()
 
     def result(self) -> T:

@@ -38,7 +38,7 @@ from treadle.runtime.drive.options import (
     RunOptions,
     TaskOptions,
     VerifyOptions,
-    only,
+    check_keywords,
 )
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ class Engine:
         lacking halts as `auth_required`.
         """
         execution = await self.load(id, tenant=options.get("tenant"))
-        only(options, DriveOptions)
+        check_keywords(options, DriveOptions)
         return await drive.DriveRequest(
             self._resources, execution, options, "id", lifts_halts=False
         ).run()
@@ -265,7 +265,7 @@ class Engine:
         **options: Unpack[TaskOptions],
     ) -> TaskExecution[Output]:
         """Save a new execution without driving it. The same task again gives the stored one."""
-        only(options, TaskOptions)
+        check_keywords(options, TaskOptions)
         execution = self._resources.new_execution(input, agent, options)
         await self._resources.require_storage().submit(execution)
         return execution
@@ -437,7 +437,7 @@ class Engine:
         self, execution: TaskExecution | str, **options: Unpack[ObstacleOptions]
     ) -> builtins.list[Obstacle]:
         """What a resume with this engine would run into. It writes nothing and calls no model."""
-        only(options, ObstacleOptions)
+        check_keywords(options, ObstacleOptions)
         given = await self._given(execution, options.get("tenant"))
         env = await self._resources.environment(given, options, options.get("model"))
         return await drive.all_obstacles(env, replica_of(given).state)
@@ -457,7 +457,7 @@ class Engine:
         """
         from treadle.runtime.replay.verify import verify
 
-        only(options, VerifyOptions)
+        check_keywords(options, VerifyOptions)
         given = await self._given(execution, options.get("tenant"))
         env = await self._resources.environment(given, options)
         return await verify(env, replica_of(given).state, after, keep_going)
@@ -489,7 +489,7 @@ class Engine:
         """
         from treadle.runtime.replay.backtest import backtest
 
-        only(options, VerifyOptions)
+        check_keywords(options, VerifyOptions)
         return await backtest(self._resources, executions, run_checks, options)
 
     async def rehearse(
@@ -509,7 +509,7 @@ class Engine:
         """
         from treadle.runtime.replay.rehearse import rehearse
 
-        only(options, DriveOptions)
+        check_keywords(options, DriveOptions)
         original = await self._given(execution, options.get("tenant"))
         return await rehearse(self._resources, original, live, limits, save_as, options)
 
@@ -543,7 +543,7 @@ class Engine:
     def _new_request(
         self, input: Input | Arguments, agent: str | Agent | None, options: RunOptions
     ) -> drive.DriveRequest:
-        only(options, RunOptions)
+        check_keywords(options, RunOptions)
         return drive.DriveRequest(
             self._resources, self._resources.new_execution(input, agent, options), options, "input"
         )
@@ -551,7 +551,7 @@ class Engine:
     async def _request(
         self, execution: TaskExecution | str, options: DriveOptions
     ) -> drive.DriveRequest:
-        only(options, DriveOptions)
+        check_keywords(options, DriveOptions)
         source: Literal["id", "object"] = "id" if isinstance(execution, str) else "object"
         given = await self._given(execution, options.get("tenant"))
         return drive.DriveRequest(self._resources, given, options, source)
@@ -583,7 +583,7 @@ class Engine:
         return self._new_request(input, agent, options)
 
 
-def _wait_for(work: Callable[[], Awaitable[T]], pause: Callable[[], bool] = bool) -> T:
+def _wait_for(work: Callable[[], Awaitable[T]], pause: Callable[[], bool] | None = None) -> T:
     from treadle.runtime.blocking import Background
 
     return Background(work, pause).result()

@@ -28,7 +28,7 @@ def thread_safe_caller() -> CallSoon:
     return caller
 
 
-class Signal:
+class OneShot:
     """A one-time event for one waiter. On asyncio it is a bare future, at a third of the cost."""
 
     __slots__ = ("_call_soon", "_event", "_future")
@@ -81,7 +81,7 @@ def raise_if_cancelled(error: BaseException) -> None:
 
 async def finished(future: Future[T]) -> T:
     """Wait for a thread's future, which any number of tasks on any loops may share."""
-    done = Signal(thread_safe_caller())
+    done = OneShot(thread_safe_caller())
     future.add_done_callback(lambda _: done.set_from_any_thread())
     await done.wait()
     return future.result()

@@ -46,6 +46,8 @@ def _as_base64(secret: bytes) -> Iterator[str]:
 
 
 class Redactor:
+    """Replaces the secrets in text, bytes or JSON. It is false if there are none to replace."""
+
     def __init__(self, secure_context: Mapping[str, object]) -> None:
         forms: set[str] = set()
         for secret in _strings(secure_context):

@@ -36,6 +36,10 @@ class _BaseStream(Generic[Output]):
         """The execution: live while the stream runs, and the result once it has ended."""
         return self._entered().execution
 
+    def _require_unused(self) -> None:
+        if self._request:
+            raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
+
     def _entered(self) -> DriveRequest:
         if self._request is None:
             raise TaskExecutionError("A stream works only inside its `with` block.")
@@ -52,8 +56,7 @@ class Stream(_BaseStream[Output]):
     _ended = False
 
     async def __aenter__(self) -> Self:
-        if self._request:
-            raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
+        self._require_unused()
         self._request = await self._prepare()
         self._items: deque[_Heard] = deque()
         self._arrival, self._scope = anyio.Event(), anyio.CancelScope()
@@ -121,9 +124,8 @@ class SyncStream(_BaseStream[Output]):
     _told = False
 
     def __enter__(self) -> Self:
-        if self._request:
-            raise TaskExecutionError("A stream can be entered only once. Ask for a new one.")
-        request = self._request = Background(self._prepare, bool).result()
+        self._require_unused()
+        request = self._request = Background(self._prepare).result()
         self._items: queue.SimpleQueue[_Heard | None] = queue.SimpleQueue()
         request.audience.listener = self._items.put
         self._drive = Background(request.run, request.pause)

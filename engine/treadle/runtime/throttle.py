@@ -19,7 +19,7 @@ import anyio
 import attrs
 
 from treadle.models.rates import Rate
-from treadle.runtime.loops import Signal, thread_safe_caller
+from treadle.runtime.loops import OneShot, thread_safe_caller
 
 STOP_CHECK_SECONDS = 0.1  # a caller's stop flag can only be polled
 _MINUTE = 60.0
@@ -45,14 +45,14 @@ class _Waiter:
     tokens: int
     gives_up: Callable[[], bool]
     since: float
-    signal: Signal
+    woken: OneShot
 
     def wake(self) -> None:
-        self.signal.set_from_any_thread()
+        self.woken.set_from_any_thread()
 
 
 class Throttle:
-    """It may be used from any thread of the process that made it."""
+    """Lets one model's calls through at its rate. Any thread of this process may use it."""
 
     def __init__(self, rate: Rate) -> None:
         self.rate, self.pid = rate, os.getpid()
@@ -72,7 +72,7 @@ class Throttle:
     ) -> Permit | None:
         """Wait for a permit, which must be released, or until `gives_up` says so."""
         call_soon, home = thread_safe_caller(), threading.get_ident()
-        waiter = _Waiter(ticket, tokens, gives_up, time.monotonic(), Signal(call_soon))
+        waiter = _Waiter(ticket, tokens, gives_up, time.monotonic(), OneShot(call_soon))
         watch = self._watches.setdefault(home, _Watch())
         watch.waiters[waiter] = None
         with self._lock:
@@ -84,8 +84,8 @@ class Throttle:
                     if (due := self._due(waiter, now)) <= now:
                         return self._admit(waiter, due, now)
                 with anyio.move_on_after(min(due, watch.look(waiter, now)) - now):
-                    await waiter.signal.wait()
-                waiter.signal = Signal(call_soon)
+                    await waiter.woken.wait()
+                waiter.woken = OneShot(call_soon)
             return None
         finally:
             with self._lock:
@@ -196,7 +196,7 @@ class _Watch:
             self._next_look = now + STOP_CHECK_SECONDS
             for each in self.waiters:
                 if each.gives_up():
-                    each.signal.set()
+                    each.woken.set()
         return self._next_look
 
     def leave(self, waiter: _Waiter) -> bool:
@@ -204,7 +204,7 @@ class _Watch:
         was_first = waiter is next(iter(self.waiters))
         del self.waiters[waiter]
         if was_first and self.waiters:
-            next(iter(self.waiters)).signal.set()
+            next(iter(self.waiters)).woken.set()
         return bool(self.waiters)
 
 

@@ -109,7 +109,7 @@ def _engine(agents: Agents) -> Engine:
 
 
 def _wait(work: Callable[[], Awaitable[T]]) -> T:
-    return Background(work, bool).result()
+    return Background(work).result()
 
 
 def _call(call: GateChange | ComparedCall) -> str:

@@ -25,7 +25,7 @@ from treadle.errors import StoreError, describe
 from treadle.execution import codec
 from treadle.runtime.drive.recent import Recent
 from treadle.runtime.live.relay import Relay
-from treadle.runtime.loops import CallSoon, Signal, finished, thread_safe_caller
+from treadle.runtime.loops import CallSoon, OneShot, finished, thread_safe_caller
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, head_after, size_of
 from treadle.stores.opening import StoreLike, checked_location, open_store
@@ -50,7 +50,7 @@ class _Work:
     __slots__ = ("call_soon", "done", "error", "value", "work")
 
     def __init__(self, work: Batch | Callable[[Store], Any], call_soon: CallSoon) -> None:
-        self.work, self.call_soon, self.done = work, call_soon, Signal(call_soon)
+        self.work, self.call_soon, self.done = work, call_soon, OneShot(call_soon)
         self.value: Any = None
         self.error: BaseException | None = None
 

@@ -30,17 +30,17 @@ from treadle.runtime.drive.hooks import Audience
 from treadle.runtime.drive.options import Flag
 from treadle.runtime.jobs.kinds import running
 from treadle.runtime.jobs.running import Running
-from treadle.runtime.live.output import Output
+from treadle.runtime.live.output import DriveOutput
 from treadle.runtime.loops import in_task, thread_safe_caller
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.planner import Planner
 from treadle.runtime.plan.step import (
     Generate,
-    History,
     Job,
     Outcome,
     Retrying,
     SessionBusy,
+    SessionHistory,
     Step,
     Timer,
 )
@@ -77,10 +77,10 @@ class Driver:
         self._replica, self._planner, self._ownership = replica, planner, ownership
         self._audience, self._stop, self._tracer = audience, stop, tracer
         self._call_soon, self._thread = thread_safe_caller(), threading.get_ident()
-        self.output: Output | None = None
+        self.output: DriveOutput | None = None
         if ownership or audience.listener:
             relay = ownership.store.relay if ownership else None
-            self.output = Output(audience.listener, relay, env.redact, self._call_soon)
+            self.output = DriveOutput(audience.listener, relay, env.redact, self._call_soon)
         self._context = contextvars.copy_context()
         self._in_flight: dict[Running[Job], None] = {}  # from being planned to having an outcome
         self._timers: set[Timer] = set()
@@ -218,7 +218,7 @@ class Driver:
         for timer in step.timers:
             if timer not in self._timers:
                 self._timers.add(timer)
-                self._later(timer.at - time.time() + 0.001, partial(self._ring, timer))
+                self._later(timer.at - time.time() + 0.001, partial(self._on_timer, timer))
         return step, jobs
 
     async def _commit(self, ownership: Ownership, step: Step, jobs: list[Running[Job]]) -> bool:
@@ -278,7 +278,7 @@ class Driver:
             self._planner.stop()
         return bool(self._failure) or self._planner.starts_nothing(self._replica.state)
 
-    async def read_session(self) -> History | SessionBusy:
+    async def read_session(self) -> SessionHistory | SessionBusy:
         assert self._ownership, "a task that follows its session is refused without a store"
         return await sessions.read(self._ownership.store, self._replica.state.created)
 
@@ -287,7 +287,7 @@ class Driver:
     def change(self, action: Callable[[], None]) -> bool:
         """A decision made on the very object that is being driven, from any thread."""
         if threading.get_ident() != self._thread:
-            return self._change_from_afar(action)
+            return self._change_from_another_thread(action)
         if self._replica.owner is not self:
             return False
         action()
@@ -295,7 +295,7 @@ class Driver:
         self._step_soon()
         return True
 
-    def _change_from_afar(self, action: Callable[[], None]) -> bool:
+    def _change_from_another_thread(self, action: Callable[[], None]) -> bool:
         """The drive may have ended since the caller found it, and its loop stopped or closed."""
         future: Future[bool] = Future()
         try:
@@ -333,26 +333,31 @@ class Driver:
         else:
             self._later(STOP_CHECK_SECONDS, self._poll_stop)
 
-    def _ring(self, timer: Timer) -> None:
+    def _on_timer(self, timer: Timer) -> None:
         self._timers.remove(timer)
         self._planner.ring(self._replica.state, timer)
         self._step_soon()
 
     def _cut_useless_jobs(self) -> None:
-        """Cut off the jobs that a halt, a cancel or an interrupt makes useless, some in a while."""
-        state, doomed = self._replica.state, []
+        """Cut off the jobs that a halt, a cancel or an interrupt has made useless.
+
+        A tool that was cancelled, and any other job after a halt, first gets a moment to finish.
+        """
+        state, in_grace = self._replica.state, []
         for each in self._in_flight:
             thread = state.threads.get(each.job.thread_id)
             cancelled = thread is not None and thread.ending == "cancelled"
-            if each.is_doomed or each.is_cut:
+            if each.is_in_grace or each.is_cut:
                 continue
-            if (cancelled and not each.has_effects) or (state.is_interrupted and _talks(each.job)):
+            if (cancelled and not each.has_effects) or (
+                state.is_interrupted and _is_cut_by_interrupt(each.job)
+            ):
                 each.cut()
             elif cancelled or ((state.requested or self._failure) and not each.has_effects):
-                each.is_doomed = True
-                doomed.append(each)
-        if doomed:
-            self._later(GRACE_SECONDS, partial(_cut_all, doomed))
+                each.is_in_grace = True
+                in_grace.append(each)
+        if in_grace:
+            self._later(GRACE_SECONDS, partial(_cut_all, in_grace))
 
     def _step_soon(self) -> None:
         if not self._stepping:
@@ -374,8 +379,8 @@ class Driver:
         in_task(start)
 
 
-def _talks(job: Job) -> bool:
-    """Whether an interrupt cuts it off. Routing must end before any message can be read."""
+def _is_cut_by_interrupt(job: Job) -> bool:
+    """Any model call is, but for routing, which must end before a message can be read."""
     return isinstance(job, Generate) and job.request.purpose != "routing"
 
 

@@ -20,7 +20,7 @@ from treadle.execution.messages import Message
 from treadle.execution.state import State
 from treadle.execution.status import HaltReason
 from treadle.execution.values import MAX_VALUE_BYTES, excerpt
-from treadle.runtime.plan.step import History
+from treadle.runtime.plan.step import SessionHistory
 from treadle.stores.erasing.traces import UNANSWERED
 from treadle.stores.large.packing import continued
 from treadle.stores.large.values import Conversation
@@ -39,7 +39,7 @@ def holds_all_before(state: State, created: ev.ExecutionCreated) -> bool:
     return state.has_history and state.created.continues == created.continues
 
 
-def history_of(tasks: Sequence[State], created: ev.ExecutionCreated) -> History:
+def history_of(tasks: Sequence[State], created: ev.ExecutionCreated) -> SessionHistory:
     """`tasks` go back to one that holds all before it, oldest first. Their states are used up."""
     earlier = list(filter(is_shown, tasks))
     first = earlier[0] if earlier and holds_all_before(earlier[0], created) else None
@@ -48,7 +48,7 @@ def history_of(tasks: Sequence[State], created: ev.ExecutionCreated) -> History:
         chain = continued(chain, _messages_of(state, created.continues))
     fitted: Any
     fitted, dropped = _fitted(chain)
-    history = History(fitted or ())
+    history = SessionHistory(fitted or ())
     if created.continues and earlier:
         agents = (s.main.agent_id for s in reversed(earlier) if not s.main.workflow)
         history.agent_id = next(agents, None) or earlier[0].last_agent

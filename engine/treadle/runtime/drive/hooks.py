@@ -47,7 +47,10 @@ class Hooks:
                 listener(detached(without_unchecked_text(event)))
             for hook, wants_execution in self._hooks if event.seq not in told else ():
                 try:
-                    hook(detached(event), execution) if wants_execution else hook(detached(event))
+                    if wants_execution:
+                        hook(detached(event), execution)
+                    else:
+                        hook(detached(event))
                 except Exception:  # noqa: BLE001 - an observer must not stop the work
                     fields = {"execution_id": execution.id, "seq": event.seq}
                     logger().error("on_event hook failed", exc_info=True, **fields)
@@ -72,7 +75,10 @@ class Audience:
             self._hooks.tell(self.execution, events[start:end], self.listener, self._told)
 
     def leave_to_saver(self, appended: Sequence[Event]) -> Sequence[Event]:
-        """A save of another copy meets the same events. Whichever is first tells the hooks."""
+        """Of the events that another copy has just saved, those that the hooks have not had.
+
+        The drive meets the same events, so whichever of the two is first tells the hooks.
+        """
         untold = [event for event in appended if event.seq > self._replica.announced]
         self._told += tuple(event.seq for event in untold)
         return untold

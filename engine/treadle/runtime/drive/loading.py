@@ -27,7 +27,8 @@ async def load(stored: AsyncStore, id: str) -> TaskExecution:
     if execution := await stored.read(partial(_load_if_short, recent, id, known)):
         return execution
     if known is None:
-        # Nobody owns what is shared, and it may have been read before this call began.
+        # Callers share this read, which may have begun before this call. So it gives only a
+        # starting point, from which each catches up with a state of its own.
         known = await stored.read_long(partial(_first_load, recent, id), ("load", id))
         known = recent.recall(id) or known
     elif isinstance(known, TaskExecution):

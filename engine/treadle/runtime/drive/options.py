@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 
 
 class Flag(Protocol):
+    """What `stop` takes, such as a `threading.Event`."""
+
     def is_set(self) -> bool: ...
 
 
 class EngineOptions(TypedDict, total=False):
+    """The arguments of `Engine`, but for its agents."""
+
     store: StoreLike | None
     deps: Any
     secure_context: Mapping[str, Any] | Callable[[TaskExecution], Any] | None
@@ -62,6 +66,8 @@ class VerifyOptions(TypedDict, total=False):
 
 
 class ObstacleOptions(VerifyOptions, total=False):
+    """Those of `verify`, and the model that a resume would use."""
+
     model: Model | str | None
 
 
@@ -72,10 +78,10 @@ class DriveOptions(ObstacleOptions, total=False):
 
 
 class RunOptions(TaskOptions, DriveOptions, total=False):
-    pass
+    """Those of a new task and of its first drive."""
 
 
-def only(options: Mapping[str, object], kind: Any) -> None:
+def check_keywords(options: Mapping[str, object], kind: Any) -> None:
     """Refuse a keyword that `kind` lacks, as a signature would."""
     if not kind.__optional_keys__.issuperset(options):
         unknown = min(options.keys() - kind.__optional_keys__)

@@ -103,6 +103,7 @@ class Ownership:
             store.release(self._replica.id, self._epoch)
 
     async def _recover(self, batch: Batch, last: ev.Event, error: TaskExecutionError) -> bool:
+        """As `commit`, after an append has raised. The log says whether it was committed."""
         replica, has_moved = self._replica, isinstance(error, HeadMovedError)
         try:
             await self.catch_up()
@@ -138,5 +139,8 @@ class Ownership:
 
 
 def probe(id: str, epoch: int, *, claim: bool = False) -> Batch:
-    """An append that cannot succeed. A store checks the owner first, and only then the head."""
+    """An append that cannot succeed, and whose error tells who owns the execution.
+
+    A store checks the owner before the head, so `HeadMovedError` means that the owner was right.
+    """
     return Batch(id, 1 << 62, (), epoch=epoch, claim=claim, release=True)

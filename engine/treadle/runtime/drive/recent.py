@@ -42,7 +42,7 @@ class _Kept:
 
 
 class Recent:
-    """Its methods may be called from any thread."""
+    """The executions that are remembered, by id. Its methods may be called from any thread."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[str, _Kept] = OrderedDict()

@@ -102,7 +102,7 @@ class DriveRequest:
         state = self._replica.state
         is_over = state.final if self._resources.recording else state.is_over
         if is_over or not (self._lifts_halts or is_runnable(state, time.time())):
-            await self._put_to_rest()
+            await self._finish_undriven()
             return None
         if state.starts_at is not None and state.starts_at > time.time():
             if state.requested and self._lifts_halts:
@@ -136,7 +136,7 @@ class DriveRequest:
             self._has_looked = True
         replica.announced = replica.saved
 
-    async def _put_to_rest(self) -> None:
+    async def _finish_undriven(self) -> None:
         """There is nothing to run. Save decisions, and tidy up after a driver that died."""
         if self._storage is None:
             merge.suspend(self._replica.state)

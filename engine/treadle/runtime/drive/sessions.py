@@ -14,7 +14,7 @@ from treadle.execution.state import State
 from treadle.execution.status import Status
 from treadle.execution.task_execution import replica_of
 from treadle.runtime.drive import histories
-from treadle.runtime.plan.step import History, SessionBusy
+from treadle.runtime.plan.step import SessionBusy, SessionHistory
 from treadle.stores.queries import MAX_PAGE, Query
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ async def waits_for(store: AsyncStore, created: ExecutionCreated) -> str | None:
     return place.earlier_id if isinstance(place, SessionBusy) else None
 
 
-async def read(store: AsyncStore, created: ExecutionCreated) -> History | SessionBusy:
+async def read(store: AsyncStore, created: ExecutionCreated) -> SessionHistory | SessionBusy:
     """What came earlier in the session.
 
     The task must be stored by now: that gives it its place, so of two that begin together the
@@ -69,7 +69,7 @@ def _holds_session(task: ExecutionSummary) -> bool:
     return not (task.finished or task.refused)
 
 
-def _history(store: Store, created: ExecutionCreated) -> History | SessionBusy:
+def _history(store: Store, created: ExecutionCreated) -> SessionHistory | SessionBusy:
     if isinstance(place := _place(store, created), SessionBusy):
         return place
     earlier: list[State] = []

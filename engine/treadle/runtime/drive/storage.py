@@ -16,7 +16,7 @@ from treadle.runtime.drive import loading
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.hooks import Audience, Hooks, Listener
 from treadle.runtime.drive.ownership import Ownership, probe
-from treadle.runtime.loops import Signal, thread_safe_caller
+from treadle.runtime.loops import OneShot, thread_safe_caller
 from treadle.stores import forgetting, saving
 from treadle.stores.batches import HeadMovedError, new_epoch
 from treadle.stores.opening import StoreLike
@@ -55,7 +55,7 @@ class Storage:
         return Ownership(self.store, replica)
 
     async def before_drive(self, execution: TaskExecution) -> None:
-        """What `save` sees to, and a drive's own commits do not."""
+        """Check the tenant and pass on any `forget`, which `save` does and a drive does not."""
         replica = replica_of(execution)
         if execution.tenant is not None and not replica.saved:
             await self.store.read(lambda store: saving.require_room_for(store, replica.id))
@@ -146,7 +146,7 @@ class Storage:
 
 async def _decisions_moved(replica: Replica) -> bool:
     """Wait until the driver has saved more, or has left. False if no decision waits for that."""
-    moved = Signal(thread_safe_caller())
+    moved = OneShot(thread_safe_caller())
     waits = replica.when_decisions_move(moved.set_from_any_thread)
     if waits:
         await moved.wait()

@@ -57,7 +57,7 @@ def _is_sound(usage: Usage) -> bool:
     if type(usage) is not Usage or not (type(usage.input) is type(usage.output) is int):
         return False
     if is_plain(usage):
-        return 0 <= usage.input | usage.output < 1 << 62
+        return 0 <= usage.input < 1 << 62 and 0 <= usage.output < 1 << 62
     counts = [getattr(usage, name) for name in COUNTS]
     costs = [usage.estimated_cost, 0.0 if usage.cost is None else usage.cost]
     return all(map(codec.is_count, counts)) and all(map(codec.is_number, costs))

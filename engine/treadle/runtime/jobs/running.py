@@ -6,16 +6,18 @@ from typing import Generic, Protocol, TypeVar
 
 import anyio
 
-from treadle.runtime.live.output import Output
+from treadle.runtime.live.output import DriveOutput
 from treadle.runtime.plan.environment import Environment
-from treadle.runtime.plan.step import CutOff, History, Job, Outcome, Retrying, SessionBusy
+from treadle.runtime.plan.step import CutOff, Job, Outcome, Retrying, SessionBusy, SessionHistory
 
 J = TypeVar("J", bound=Job, covariant=True)
 
 
 class Drive(Protocol):
+    """The driver, as its jobs see it."""
+
     env: Environment
-    output: Output | None  # unless there is neither a stream nor a store to follow
+    output: DriveOutput | None  # unless there is neither a stream nor a store to follow
 
     def generation_of(self, thread_id: str) -> int:
         """The `seq` at which the thread's model call began."""
@@ -26,14 +28,14 @@ class Drive(Protocol):
     def is_stopping(self) -> bool:
         """Whether nothing new may start, as after a halt."""
 
-    async def read_session(self) -> History | SessionBusy: ...
+    async def read_session(self) -> SessionHistory | SessionBusy: ...
 
 
 class Running(Generic[J]):
-    """It ends with the outcome of `run` or, if that is cancelled or never called, of `cut_off`."""
+    """A job under way. Its outcome is that of `run` or, if that does not finish, of `cut_off`."""
 
     has_effects = False
-    is_doomed = False  # it is cut once its grace has run out
+    is_in_grace = False  # it is cut once its grace has run out
     is_cut = False
     scope: anyio.CancelScope | None = None
 

@@ -38,6 +38,8 @@ class _Result(msgspec.Struct):
 
 
 class ToolCall(Running[RunTool]):
+    """One attempt at one call of a tool."""
+
     has_effects = True
     _progress: ProgressOutput | None = None
 

@@ -19,7 +19,7 @@ import anyio
 from treadle.execution import events as ev
 from treadle.runtime.deltas import Delta, TextReset
 from treadle.runtime.live.pieces import Piece, PieceQueue
-from treadle.runtime.loops import Signal, thread_safe_caller
+from treadle.runtime.loops import OneShot, thread_safe_caller
 
 PATIENCE_SECONDS = 0.25  # of an event, for a driver that publishes late or not at all
 _JOIN_FROM = 256  # a reader that keeps up gets the pieces as they were made
@@ -35,7 +35,7 @@ class Inbox:
         self._call_soon, self._thread = thread_safe_caller(), threading.get_ident()
         self._lock = threading.Lock()
         self._queue = PieceQueue(_JOIN_FROM)
-        self._waiter: Signal | None = None
+        self._waiter: OneShot | None = None
         self._has_news = False
         self.head = 0  # the pieces that come before this event have all arrived
         self._began_after = after
@@ -65,7 +65,7 @@ class Inbox:
     async def wait(self) -> None:
         """Until `wake` has been called since the last wait."""
         with self._lock:
-            waiter = self._waiter = None if self._has_news else Signal(self._call_soon)
+            waiter = self._waiter = None if self._has_news else OneShot(self._call_soon)
         if waiter:
             await waiter.wait()
         self._has_news = False

@@ -26,7 +26,7 @@ from treadle.runtime.secrets import ProgressRedactor, Redactor, TextRedactor
 _LOOK_SECONDS = 0.1  # the longest that a drive's first jobs wait to learn whether it is followed
 
 
-class Output:
+class DriveOutput:
     """The live output of one drive. It is used on the drive's loop, but for its `Sink`s."""
 
     _feed: Feed | None = None
@@ -119,7 +119,7 @@ class Sink:
 class _SourceOutput:
     """Numbers the pieces of one reply or call, and lets none out once it has ended."""
 
-    def __init__(self, output: Output, source: Source, thread_id: str, name: str) -> None:
+    def __init__(self, output: DriveOutput, source: Source, thread_id: str, name: str) -> None:
         self._output, self._source, self._thread_id, self._name = output, source, thread_id, name
         self._position = 0
         output.under_way.add(source)
@@ -143,7 +143,7 @@ class _SourceOutput:
 class ReplyOutput(_SourceOutput):
     """The text and the reasoning of the generation that began at the event `seq`."""
 
-    def __init__(self, output: Output, request: Request, seq: int) -> None:
+    def __init__(self, output: DriveOutput, request: Request, seq: int) -> None:
         super().__init__(output, (seq, request.thread_id), request.thread_id, request.agent_id)
         self._attempt_began, self._has_text = 0, False
         self._redactors: dict[Kind, TextRedactor] = {}
@@ -181,7 +181,7 @@ class ReplyOutput(_SourceOutput):
 class ProgressOutput(_SourceOutput):
     """What one run of a tool emits."""
 
-    def __init__(self, output: Output, thread_id: str, call_id: str) -> None:
+    def __init__(self, output: DriveOutput, thread_id: str, call_id: str) -> None:
         super().__init__(output, (output.head, call_id), thread_id, call_id)
         self._redact = ProgressRedactor(output.redact) if output.redact else None
 

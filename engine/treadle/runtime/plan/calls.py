@@ -14,10 +14,10 @@ from treadle.execution.values import copied, to_text
 from treadle.execution.views import detached
 from treadle.runtime.plan import board_tools, boards, limits, messages, twins, waits
 from treadle.runtime.plan.draft import Draft
+from treadle.runtime.plan.flow_steps import wait_of
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 from treadle.runtime.plan.review import review
 from treadle.runtime.plan.step import Recall, RunTool, Timer
-from treadle.runtime.plan.steps import wait_of
 
 MAX_ATTEMPTS = 3  # of an idempotent tool, before a person must look
 

@@ -63,7 +63,7 @@ class Draft:
         self.last_requests: dict[str, object] = {}  # by agent: what its logged parts were made of
         self.longest_output = 0
         self.frozen = False  # a check or a broken rule has stopped every thread
-        self._token, self._minted = os.urandom(4).hex(), len(state.calls)
+        self._token, self._calls_made = os.urandom(4).hex(), len(state.calls)
 
     def record(
         self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs
@@ -82,10 +82,10 @@ class Draft:
         sees_request = bool(self.env.team.members[agent_id].agent.sees_request)
         fold.open_thread(self.state, call, agent_id, input, sees_request, task_id, takes_arguments)
 
-    def mint(self) -> str:
-        """A call id like `merge.mint`'s, with one random part for the whole drive."""
-        self._minted += 1
-        return f"c{self._minted}-{self._token}"
+    def new_call_id(self) -> str:
+        """As `merge.new_call_id`, but the random part is drawn once for the whole drive."""
+        self._calls_made += 1
+        return f"c{self._calls_made}-{self._token}"
 
     def notes_on(self, thread: ThreadState) -> ThreadNotes:
         notes = self.notes.get(thread.id)

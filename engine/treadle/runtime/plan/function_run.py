@@ -22,8 +22,8 @@ from treadle.errors import StepError, describe
 from treadle.execution import events as ev
 from treadle.execution.state import State, WorkflowState
 from treadle.execution.values import Json, excerpt, normalise, to_text
+from treadle.runtime.plan.flow_steps import Mistake, StepCall, Steps
 from treadle.runtime.plan.isolation import isolated
-from treadle.runtime.plan.steps import Mistake, Request, Steps
 
 _ONLY_STEPS = (
     "A workflow may await only its flow's steps and its own async helpers. Use flow.sleep, "
@@ -34,16 +34,20 @@ _LOOPS = ("asyncio", "anyio", "trio", "sniffio")
 
 
 class Asks(NamedTuple):
+    """The code awaits steps, which stand for these calls."""
+
     awaiting: Awaiting
-    requests: list[Request]
+    requests: list[StepCall]
 
 
 class Returns(NamedTuple):
+    """The function has returned."""
+
     value: Json
 
 
 class Fails(NamedTuple):
-    """`error` is what left the function, if it was an exception and no mistake."""
+    """The code raised `error` or, if there is none, used its flow wrongly."""
 
     detail: str
     error: BaseException | None = None
@@ -58,7 +62,7 @@ class Mismatch(Exception):
 
 
 class FunctionRun:
-    """One call of the function. It lasts while its drive does, and the state is the same object."""
+    """One call of the function. It is kept until the drive ends, or the state is folded anew."""
 
     def __init__(
         self, team: Team, member: Member, toolbox: Toolbox, state: State, log: WorkflowState
@@ -197,12 +201,12 @@ def _raised(error: BaseException) -> str:
     return f"raised {kind}{describe(error).rstrip('.')}{place}."
 
 
-def _listed(requests: Sequence[Request]) -> str:
+def _listed(requests: Sequence[StepCall]) -> str:
     shown = [f"{name}({excerpt(to_text(arguments), 200)})" for name, arguments in requests[:5]]
     return ", ".join(shown) + (f" and {len(requests) - 5} more" if len(requests) > 5 else "")
 
 
-def _hidden_difference(logged: ev.StepsBegan, requests: Sequence[Request]) -> str:
+def _hidden_difference(logged: ev.StepsBegan, requests: Sequence[StepCall]) -> str:
     """A sentence on where the two part, if that is in what `_listed` leaves out."""
     recorded = [(step.name, step.arguments) for step in logged.steps]
     if _listed(recorded) != _listed(requests) or recorded == requests:

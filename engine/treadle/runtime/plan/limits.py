@@ -66,7 +66,11 @@ def too_deep(draft: Draft, thread: ThreadState) -> str | None:
 
 def may_generate(draft: Draft, thread: ThreadState) -> bool:
     limits = draft.state.limits
-    has_budget = not (limits.max_generations is limits.max_tokens is limits.max_cost is None)
+    has_budget = (
+        limits.max_generations is not None
+        or limits.max_tokens is not None
+        or limits.max_cost is not None
+    )
     if has_budget and not _may_spend(draft, thread):
         return False
     return may_step(draft, thread) and may_take_slot(draft, thread)

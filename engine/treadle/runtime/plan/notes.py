@@ -41,7 +41,7 @@ class Cleared(msgspec.Struct):
 
 
 class ThreadNotes:
-    """They last as long as one agent has the thread, and the state is not folded anew."""
+    """Notes on one thread. They are dropped at a handover, and when the state is folded anew."""
 
     def __init__(self, thread: ThreadState, member: Member, checks: Checks) -> None:
         self.thread, self.agent_id = thread, thread.agent_id

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 import attrs
+from msgspec.structs import asdict
 
 from treadle.errors import ModelError
 from treadle.execution import events as ev
@@ -22,7 +23,7 @@ from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.turns import MAKE_ROOM
 
 
-def holds(job: step.Job) -> bool:
+def holds_its_thread(job: step.Job) -> bool:
     """Whether the job is one that `Draft.wait_for` holds a thread for."""
     return not isinstance(job, step.Generate | step.RunTool | step.Recall)
 
@@ -37,14 +38,17 @@ def record(draft: Draft, job: step.Job, outcome: step.Outcome | step.Retrying) -
         _recalled(draft, thread, job)
     else:
         with suppress(InvalidEvent):  # a decision has overtaken what it found
-            _found(draft, thread, job, outcome)
+            _record_finding(draft, thread, job, outcome)
 
 
 def _generated(draft: Draft, thread: ThreadState, job: step.Generate, outcome: object) -> None:
     match outcome:
         case step.Replied():
             calls = tuple(
-                [ToolRequest(name, args, draft.mint(), id) for name, args, id in outcome.calls]
+                [
+                    ToolRequest(name, args, draft.new_call_id(), id)
+                    for name, args, id in outcome.calls
+                ]
             )
             draft.record(
                 thread,
@@ -126,8 +130,7 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
             _doubt(draft, call_id, merge.CUT_OFF)
         return
     for new in outcome.artifacts:
-        file = new.name, new.media_type, new.data, new.binary
-        draft.record(thread, ev.ArtifactAdded, call_id, *file, new.is_note)
+        draft.record(thread, ev.ArtifactAdded, call_id, **asdict(new))
     if change := outcome.change:
         draft.record(thread, ev.StateChanged, call_id, change.changed, change.deleted)
     match outcome.how:
@@ -171,7 +174,7 @@ def _doubt(draft: Draft, call_id: str, detail: str) -> None:
         merge.record_doubt(draft.state, call, detail, call.repeatable)
 
 
-def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) -> None:
+def _record_finding(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) -> None:
     """The outcome of a job with no effects. If the notes have gone meanwhile, it is run again."""
     notes = draft.notes.get(thread.id)
     match job, outcome:
@@ -184,16 +187,15 @@ def _found(draft: Draft, thread: ThreadState, job: step.Job, outcome: object) ->
         case _, step.SetUpFailed(error):
             detail = f"Agent {thread.agent_id!r} cannot be set up. {error}"
             draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
-        case _, step.History() as h if draft.state.awaits_history:
-            kept = h.agent_id, h.state, h.summary, h.covers, h.remembered
-            draft.record(thread, ev.HistoryAdded, h.messages, *kept)
+        case _, step.SessionHistory() as history if draft.state.awaits_history:
+            draft.record(thread, ev.HistoryAdded, **asdict(history))
 
 
 def _checked(draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked) -> None:
     if checked.action == "send_back" and job.call_id is None and _runs_code(draft, thread):
         checked = step.Checked(checked.verdicts, "halt", None)  # no model is there to be told
     elif job.stage == "answer" and checked.action == "send_back":
-        checked = _within_its_bound(draft, thread, job, checked)
+        checked = _bounded_send_back(draft, thread, job, checked)
     stage, action, verdicts = job.stage, checked.action, checked.verdicts
     replacement = checked.value if action == "replace" else None
     logged = None if stage == "before_model" else replacement
@@ -211,7 +213,7 @@ def _runs_code(draft: Draft, thread: ThreadState) -> bool:
     return bool(member and member.workflow)
 
 
-def _within_its_bound(
+def _bounded_send_back(
     draft: Draft, thread: ThreadState, job: step.RunChecks, checked: step.Checked
 ) -> step.Checked:
     """A check that has sent back as many answers as it may halts instead."""

@@ -66,7 +66,11 @@ class Planner:
         """Forget a job, as when its step was never committed."""
         draft = self._on(state)
         draft.in_flight -= 1
-        if draft.holds and draft.holds.get(job.thread_id) is FOR_A_JOB and outcomes.holds(job):
+        if (
+            draft.holds
+            and draft.holds.get(job.thread_id) is FOR_A_JOB
+            and outcomes.holds_its_thread(job)
+        ):
             del draft.holds[job.thread_id]
             draft.wake(job.thread_id)
 
@@ -173,8 +177,15 @@ class Planner:
         # Any other failure needs a person, who should not find it tried again meanwhile.
         retries = halt.cause == "transient" and len(times) == len(failures) and not draft.frozen
         merge.record_losses(state)  # there are some only after a broken rule
-        fields = halt.reason, halt.detail, halt.cause, tuple(sorted(limits))
-        draft.record(state.main, ev.ExecutionHalted, *fields, max(times) if retries else None)
+        draft.record(
+            state.main,
+            ev.ExecutionHalted,
+            halt.reason,
+            halt.detail,
+            halt.cause,
+            limits=tuple(sorted(limits)),
+            retry_at=max(times) if retries else None,
+        )
 
     def _reason(self, holds: list[Hold]) -> Halt:
         state = self._draft.state

@@ -107,11 +107,11 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
     try:
         cleared = bind(notes.member, toolbox, call)
     except ArgumentError as error:
-        words = draft.env.loggable(str(error))
+        problem = draft.env.loggable(str(error))
         if call.retrying:  # it may have had its effect, so the model must not hear of a failure
-            merge.record_doubt(draft.state, call, f"It cannot be run again. {words}", False)
+            merge.record_doubt(draft.state, call, f"It cannot be run again. {problem}", False)
         else:
-            draft.record(call.thread, ev.CallFailed, call.id, words)
+            draft.record(call.thread, ev.CallFailed, call.id, problem)
         return
     tool = cleared.tool
     gate, arguments = gate_of(notes.member, call, tool)
@@ -134,7 +134,10 @@ def _review_new(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call) 
 
 
 def _repeats_as_it_was(call: Call) -> bool:
-    """A check that has changed its arguments since it started has taken its approval away."""
+    """Whether it has started before, and may start again with no new approval.
+
+    It may not if a check has changed its arguments since, which takes its approval away.
+    """
     return bool(call.may_repeat and call.attempts) and (call.approved or call.schema is None)
 
 
@@ -194,11 +197,16 @@ def _asked_again(draft: Draft, notes: ThreadNotes, toolbox: Toolbox, call: Call)
 
 
 def schema_change(old: dict[str, Json], new: dict[str, Json]) -> str:
-    was, now = (p if isinstance(p := each.get("properties"), dict) else {} for each in (old, new))
+    was, now = _properties(old), _properties(new)
     changes = [f"{name} was removed" for name in was if name not in now]
     changes += [f"{name} was added" for name in now if name not in was]
     changes += [f"{name} changed" for name in now if name in was and was[name] != now[name]]
     return f"The tool's schema has changed{': ' if changes else ''}{', '.join(changes)}."
+
+
+def _properties(schema: dict[str, Json]) -> dict[str, Json]:
+    properties = schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
 
 
 def as_logged(env: Environment, policy: Approval) -> Approval:
@@ -215,8 +223,18 @@ def _ask(
     why_again: str | None,
 ) -> None:
     deadline = None if gate.approval_timeout is None else time.time() + gate.approval_timeout
-    call_id, replaces = (draft.mint(), call.id) if why_again else (call.id, None)
-    fields = call.name, arguments, copied(tool._spec.parameters), deadline, replaces, why_again
-    draft.record(call.thread, ev.ApprovalRequested, call_id, *fields, as_logged(draft.env, policy))
+    call_id, replaces = (draft.new_call_id(), call.id) if why_again else (call.id, None)
+    draft.record(
+        call.thread,
+        ev.ApprovalRequested,
+        call_id,
+        call.name,
+        arguments,
+        schema=copied(tool._spec.parameters),
+        deadline=deadline,
+        replaces=replaces,
+        detail=why_again,
+        policy=as_logged(draft.env, policy),
+    )
     if deadline is not None:
         draft.timers.append(Timer(deadline, call.thread.id))

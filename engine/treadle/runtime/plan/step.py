@@ -55,7 +55,7 @@ class RunTool(Job):
     ctx: ToolContext[Any] | None
     held: bool
     read_back_as: Shape | None  # its result's type, if a workflow will read a record from the log
-    is_for_a_model: bool = True  # which is shown an attachment, where code is given it as a value
+    is_for_a_model: bool = True  # a model is shown attachments, and a workflow gets them as JSON
 
 
 class Recall(Job):
@@ -152,6 +152,8 @@ class ModelFailed(Struct):
 
 
 class NewArtifact(Struct):
+    """The fields of `ArtifactAdded`."""
+
     name: str
     media_type: str
     data: str
@@ -160,6 +162,8 @@ class NewArtifact(Struct):
 
 
 class StateChange(Struct):
+    """What a tool did to `ctx.state`, by top-level key."""
+
     changed: dict[str, Json]
     deleted: tuple[str, ...]
 
@@ -176,6 +180,8 @@ class ToolEnded(Struct):
 
 
 class Checked(Struct):
+    """What each check said, their joint `action`, and the `value` that replaces the subject."""
+
     verdicts: tuple[ev.CheckVerdict, ...]
     action: ev.CheckAction
     value: Any
@@ -189,10 +195,12 @@ class Ruled(Struct):
 
 
 class SetUpFailed(Struct):
+    """An agent's function raised, or its model cannot be made ready."""
+
     error: str
 
 
-class History(Struct):
+class SessionHistory(Struct):
     """The fields of `HistoryAdded`."""
 
     messages: tuple[Message, ...]
@@ -224,7 +232,7 @@ Outcome: TypeAlias = (
     | Ruled
     | Setup
     | SetUpFailed
-    | History
+    | SessionHistory
     | SessionBusy
     | CutOff
 )

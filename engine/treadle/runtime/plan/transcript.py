@@ -11,6 +11,8 @@ from treadle.models.estimates import count_message
 
 
 class CountedTranscript(Transcript):
+    """A transcript with a running estimate of its tokens."""
+
     def __init__(self, thread: ThreadState, agent: Agent) -> None:
         super().__init__(thread, agent)
         self._summarize_at = agent.summarize_at

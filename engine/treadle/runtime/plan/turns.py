@@ -59,7 +59,7 @@ def _advance(draft: Draft, thread: ThreadState) -> bool:
 
 
 def _take_turn(draft: Draft, notes: ThreadNotes) -> bool:
-    """As `_advance`."""
+    """Conclude the thread's answer, or start its model call. It returns what `_advance` does."""
     state, thread = draft.state, notes.thread
     if thread.answer is not None:
         answers.conclude(draft, notes, thread.answer)

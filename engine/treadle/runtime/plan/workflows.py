@@ -16,9 +16,9 @@ from treadle.execution.values import Json
 from treadle.runtime.plan import limits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Environment
+from treadle.runtime.plan.flow_steps import Mistake
 from treadle.runtime.plan.function_run import Asks, Fails, FunctionRun, Mismatch, Returns
 from treadle.runtime.plan.notes import ThreadNotes
-from treadle.runtime.plan.steps import Mistake
 
 
 def replayed(env: Environment, state: State, thread: ThreadState) -> FunctionRun | None:
@@ -120,7 +120,9 @@ def _begin(draft: Draft, thread: ThreadState, run: FunctionRun, asks: Asks) -> N
         return
     if all(name in ev.FLOW_WAITS for name, _ in requests) or limits.may_step(draft, thread):
         _record_patches(draft, thread, run)
-        steps = tuple([ToolRequest(name, arguments, draft.mint()) for name, arguments in requests])
+        steps = tuple(
+            [ToolRequest(name, arguments, draft.new_call_id()) for name, arguments in requests]
+        )
         draft.record(thread, ev.StepsBegan, steps, asks.awaiting.until)
         run.accept(asks)
 

@@ -21,7 +21,7 @@ from treadle.execution.deferred import resolved
 from treadle.execution.state import Awaited, Call
 from treadle.execution.values import Json, UnstorableError, copied, normalise
 
-Request = tuple[str, dict[str, Json]]  # a call's name and arguments
+StepCall = tuple[str, dict[str, Json]]  # a call's name and arguments
 
 
 class Mistake(Exception):
@@ -36,7 +36,7 @@ class Steps:
 
     # From the code to the log
 
-    def requests(self, awaiting: Awaiting) -> list[Request]:
+    def requests(self, awaiting: Awaiting) -> list[StepCall]:
         """Raises `Mistake`."""
         steps = awaiting.steps
         if strangers := [step for step in steps if not isinstance(step, Step)]:
@@ -52,7 +52,7 @@ class Steps:
             raise Mistake("must give first one or more of flow.sleep(...) and flow.receive(...).")
         return [self._request(step) for step in steps]
 
-    def _request(self, step: Step[Any]) -> Request:
+    def _request(self, step: Step[Any]) -> StepCall:
         if step._kind == "call":
             tool = self._tool(step._target)
             return tool.name, _arguments(tool, step._args, step._kwargs)
@@ -77,7 +77,7 @@ class Steps:
             raise Mistake(f"calls {name[:100]!r}, which is not among its tools. {fix}")
         return tools[name]
 
-    def _ask(self, step: Step[Any]) -> Request:
+    def _ask(self, step: Step[Any]) -> StepCall:
         target = step._target
         if not isinstance(target, str | Agent):
             raise Mistake(f"asks {repr(target)[:80]}, which is no agent. For a tool, use call.")
@@ -97,7 +97,7 @@ class Steps:
             )
         return ask_agent.name, _arguments(ask_agent, (name, given[0]), {})
 
-    def require_fit(self, requests: Sequence[Request]) -> None:
+    def require_fit(self, requests: Sequence[StepCall]) -> None:
         """For steps that are new. Raises `Mistake`, since no model is there to try again."""
         for name, arguments in requests:
             try:
@@ -212,7 +212,7 @@ def _arguments(tool: AnyTool, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         raise Mistake(f"gives {tool.name} an argument that {error}.") from None
 
 
-def _wait(step: Step[Any]) -> Request:
+def _wait(step: Step[Any]) -> StepCall:
     """Raises `ValueError`."""
     (time,) = step._args
     arguments: dict[str, Json] = {}
