@@ -28,17 +28,22 @@ async def in_thread(function: Callable[[*Arguments], T], *args: *Arguments) -> T
     )
 
 
+def run_into(future: Future[T], work: Callable[[], T]) -> None:
+    """Do `work`, and give the future what it returns or raises."""
+    try:
+        future.set_result(work())
+    except BaseException as error:  # noqa: BLE001 - whoever waits raises it
+        future.set_exception(error)
+
+
 def start_daemon(work: Callable[[], T]) -> Future[T]:
-    """The threads that a daemon starts are daemons, so no abandoned tool holds up the exit."""
+    """Do `work` on a new daemon thread.
+
+    The threads that it starts are daemons too, so no abandoned tool holds up the exit.
+    """
     future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:  # noqa: BLE001 - whoever waits raises it
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(run_into, future, work), daemon=True).start()
     return future
 
 

@@ -110,3 +110,9 @@ PREFIXES = tuple(dict.fromkeys(provider.prefix for provider in PROVIDERS))
 def find_provider(prefix: str, name: str) -> Provider:
     """The row for a model. `prefix` is one of `PREFIXES`."""
     return next(row for row in PROVIDERS if row.prefix == prefix and re.search(row.names, name))
+
+
+def names_meant_by(key: str) -> list[str]:
+    """The names that a key of prices or rates may mean: "mistral:7b" is one at Ollama, too."""
+    prefix, _, name = key.partition(":")
+    return [key, name] if name and prefix in (*PREFIXES, "local") else [key]

@@ -12,12 +12,12 @@ from treadle.errors import DefinitionError
 from treadle.execution.usage import Usage
 from treadle.models.base import Model
 from treadle.models.prices import Price, find_price
-from treadle.models.providers import PREFIXES
+from treadle.models.providers import names_meant_by
 from treadle.models.rates import Rate
 from treadle.models.registry import resolve_model
 from treadle.os_threads import start_daemon
 from treadle.runtime.loops import finished
-from treadle.runtime.throttle import Throttle
+from treadle.runtime.throttle import Throttle, Throttles
 
 T = TypeVar("T")
 Pricer = Callable[[Usage], float]
@@ -36,7 +36,9 @@ class ModelPool:
                 "rates must map each model's name to a Rate(requests_per_minute=...)."
             )
         self.prices: dict[str, Pricer | None] = {
-            name: price.cost for key, price in (prices or {}).items() for name in _names(key)
+            name: price.cost
+            for key, price in (prices or {}).items()
+            for name in names_meant_by(key)
         }
         self._own_prices = frozenset(self.prices)
         self.throttles = Throttles(rates or {})
@@ -118,57 +120,11 @@ class ModelPool:
                 close()
 
 
-class Throttles:
-    """One for each rate, and one for each other model that has lately asked for a pause.
-
-    A pause without a rate belongs to a model's string or to the object, and not to its name: a
-    fallback often has the same name, at another host or with another key.
-    """
-
-    def __init__(self, rates: Mapping[str, Rate]) -> None:
-        self.by_key: dict[str | int, Throttle] = {key: Throttle(rates[key]) for key in rates}
-        self._rated = frozenset(rates)
-        self._rated_names = {name: key for key in rates for name in _names(key)}
-        self._paused: dict[str | int, Model] = {}  # held, so that no other object gets the same id
-        self._lock = threading.Lock()
-
-    def find(self, model: Model, string: str | None) -> Throttle | None:
-        with self._lock:
-            for key in [key for key in self._paused if self.by_key[key].has_recovered()]:
-                del self._paused[key], self.by_key[key]
-            return self._current(self._key(model, string))
-
-    def pause(self, model: Model, string: str | None, seconds: float) -> None:
-        key = self._key(model, string)
-        with self._lock:
-            if (throttle := self._current(key)) is None:
-                throttle = self.by_key[key] = Throttle(Rate())
-                self._paused[key] = model
-            throttle.pause(seconds)
-
-    def _key(self, model: Model, string: str | None) -> str | int:
-        if model.name in self._rated and string not in self._rated:
-            return model.name
-        return string or self._rated_names.get(model.name) or id(model)
-
-    def _current(self, key: str | int) -> Throttle | None:
-        throttle = self.by_key.get(key)
-        if throttle and throttle.pid != os.getpid():  # a forked child has none of those calls
-            throttle = self.by_key[key] = Throttle(throttle.rate)
-        return throttle
-
-
 def _maps_names_to(kind: type, given: Any) -> bool:
     return not given or (
         isinstance(given, Mapping)
         and all(isinstance(key, str) and isinstance(given[key], kind) for key in given)
     )
-
-
-def _names(key: str) -> list[str]:
-    """The names that a key of prices or rates may mean: "mistral:7b" is one at Ollama, too."""
-    prefix, _, name = key.partition(":")
-    return [key, name] if name and prefix in (*PREFIXES, "local") else [key]
 
 
 def no_price(model: Model) -> DefinitionError:

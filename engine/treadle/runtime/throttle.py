@@ -13,11 +13,13 @@ import os
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import anyio
 import attrs
 
+from treadle.models.base import Model
+from treadle.models.providers import names_meant_by
 from treadle.models.rates import Rate
 from treadle.runtime.loops import OneShot, thread_safe_caller
 
@@ -210,3 +212,43 @@ class _Watch:
 
 def _ticket(waiter: _Waiter) -> int:
     return waiter.ticket
+
+
+class Throttles:
+    """An engine's throttles: one for each rate, and for each other model that asked for a pause.
+
+    A pause without a rate belongs to a model's string or to the object, and not to its name: a
+    fallback often has the same name, at another host or with another key.
+    """
+
+    def __init__(self, rates: Mapping[str, Rate]) -> None:
+        self.by_key: dict[str | int, Throttle] = {key: Throttle(rates[key]) for key in rates}
+        self._rated = frozenset(rates)
+        self._rated_names = {name: key for key in rates for name in names_meant_by(key)}
+        self._paused: dict[str | int, Model] = {}  # held, so that no other object gets the same id
+        self._lock = threading.Lock()
+
+    def find(self, model: Model, string: str | None) -> Throttle | None:
+        with self._lock:
+            for key in [key for key in self._paused if self.by_key[key].has_recovered()]:
+                del self._paused[key], self.by_key[key]
+            return self._current(self._key(model, string))
+
+    def pause(self, model: Model, string: str | None, seconds: float) -> None:
+        key = self._key(model, string)
+        with self._lock:
+            if (throttle := self._current(key)) is None:
+                throttle = self.by_key[key] = Throttle(Rate())
+                self._paused[key] = model
+            throttle.pause(seconds)
+
+    def _key(self, model: Model, string: str | None) -> str | int:
+        if model.name in self._rated and string not in self._rated:
+            return model.name
+        return string or self._rated_names.get(model.name) or id(model)
+
+    def _current(self, key: str | int) -> Throttle | None:
+        throttle = self.by_key.get(key)
+        if throttle and throttle.pid != os.getpid():  # a forked child has none of those calls
+            throttle = self.by_key[key] = Throttle(throttle.rate)
+        return throttle

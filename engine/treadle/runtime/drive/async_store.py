@@ -11,7 +11,6 @@ Long reads take turns on a third thread, so that short work never waits for a lo
 from __future__ import annotations
 
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
@@ -23,9 +22,11 @@ from typing import Any, TypeVar, cast
 
 from treadle.errors import StoreError, describe
 from treadle.execution import codec
+from treadle.os_threads import run_into
 from treadle.runtime.drive.recent import Recent
+from treadle.runtime.drive.store_threads import StoreThread, Work, report_done
 from treadle.runtime.live.relay import Relay
-from treadle.runtime.loops import CallSoon, OneShot, finished, thread_safe_caller
+from treadle.runtime.loops import CallSoon, finished, thread_safe_caller
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, head_after, size_of
 from treadle.stores.opening import StoreLike, checked_location, open_store
@@ -37,51 +38,15 @@ Watcher = Callable[[int], None]
 POLL_SECONDS = 0.2
 LONG_READ = 300  # events, past which a read is too long for the thread that everybody shares
 _LONG_READS_AT_ONCE = 1  # with two, short work beside them takes several times as long
-_IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed leaves none
-_MOST_AT_ONCE = 512
 # PostgreSQL takes a commit as one value of at most 256 MB, and a character can take four bytes.
 _MOST_CHARACTERS_AT_ONCE = 8 << 20
 _KIND_OF_WORK = attrgetter("work.__class__")
+_CLOSED = "The engine has been closed. Build a new one."
 
 
-class _Work:
-    """A batch to append or a function of the store, and then what came of it."""
-
-    __slots__ = ("call_soon", "done", "error", "value", "work")
-
-    def __init__(self, work: Batch | Callable[[Store], Any], call_soon: CallSoon) -> None:
-        self.work, self.call_soon, self.done = work, call_soon, OneShot(call_soon)
-        self.value: Any = None
-        self.error: BaseException | None = None
-
-
-def _report(items: Iterable[_Work]) -> None:
-    """Wake each loop once, however many items it waits for."""
-    by_loop: dict[CallSoon, list[_Work]] = {}
-    for item in items:
-        by_loop.setdefault(item.call_soon, []).append(item)
-    for call_soon, its in by_loop.items():
-        try:
-            call_soon(_mark_done, its)
-        except RuntimeError:  # that loop has closed
-            continue
-
-
-def _mark_done(items: list[_Work]) -> None:
-    for item in items:
-        item.done.set()
-
-
-def _settle(future: Future[T], work: Callable[[], T]) -> None:
-    try:
-        future.set_result(work())
-    except BaseException as error:  # noqa: BLE001 - whoever waits raises it
-        future.set_exception(error)
-
-
-def _commits(items: Iterable[_Work]) -> Iterator[list[_Work]]:
+def _commits(items: Iterable[Work]) -> Iterator[list[Work]]:
     """Groups appends, in order, within the bound on size. One that is past it goes alone."""
-    commit: list[_Work] = []
+    commit: list[Work] = []
     total = 0
     for item in items:
         size = size_of(item.work)  # type: ignore[arg-type]
@@ -91,57 +56,6 @@ def _commits(items: Iterable[_Work]) -> Iterator[list[_Work]]:
         commit.append(item)
         total += size
     yield commit
-
-
-class _StoreThread:
-    """A thread that starts on demand. `serve` says how long it may then wait for more."""
-
-    def __init__(self, name: str, serve: Callable[[list[_Work]], float | None]) -> None:
-        self._name, self._serve = name, serve
-        self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._stopping = False
-
-    def put(self, item: _Work | None) -> None:
-        """Raises `StoreError`, and queues nothing, if the thread cannot be started."""
-        with self._lock:
-            if self._thread is None:
-                thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError as error:
-                    raise StoreError(
-                        f"Cannot start the store's thread: {error}. The process is at its limit "
-                        "of threads or memory."
-                    ) from error
-                self._thread = thread
-            self._queue.put(item)
-
-    def ensure_running(self) -> None:
-        self.put(None)
-
-    def stop(self) -> None:
-        self._stopping = True
-        if (thread := self._thread) and thread is not threading.current_thread():
-            self._queue.put(None)
-            thread.join()
-
-    def _run(self) -> None:
-        wait: float | None = None
-        while True:
-            try:
-                taken = [self._queue.get(timeout=wait or _IDLE_SECONDS)]
-            except queue.Empty:
-                taken = []
-            while len(taken) < _MOST_AT_ONCE and not self._queue.empty():
-                taken.append(self._queue.get())
-            wait = self._serve(list(filter(None, taken)))
-            if self._stopping or not (taken or wait):
-                with self._lock:
-                    if self._queue.empty():
-                        self._thread = None
-                        return
 
 
 class AsyncStore:
@@ -159,8 +73,8 @@ class AsyncStore:
         """Make all that belongs to one process."""
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._writer = _StoreThread("treadle-writer", self._serve_writes)
-        self._reader = _StoreThread("treadle-reader", self._serve_reads)
+        self._writer = StoreThread("treadle-writer", self._serve_writes)
+        self._reader = StoreThread("treadle-reader", self._serve_reads)
         self._watchers: dict[str, tuple[Watcher, ...]] = {}
         self._shared: dict[Hashable, Future[Any]] = {}  # the reads that others may still join
         self._long_readers = ThreadPoolExecutor(_LONG_READS_AT_ONCE, "treadle-long-reader")
@@ -202,7 +116,7 @@ class AsyncStore:
         if self._store is None:
             with self._lock:
                 if self._closed:
-                    raise StoreError("The engine has been closed. Build a new one.")
+                    raise StoreError(_CLOSED)
                 if self._store is None and isinstance(self.target, str):
                     self._store = open_store(self.target)
                     self._relay.connect(self._store._delta_channel())
@@ -227,13 +141,13 @@ class AsyncStore:
 
     def append(self, batch: Batch, call_soon: CallSoon) -> Coroutine[Any, Any, None]:
         self.recent.weigh(batch.id, is_growing=not batch.release)
-        return self._send(_Work(batch, call_soon), writes=True)
+        return self._send(Work(batch, call_soon), writes=True)
 
     async def write(self, work: Callable[[Store], T]) -> T:
-        return await self._send(_Work(work, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
+        return await self._send(Work(work, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
 
     async def read(self, work: Callable[[Store], T]) -> T:
-        return await self._send(_Work(work, thread_safe_caller()), writes=False)  # type: ignore[no-any-return]
+        return await self._send(Work(work, thread_safe_caller()), writes=False)  # type: ignore[no-any-return]
 
     async def read_shared(self, work: Callable[[Store], T], key: Hashable) -> T:
         """`read`, done once for all who ask with this key before it begins.
@@ -245,11 +159,11 @@ class AsyncStore:
 
         def read(store: Store) -> None:
             del self._shared[key]
-            _settle(own, lambda: work(store))
+            run_into(own, lambda: work(store))
 
         if (future := self._shared.setdefault(key, own)) is own:
             try:
-                self._reader.put(_Work(read, thread_safe_caller()))
+                self._reader.put(Work(read, thread_safe_caller()))
             except StoreError as error:
                 self._shared.pop(key).set_exception(error)
         return await finished(cast("Future[T]", future))
@@ -268,17 +182,17 @@ class AsyncStore:
 
         if (future := self._shared.setdefault(key, own)) is own:
             try:
-                self._long_readers.submit(_settle, own, read)
+                self._long_readers.submit(run_into, own, read)
             except RuntimeError as error:
                 self._shared.pop(key).set_exception(StoreError(f"Cannot read a log: {error}."))
         return await finished(cast("Future[T]", future))
 
     def _require_open(self) -> None:
         if self._closed:
-            raise StoreError("The engine has been closed. Build a new one.")
+            raise StoreError(_CLOSED)
         self._notice_fork()
 
-    async def _send(self, item: _Work, *, writes: bool) -> Any:
+    async def _send(self, item: Work, *, writes: bool) -> Any:
         self._require_open()
         (self._writer if writes else self._reader).put(item)
         await item.done.wait()
@@ -317,7 +231,7 @@ class AsyncStore:
         except StoreError:  # the next watcher, write or read tries again
             self._polling, self._next_poll = False, time.monotonic()
 
-    def _serve_writes(self, items: list[_Work]) -> None:
+    def _serve_writes(self, items: list[Work]) -> None:
         for kind, group in groupby(items, _KIND_OF_WORK):
             if kind is Batch:
                 for commit in _commits(group):
@@ -326,7 +240,7 @@ class AsyncStore:
                 self._run_each(group)
                 self.poll_now()
 
-    def _append_all(self, items: list[_Work]) -> None:
+    def _append_all(self, items: list[Work]) -> None:
         batches: list[Any] = [item.work for item in items]
         try:
             refusals = self.blocking.append(batches)
@@ -340,21 +254,21 @@ class AsyncStore:
             item.error = refusal
             if refusal is None:
                 self._tell(batch.id, head_after(batch))
-        _report(items)
+        report_done(items)
 
     def _tell(self, id: str, head: int) -> None:
         for watcher in self._watchers.get(id, ()):
             watcher(head)
 
-    def _run_each(self, items: Iterable[_Work]) -> None:
+    def _run_each(self, items: Iterable[Work]) -> None:
         for item in items:
             try:
                 item.value = item.work(self.blocking)  # type: ignore[operator]
             except BaseException as error:  # noqa: BLE001 - whoever waits raises it
                 item.error = error
-            _report([item])
+            report_done([item])
 
-    def _serve_reads(self, items: list[_Work]) -> float | None:
+    def _serve_reads(self, items: list[Work]) -> float | None:
         self._run_each(items)
         with self._lock:  # a drive often follows a read, and then need not wake this thread
             self._polling = bool(self._watchers or items) and not self._closed
