@@ -53,6 +53,8 @@ class ModelPool:
             if model not in self._named:
                 self._named[model] = resolve_model(model)
             found, lasting = self._named[model], True
+        elif id(model) in self._lasting:  # it was checked when the engine was built
+            return model
         else:
             found = resolve_model(model)
         if lasting:

@@ -61,7 +61,7 @@ class Audience:
 
     def __init__(self, hooks: Hooks, execution: TaskExecution, is_stored: bool) -> None:
         self.execution, self._replica = execution, replica_of(execution)
-        self._hooks, self._is_stored = hooks, is_stored
+        self._hooks, self._has_hooks, self._is_stored = hooks, bool(hooks), is_stored
         self.listener: Listener | None = None
         self._told: tuple[int, ...] = ()
 
@@ -70,8 +70,10 @@ class Audience:
         replica = self._replica
         events, start = replica.state.events, replica.announced
         end = replica.saved if self._is_stored else len(events)
-        replica.announced = max(start, end)
-        if self.listener or self._hooks:
+        if end <= start:
+            return
+        replica.announced = end
+        if self.listener or self._has_hooks:
             self._hooks.tell(self.execution, events[start:end], self.listener, self._told)
 
     def leave_to_saver(self, appended: Sequence[Event]) -> Sequence[Event]:

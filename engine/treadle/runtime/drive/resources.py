@@ -136,16 +136,18 @@ class Resources:
         own: Any = self.options.get("secure_context")
         if callable(own):
             own = await awaited(own(execution))
-        secure = {**_checked_secrets(own), **_checked_secrets(secure)}
+        secrets = {}
+        if own is not None or secure is not None:
+            secrets = {**_checked_secrets(own), **_checked_secrets(secure)}
         specs = replica_of(execution).state.created.client_tools
         return Environment(
             self.team,
             self.pool,
             self.model if model is None else self.pool.get(model),
             deps,
-            secure,
-            (Redactor(secure) or None) if secure else None,
-            by_stage(given.get("checks", ())),
+            secrets,
+            (Redactor(secrets) or None) if secrets else None,
+            by_stage(given["checks"]) if "checks" in given else {},
             self._setups if model is None and not self.team.sources else {},
             client_tools(specs) if specs else (),
             self.options.get("log_instructions", True),

@@ -41,7 +41,7 @@ class Generation(Running[Generate]):
             seq = drive.generation_of(job.thread_id)
             self._output = ReplyOutput(drive.output, job.request, seq)
         outcome = await self._ask(job.model)
-        if isinstance(outcome, Replied) or outcome.stopped or not job.fallback:
+        if not job.fallback or isinstance(outcome, Replied) or outcome.stopped:
             return outcome
         return await self._ask(job.fallback) if await self._back_off(outcome, 0.0) else outcome
 
@@ -55,11 +55,12 @@ class Generation(Running[Generate]):
         until = math.inf if retry.deadline is None else anyio.current_time() + retry.deadline
         ticket = next(_tickets)  # kept, so that a refused call does not go to the back of the queue
         while True:
-            throttle = self.drive.env.pool.throttle_of(model)
-            turn = throttle and await self._wait_for_turn(throttle, model, ticket, retry, until)
-            if isinstance(turn, ModelFailed):
-                return turn
-            used = None
+            permit = used = None
+            if throttle := self.drive.env.pool.throttle_of(model):
+                turn = await self._wait_for_turn(throttle, model, ticket, retry, until)
+                if isinstance(turn, ModelFailed):
+                    return turn
+                permit = turn
             try:
                 await fetch_attachments(self.job.request)
                 replied = await self._attempt(model, until)
@@ -74,8 +75,8 @@ class Generation(Running[Generate]):
                 if pause := _pause_after(error, retry, failures + 1):
                     self.drive.env.pool.pause(model, pause)
             finally:
-                if throttle and turn:
-                    throttle.release(turn, used)
+                if throttle and permit:
+                    throttle.release(permit, used)
             self._reset_output()
             delay: float | None
             if error.mended and mends < _MAX_MENDS:

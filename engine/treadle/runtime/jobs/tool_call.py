@@ -28,6 +28,9 @@ from treadle.runtime.loops import raise_if_cancelled
 from treadle.runtime.plan.environment import Environment
 from treadle.runtime.plan.step import CutOff, NewArtifact, RunTool, StateChange, ToolEnded
 
+_NOT_YET_A_RESULT = (Question, Wait, AsyncIterator)
+_USUAL_RESULTS = (str, dict, list)  # which need not be put to the slow test for an async iterator
+
 
 class _Result(msgspec.Struct):
     """What a tool returned, fit for the log, or else why it has no such form."""
@@ -81,10 +84,10 @@ class ToolCall(Running[RunTool]):
             return result
         if type(result) is CoroutineType or isawaitable(result):
             result = await result
+        if type(result) in _USUAL_RESULTS or not isinstance(result, _NOT_YET_A_RESULT):
+            return self._read(result)
         if isinstance(result, Question | Wait):
             return result
-        if not isinstance(result, AsyncIterator):
-            return self._read(result)
         try:
             return _Result(await drain_async(result), None)
         except UnstorableError as error:
@@ -93,7 +96,7 @@ class ToolCall(Running[RunTool]):
     def _run_sync(self) -> object:
         """A lazy result is read here too: it may block, and a cursor may refuse other threads."""
         result = self._begin()
-        is_for_the_loop = isawaitable(result) or isinstance(result, AsyncIterator | Question | Wait)
+        is_for_the_loop = isawaitable(result) or isinstance(result, _NOT_YET_A_RESULT)
         return result if is_for_the_loop else self._read(result)
 
     def _begin(self) -> object:
@@ -130,9 +133,9 @@ class ToolCall(Running[RunTool]):
             change = _state_change(env, ctx) if ctx else None
         except UnstorableError as error:
             result = _Result(None, f"its change of state was dropped, because ctx.state {error}")
-        if isinstance(result, Wait):
-            return ToolEnded("wait", result, artifacts, change)
-        if isinstance(result, Question):
+        if not isinstance(result, _Result):
+            if isinstance(result, Wait):
+                return ToolEnded("wait", result, artifacts, change)
             return ToolEnded("question", env.loggable(str(result.text)), artifacts, change)
         if problem := result.problem:
             text = env.loggable(f"The tool ran, result unusable: {problem}.")

@@ -92,7 +92,8 @@ def _priced_usage(
             estimated_output=guess.output,
             estimated_cost=float(price(guess)) if price else 0.0,
         )
-    draft.longest_output = max(draft.longest_output, usage.output or usage.estimated_output)
+    if (output := usage.output or usage.estimated_output) > draft.longest_output:
+        draft.longest_output = output
     return usage
 
 

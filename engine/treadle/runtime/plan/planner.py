@@ -54,7 +54,7 @@ class Planner:
         """Record what became of a job. The next step goes on from there."""
         draft = self._on(state)
         if type(outcome) is not Retrying:
-            self.withdraw(state, job)
+            self._forget(job)
         if type(outcome) is SessionBusy:
             self.queued_behind, self._stopping = outcome.earlier_id, True
         try:
@@ -63,8 +63,12 @@ class Planner:
             self._broken(error)
 
     def withdraw(self, state: State, job: Job) -> None:
-        """Forget a job, as when its step was never committed."""
-        draft = self._on(state)
+        """Forget a job whose step was never committed."""
+        self._on(state)
+        self._forget(job)
+
+    def _forget(self, job: Job) -> None:
+        draft = self._draft
         draft.in_flight -= 1
         if (
             draft.holds
@@ -123,11 +127,12 @@ class Planner:
     def _advance(self, thread_id: str) -> None:
         """Take a thread as far as it goes without waiting."""
         draft = self._draft
-        if hold := draft.holds.get(thread_id):
+        if draft.holds and (hold := draft.holds.get(thread_id)):
             if hold.until in ("job", "resume"):
                 return
             del draft.holds[thread_id]  # whatever still holds it back will say so again
-        draft.backing_off.discard(thread_id)
+        if draft.backing_off:
+            draft.backing_off.discard(thread_id)
         thread = draft.state.threads.get(thread_id)
         if thread is None or thread.ending or thread.generation or draft.frozen:
             return
