@@ -27,5 +27,5 @@ def first(execution, kind):
 def read_everything(execution):
     """The value of every public property."""
     names = [name for name, each in vars(TaskExecution).items() if isinstance(each, property)]
-    values = {name: getattr(execution, name) for name in names}
+    values = {name: getattr(execution, name) for name in names if not name.startswith("_")}
     return {**values, "threads": dict(execution.threads), "repr": repr(execution)}
