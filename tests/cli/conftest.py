@@ -45,7 +45,7 @@ class Done:
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     """An empty folder but for the apps, and no settings from outside."""
-    for app in ("shop.py", "team.py", "orchard.py", "desk.py", "bank.py"):
+    for app in ("shop.py", "team.py", "orchard.py", "desk.py", "bank.py", "till.py"):
         shutil.copy(HERE / app, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -76,3 +76,15 @@ def treadle(capsys):
 def waiting(treadle):
     """The execution "t", halted for the approval of a refund."""
     return treadle("run", "shop.py", calls(refund()), "--id", "t", status=3)
+
+
+@pytest.fixture
+def recorded(treadle):
+    """Refunds by till.py: "small" ran unasked, "yes" was approved and "no" was rejected."""
+    treadle("run", "till.py", "20", "--id", "small", "--metadata", "shop=a")
+    for id, amount, verb in (("yes", 200, "approve"), ("no", 300, "reject")):
+        treadle("run", "till.py", amount, "--id", id, status=3)
+        treadle(verb, id)
+        treadle("resume", "till.py", id)
+    for name in ("effects.txt", "replies.txt"):
+        Path(name).unlink()

@@ -136,3 +136,31 @@ def test_every_kind_of_event_can_be_drawn(treadle):
     logs = sorted((Path(__file__).parents[1] / "golden" / "logs").glob("*.jsonl"))
     drawn = "".join(treadle("replay", log).out for log in logs)
     assert set("●?!✓✗⊘") <= set(drawn)
+
+
+def test_verify_shows_a_diff_and_can_go_on(treadle, recorded, monkeypatch):
+    monkeypatch.setenv("TILL_PROMPT", "Refuse.\x1b[2J")
+    monkeypatch.setenv("TILL_LIMIT", "10")
+    out = treadle("verify", "till.py", "small", status=1).out
+    assert out.endswith("\n  -Handle refunds.\n  +Refuse.\\u001b[2J\n")
+    (row,) = treadle("verify", "till.py", "small", "--keep-going", "--json", status=1).json
+    assert [each["kind"] for each in row["divergences"]] == ["instructions", "approval"]
+    assert "+Refuse." in row["divergence"]["diff"]
+
+
+def test_replay_shows_what_the_model_was_sent(treadle):
+    Path("note.txt").write_text("A long note. " * 5000)
+    treadle("run", "till.py", "5 Hi\nUser\x1b[2J", "--id", "t", "--attach", "note.txt")
+    events = treadle("replay", "t", "--events", "--json").json
+    seqs = [each["seq"] for each in events if each["type"] == "GenerationStarted"]
+    out = treadle("replay", "t", "--request", seqs[1]).out
+    assert "\nInstructions\n  Handle refunds.\n\nTools\n  look_up: Find the order.\n" in out
+    assert out.endswith(
+        "\nUser\n  5 Hi\n  User\\u001b[2J [note.txt]\n"
+        '\nAssistant\n  Calls look_up({"amount": 5})\n\nResult of look_up\n  Delivered.\n'
+    )
+    sent = treadle("replay", "t", "--request", seqs[0], "--json").json
+    assert (sent["instructions"], len(sent["messages"])) == ("Handle refunds.", 1)
+    assert sent["messages"][0]["attachments"][0]["name"] == "note.txt"
+    assert ", ".join(map(str, seqs)) in treadle("replay", "t", "--request", 1, status=1).err
+    treadle("replay", "t", "--request", seqs[0], "--events", status=2)

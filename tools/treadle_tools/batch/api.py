@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Unpack
 
 import anyio
-import anyio.from_thread
 import anyio.to_thread
 
 from treadle import Engine
-from treadle.os_threads import result_of
 from treadle_tools.batch.errors import BatchError
-from treadle_tools.batch.output import write_results
+from treadle_tools.batch.job import run_blocking
+from treadle_tools.batch.output import records_of, write_results
 from treadle_tools.batch.plan import BatchOptions, Settings, Tasks, make_plan
 from treadle_tools.batch.results import BatchInterrupted, BatchReport
 from treadle_tools.batch.runner import Runner
@@ -66,7 +65,7 @@ async def run_batch(
     await runner.run(stop or anyio.Event())
     report = runner.report()
     if settings.out is not None:
-        await anyio.to_thread.run_sync(write_results, Path(settings.out), report.rows)
+        await anyio.to_thread.run_sync(write_results, Path(settings.out), records_of(report.rows))
     return report
 
 
@@ -76,12 +75,7 @@ def run_batch_sync(engine: Engine, tasks: Tasks, **options: Unpack[BatchOptions]
     Ctrl-C pauses the rows, waits for tools in flight and raises `BatchInterrupted`, a
     `KeyboardInterrupt` that holds the report. A second one leaves those tools in doubt.
     """
-    with anyio.from_thread.start_blocking_portal() as portal:
-        stop = portal.call(anyio.Event)
-        running = portal.start_task_soon(partial(run_batch, engine, tasks, stop=stop, **options))
-        try:
-            return result_of(running)
-        except KeyboardInterrupt:
-            portal.call(stop.set)
-            report = result_of(running)
-    raise BatchInterrupted(report)
+    report, interrupted = run_blocking(partial(run_batch, engine, tasks, **options))
+    if interrupted:
+        raise BatchInterrupted(report)
+    return report

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from treadle import Check, HaltReason, Request, TaskExecution, Usage, Verdict, check
+from treadle import (
+    Check,
+    DefinitionError,
+    HaltReason,
+    Request,
+    TaskExecution,
+    Usage,
+    Verdict,
+    check,
+)
 
 _CHECK = "treadle:batch-budget"
 
 
 class Budget:
-    def __init__(self, most_tokens: int | None, most_cost: float | None) -> None:
+    def __init__(self, most_tokens: int | None, most_cost: float | None, of: str = "batch") -> None:
+        self._of = of
         self._most_tokens, self._most_cost = most_tokens, most_cost
         self.is_set = most_tokens is not None or most_cost is not None
         self._tokens, self._cost = 0, 0.0
         # For each execution being driven: its number of events and its usage when last counted.
         self._live: dict[TaskExecution, tuple[int, Usage]] = {}
 
-    @property
-    def checks(self) -> list[Check]:
+    def checks(self, recount: Callable[[], Awaitable[None]] | None = None) -> list[Check]:
+        """`recount` is for an execution that cannot be watched: it adds what that has spent."""
+
         async def within_budget(request: Request) -> Verdict | None:
+            if recount:
+                await recount()
             return Verdict.halt(reason) if (reason := self.used_up()) else None
 
         return [check("before_model", name=_CHECK)(within_budget)] if self.is_set else []
@@ -52,9 +65,9 @@ class Budget:
             return None
         tokens, cost = self.spent()
         if self._most_tokens is not None and tokens >= self._most_tokens:
-            return f"The batch has used {tokens:,} of its {self._most_tokens:,} tokens."
+            return f"The {self._of} has used {tokens:,} of its {self._most_tokens:,} tokens."
         if self._most_cost is not None and cost >= self._most_cost:
-            return f"The batch has used ${cost:g} of its ${self._most_cost:g}."
+            return f"The {self._of} has used ${cost:g} of its ${self._most_cost:g}."
         return None
 
     def _recount(self, execution: TaskExecution) -> None:
@@ -67,13 +80,19 @@ class Budget:
                 self.add(usage)
 
 
+def lack_of_a_price(refusal: str) -> DefinitionError:
+    """The engine's refusal of `max_cost` for a model with no price, in a budget's words."""
+    words = refusal.replace("max_cost", "The cost budget", 1)
+    return DefinitionError(words.replace("max_tokens", "a token budget"))
+
+
 def without_check_name(detail: str | None) -> str | None:
     """The budget is a check only by construction, and nobody should have to know."""
     return detail and detail.removeprefix(f"The check {_CHECK} halted it: ")
 
 
 def stopped_by_budget(execution: TaskExecution) -> bool:
-    halted = execution.halt_reason is HaltReason.CHECK_FAILED
+    halted = execution.halt_reason is HaltReason.CHECK_FAILED or execution.rehearsal_of is not None
     return (
         halted and execution.halt_cause == "before_model" and _CHECK in str(execution.halt_detail)
     )

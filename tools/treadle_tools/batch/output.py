@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,15 +20,15 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (".jsonl", ".ndjson", *_DELIMITERS)
 
 
-def check_destination(path: Path, source: Path) -> None:
+def check_destination(path: Path, source: Path | None = None) -> None:
     """So that a night's work does not end in a file that cannot be written."""
     if path.suffix.lower() not in _SUFFIXES:
         raise BatchError(f"The name of {path} must end in .jsonl, .csv or .tsv.")
     if path.is_dir():
         raise BatchError(f"{path} is a folder. Name a file for the results.")
-    if path.exists() and source.exists() and path.samefile(source):
+    if source and path.exists() and source.exists() and path.samefile(source):
         raise BatchError(f"{path} is the task file. Name another for the results.")
-    if path.resolve().is_relative_to(source.resolve()):
+    if source and path.resolve().is_relative_to(source.resolve()):
         raise BatchError(f"{path} would be read as tasks next time. Put it outside {source}.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -36,7 +36,7 @@ def check_destination(path: Path, source: Path) -> None:
         raise BatchError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def write_results(path: Path, rows: Sequence[RowResult]) -> None:
+def write_results(path: Path, records: Iterable[dict[str, Any]]) -> None:
     """The file is replaced whole, or not at all."""
     delimiter = _DELIMITERS.get(path.suffix.lower())
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
@@ -44,20 +44,20 @@ def write_results(path: Path, rows: Sequence[RowResult]) -> None:
     try:
         with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             if delimiter:
-                _write_table(file, _records(rows), delimiter)
+                _write_table(file, records, delimiter)
             else:
-                file.writelines(f"{_as_json(record)}\n" for record in _records(rows))
+                file.writelines(f"{_as_json(record)}\n" for record in records)
         partial.replace(path)
     except OSError as error:
         raise BatchError(
             f"{path} cannot be written: {error.strerror}. The results are in the store, so "
-            "running the batch again writes them at no cost."
+            "running it again writes them at no cost."
         ) from None
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _records(rows: Iterable[RowResult]) -> Iterator[dict[str, Any]]:
+def records_of(rows: Iterable[RowResult]) -> Iterator[dict[str, Any]]:
     for row in rows:
         usage = row.usage
         yield {

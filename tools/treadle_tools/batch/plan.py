@@ -119,7 +119,7 @@ def make_plan(tasks: Tasks, settings: Settings, agent: Agent) -> Plan:
     TaskExecution.from_task("A row.", tenant=settings.tenant, submitted_by=settings.submitted_by)
     loader = _loader(tasks, settings)
     source = os.fspath(loader.file_path)
-    name = _checked_name(_name_of(Path(source)) if settings.name is None else settings.name)
+    name = checked_name(_name_of(Path(source)) if settings.name is None else settings.name)
     if settings.out is not None:
         check_destination(Path(settings.out), Path(source))
     rows, bad_rows = {}, list(loader.bad_rows)
@@ -173,7 +173,7 @@ def _name_of(source: Path) -> str:
     return source.resolve().name if source.is_dir() else plain_name(source).stem
 
 
-def _checked_name(name: object) -> str:
+def checked_name(name: object) -> str:
     if isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME:
         return name
     raise BatchError(

@@ -1,15 +1,9 @@
-"""Drives a plan's rows.
-
-- The store is the only record. A start reads what earlier ones did, and drives what is left.
-- An execution is held only while it is read or driven, so memory does not grow with the logs.
-- A row's trouble stays with that row. A failure of the store or the agents pauses them all.
-"""
+"""Drives a plan's rows."""
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -32,15 +26,19 @@ from treadle import (
 )
 from treadle.events import ExecutionResumed, ThreadCompleted
 from treadle.stores import NO_TENANT
-from treadle_tools.batch.budget import Budget, stopped_by_budget, without_check_name
-from treadle_tools.batch.errors import BatchError
+from treadle_tools.batch.budget import (
+    Budget,
+    lack_of_a_price,
+    stopped_by_budget,
+    without_check_name,
+)
+from treadle_tools.batch.job import Job
 from treadle_tools.batch.names import as_text
 from treadle_tools.batch.plan import Plan, Row, has_truth
-from treadle_tools.batch.results import BatchReport, Progress, RowResult
-from treadle_tools.batch.scoring import is_built_in, score_of
+from treadle_tools.batch.results import BatchReport, RowResult
+from treadle_tools.batch.scoring import is_built_in, scored
 
 _INTERRUPTED = "The batch was interrupted."
-_PROGRESS_SECONDS = 0.1
 # What --retry-failed resumes. The other halts wait for a decision or for a higher limit.
 _FAILURES = (
     HaltReason.ERROR,
@@ -68,11 +66,12 @@ class _Drive:
                 execution.halt(detail=_INTERRUPTED)
 
 
-class Runner:
+class Runner(Job[RowResult]):
     def __init__(self, engine: Engine, plan: Plan) -> None:
         self._engine, self._plan, self._settings = engine, plan, plan.settings
-        self._budget = Budget(plan.settings.budget_tokens, plan.settings.budget_cost)
-        self._checks = self._budget.checks
+        budget = Budget(plan.settings.budget_tokens, plan.settings.budget_cost)
+        super().__init__(plan.rows, budget, plan.settings.concurrency, plan.settings.on_progress)
+        self._checks = budget.checks()
         self._limits = plan.settings.limits or Limits()
         # No row can spend more than the batch. Saying so makes the engine refuse a model with
         # no price, which a budget would otherwise take for free.
@@ -82,24 +81,7 @@ class Runner:
         self._needs_truth = is_built_in(plan.settings.score) or any(
             has_truth(row.task) for row in plan.rows.values()
         )
-        self._results: dict[str, RowResult] = {}
-        self._begun: dict[str, RowResult] = {}  # how the rows that can go on were found
-        self._reused = self._halted = 0
         self._drives: set[_Drive] = set()
-        self._paused = False
-        self._failure: Exception | None = None
-
-    async def run(self, stop: anyio.Event) -> None:
-        """Returns when every row is at rest or, after `stop`, when tools in flight have ended."""
-        async with anyio.create_task_group() as watchers:
-            watchers.start_soon(self._pause_at, stop)
-            if self._settings.on_progress:
-                watchers.start_soon(self._tell_often)
-            await self._guarded(self._work_through)
-            watchers.cancel_scope.cancel()
-        if self._failure:
-            raise self._failure  # here, so that it is in no exception group
-        self._tell()
 
     def report(self) -> BatchReport:
         rows = sorted(self._plan.rows.values(), key=lambda row: row.task._number)
@@ -112,30 +94,6 @@ class Runner:
         return BatchReport(
             name=plan.name, rows=tuple(results), bad_rows=plan.bad_rows, warnings=plan.warnings
         )
-
-    async def _guarded(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
-        try:
-            await work(*arguments)
-        except Exception as error:  # noqa: BLE001 - `run` raises it
-            self._failure = self._failure or error
-            self._pause()
-
-    async def _work_through(self) -> None:
-        await self._each(self._survey, await anyio.to_thread.run_sync(self._stored_ids))
-        rows = self._plan.rows
-        fresh = [id for id in rows if id not in self._results and id not in self._begun]
-        # Half-done rows come first: what they have spent is wasted until they finish.
-        await self._each(self._advance, [*(id for id in rows if id in self._begun), *fresh])
-
-    async def _each(self, work: Callable[[str], Awaitable[None]], ids: list[str]) -> None:
-        async def worker(rest: Iterator[str]) -> None:
-            for id in rest:
-                await work(id)
-
-        rest = iter(ids)
-        async with anyio.create_task_group() as workers:
-            for _ in range(min(self._settings.concurrency, len(ids))):
-                workers.start_soon(self._guarded, worker, rest)
 
     # What earlier starts did
 
@@ -182,8 +140,6 @@ class Runner:
     # Driving
 
     async def _advance(self, id: str) -> None:
-        if self._paused or self._budget.used_up():
-            return
         row, found = self._plan.rows[id], self._begun.get(id)
         try:
             execution = await self._load(id) if found else self._create(row)
@@ -221,21 +177,14 @@ class Runner:
                 await self._engine.resume(execution, checks=self._checks)
         except DefinitionError as error:
             if self._lends_cost and str(error).startswith("max_cost"):
-                words = str(error).replace("max_cost", "The cost budget", 1)
-                raise DefinitionError(words.replace("max_tokens", "a token budget")) from None
+                raise lack_of_a_price(str(error)) from None
             raise
         finally:
             self._drives.remove(drive)
 
-    async def _pause_at(self, stop: anyio.Event) -> None:
-        await stop.wait()
-        self._pause()
-
-    def _pause(self) -> None:
-        if not self._paused:
-            self._paused = True
-            for drive in self._drives:
-                drive.pause()
+    def _pause_drives(self) -> None:
+        for drive in self._drives:
+            drive.pause()
 
     # Results
 
@@ -249,7 +198,7 @@ class Runner:
             row,
             outcome,
             input=execution.input,  # what the model was asked, whichever release asked it
-            result=_answer(execution) if done else None,
+            result=answer_of(execution),
             detail=None if done and not execution.halt_cause else detail,
             tokens=execution.tokens,
             reused=reused,
@@ -258,12 +207,8 @@ class Runner:
     async def _settle(self, row: Row, found: RowResult) -> None:
         task = row.task
         if found.outcome == "completed" and (has_truth(task) or not self._needs_truth):
-            try:
-                score = await score_of(self._settings.score, found.result or "", task.ground_truth)
-                found = attrs.evolve(found, score=score)
-            except Exception as error:  # noqa: BLE001 - the user's function, failing on one row
-                words = str(error) if isinstance(error, BatchError) else repr(error)
-                found = attrs.evolve(found, score_error=f"Scoring failed: {words}")
+            score, error = await scored(self._settings.score, found.result or "", task.ground_truth)
+            found = attrs.evolve(found, score=score, score_error=error)
         self._record(row, found)
 
     def _refuse(self, row: Row | None, error: TaskExecutionError) -> None:
@@ -276,31 +221,18 @@ class Runner:
             self._record(row, attrs.evolve(found, outcome=outcome, detail=str(error)))
 
     def _record(self, row: Row, found: RowResult) -> None:
-        self._results[row.execution_id] = found
-        self._reused += found.reused
-        if found.outcome == "completed":
-            row.task.set_result(found.result)
-        else:
-            self._halted += 1
+        halted = found.outcome != "completed"
+        self._rest(row.execution_id, found, reused=found.reused, halted=halted)
+        if halted:
             row.task.reset()
-
-    async def _tell_often(self) -> None:
-        async def tell() -> None:
-            while True:
-                self._tell()
-                await anyio.sleep(_PROGRESS_SECONDS)
-
-        await self._guarded(tell)
-
-    def _tell(self) -> None:
-        if tell := self._settings.on_progress:
-            tokens, cost = self._budget.spent()
-            counts = {"done": len(self._results), "reused": self._reused, "halted": self._halted}
-            tell(Progress(total=len(self._plan.rows), tokens=tokens, cost=cost, **counts))
+        else:
+            row.task.set_result(found.result)
 
 
-def _answer(execution: TaskExecution) -> str | None:
+def answer_of(execution: TaskExecution) -> str | None:
     """A typed answer is its value, without the quotes or the fence that the model put round it."""
+    if execution.halt_reason is not HaltReason.COMPLETED:
+        return None
     end = next(event for event in reversed(execution.events) if type(event) is ThreadCompleted)
     return execution.result if end.output is None else as_text(end.output)
 

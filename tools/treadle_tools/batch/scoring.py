@@ -240,3 +240,23 @@ async def score_of(scorer: Scorer, answer: str, truth: Any) -> float:
     if not (is_number and 0 <= float(given) <= 1):
         raise BatchError(f"it must return True, False or a number from 0 to 1, not {brief(given)}")
     return float(given)
+
+
+async def scored(scorer: Scorer, answer: str, truth: Any) -> tuple[float | None, str | None]:
+    """The score, or why there is none."""
+    try:
+        return await score_of(scorer, answer, truth), None
+    except Exception as error:  # noqa: BLE001 - the user's function, failing on one row
+        words = str(error) if isinstance(error, BatchError) else repr(error)
+        return None, f"Scoring failed: {words}"
+
+
+def as_truth(scorer: Scorer, answer: str) -> str:
+    """An earlier answer, read as the scorer reads a new one, so that it can be the truth."""
+    answer = without_reasoning(answer)
+    if isinstance(scorer, Numeric) and (number := last_number(answer)) is not None:
+        return f"{number:f}"
+    if isinstance(scorer, Choice):
+        labels = letters_chosen(answer) or numbers_chosen(answer)
+        return min(labels) if len(labels) == 1 else answer
+    return answer

@@ -36,7 +36,11 @@ COMMANDS = {
         "import": ("logs:import_", "Put an exported log into a store."),
         "replay": ("logs:replay", "Show a log as it stood at any event, without agents."),
         "fork": ("logs:fork", "Copy an execution, up to an event, under a new id."),
+    },
+    "Before a change ships": {
         "verify": ("comparing:verify", "Check today's agents against recorded logs."),
+        "backtest": ("backtest:backtest", "Run today's approval rules over recorded calls."),
+        "rehearse": ("rehearse:rehearse", "Run recorded tasks again on real models, and no tools."),
         "check": ("comparing:check", "Say which unfinished executions would not resume."),
     },
     "Upkeep": {

@@ -16,7 +16,7 @@ from rich.text import Text
 from treadle.stores import Address
 
 if TYPE_CHECKING:
-    from treadle import Attachment
+    from treadle import Attachment, ComparedCall, GateChange
 
 # Controls, which start escapes; bidi marks, which reorder a line; and what hides text from the
 # person who approves it. Joiners stay, because emoji and several scripts need them.
@@ -61,6 +61,11 @@ def say(text: object = "", style: str = "", file: TextIO | None = None) -> None:
         print(safe(text), file=file, flush=True)
 
 
+def say_indented(text: str, style: str = "") -> None:
+    """No line of it can pass for one of the command's own."""
+    say("\n".join(f"  {line}" for line in safe(text).split("\n")), style)
+
+
 def warn(text: object, style: str = "yellow") -> None:
     """Print any text, safely, on standard error."""
     say(text, style, sys.stderr)
@@ -98,6 +103,10 @@ def awaited(signal: str | None, deadline: float | None) -> str:
 def files_in(attachments: Iterable[Attachment]) -> str:
     """Their names, to follow the text that they came with."""
     return "".join(f" [{brief(each.name or each.media_type)}]" for each in attachments)
+
+
+def call_text(call: ComparedCall | GateChange) -> str:
+    return f"{brief(call.name)}({brief(call.arguments, 200)})"
 
 
 def split(address: str) -> tuple[str, str | None]:

@@ -21,8 +21,7 @@ from treadle_tools.batch import (
     scoring,
 )
 from treadle_tools.batch.plan import fields_used
-from treadle_tools.batch.scoring import NAMED, Scorer
-from treadle_tools.cli.arguments.apps import import_source, open_engine
+from treadle_tools.cli.arguments.apps import open_engine
 from treadle_tools.cli.arguments.options import (
     NO_LIMIT_OPTIONS,
     AppArgument,
@@ -34,9 +33,10 @@ from treadle_tools.cli.arguments.options import (
     TenantOption,
     decider,
 )
+from treadle_tools.cli.arguments.scorers import chosen_scorer
 from treadle_tools.cli.display.batch_report import as_json, print_report, progress_bar
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.errors import ERROR, HALTED, OK, CommandError, UsageError
+from treadle_tools.cli.errors import ERROR, HALTED, OK
 from treadle_tools.cli.output import print_json, warn
 from treadle_tools.cli.process import on_stop
 
@@ -121,7 +121,7 @@ def batch(
             columns=columns or (),
             sheet=sheet,
         )
-        scorer = _scorer(score, tolerance, first_choice)
+        scorer = chosen_scorer(score, tolerance, first_choice)
         options: dict[str, Any] = {
             "input": input,
             "context": fields,
@@ -171,32 +171,3 @@ def _own_warnings() -> Iterator[None]:
 def _interrupt(*_: object) -> None:
     warn("\nStopping when the tools in flight have ended. Ctrl-C again leaves them in doubt.")
     raise KeyboardInterrupt
-
-
-def _scorer(score: str | None, tolerance: float | None, first_choice: int | None) -> Scorer:
-    if first_choice is not None:
-        if score not in (None, "choice") or tolerance is not None:
-            raise UsageError("--first-choice goes only with --score choice.")
-        return scoring.choice(first=first_choice)
-    if tolerance is not None:
-        if score not in (None, "numeric"):
-            raise UsageError("--tolerance goes only with --score numeric.")
-        return scoring.numeric(tolerance)
-    if named := NAMED.get(score or "exact"):
-        return named
-    source, _, name = str(score).rpartition(":")
-    if not source:
-        raise UsageError(f"--score is {', '.join(NAMED)} or file.py:function, not {score!r}.")
-    function = _names_in(source).get(name)
-    if not callable(function):
-        raise CommandError(f"{source} has no function named {name!r}.")
-    return function  # type: ignore[no-any-return]
-
-
-def _names_in(source: str) -> dict[str, Any]:
-    """A file that is loaded already, as the app's is, is not run again."""
-    path = Path(source).expanduser().absolute()
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(path):
-            return vars(module)
-    return vars(import_source(source, "--score takes file.py:function or module:function."))

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import json as json_module
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from treadle import (
+    Request,
     Store,
-    StoreError,
     TaskExecution,
-    TaskNotFoundError,
     UnreadableLogError,
-    read_jsonl,
     to_jsonl,
 )
+from treadle.events import GenerationStarted
 from treadle.stores import Address
 from treadle_tools.cli.arguments.files import OutputOption, new_file
+from treadle_tools.cli.arguments.logs import LogArgument, find_log, read_log
 from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     IdArgument,
@@ -33,51 +30,11 @@ from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.commands.reading import FullOption, TokensByOption, print_execution
 from treadle_tools.cli.display import report
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.errors import CommandError
+from treadle_tools.cli.display.requests import print_request, request_json
+from treadle_tools.cli.errors import CommandError, UsageError
 from treadle_tools.cli.output import brief, count, moment, print_json, safe, say, table, warn
 
-LogArgument = Annotated[
-    str,
-    MAY_BE_A_DASH,
-    Parameter(
-        name="FILE_OR_ID",
-        help="An exported log, - for standard input, or an execution's id.",
-    ),
-]
 _COMMON_FIELDS = ("seq", "type", "time", "thread_id", "parent_thread_id")
-
-
-def is_log_file(source: str) -> bool:
-    return source == "-" or (os.path.exists(source) and not os.path.isdir(source))
-
-
-def read_log(source: str, tenant: str | None) -> TaskExecution:
-    """A log names its own tenant, so `tenant` can only confirm it."""
-    file = read_jsonl(sys.stdin.buffer.read() if source == "-" else source)
-    name = "standard input" if source == "-" else source
-    if tenant not in (None, own := file.execution.tenant):
-        whose = "no tenant" if own is None else f"tenant {own!r}"
-        raise CommandError(f"The log in {name} belongs to {whose}, and cannot move to {tenant!r}.")
-    if file.torn_line is not None:
-        warn(f"Line {file.torn_line} of {name} is cut off, and was left out. The rest is whole.")
-    return file.execution
-
-
-def find_log(source: str, tenant: str | None, store: str | None) -> TaskExecution:
-    """The log in the file of this name or, if there is none, in the store."""
-    if is_log_file(source):
-        return read_log(source, tenant)
-    with as_id(source), choose_store(store) as opened:
-        return opened.load(source, tenant=tenant)
-
-
-@contextmanager
-def as_id(source: str) -> Iterator[None]:
-    """A failed look-up of FILE_OR_ID says that it was no file either."""
-    try:
-        yield
-    except (TaskNotFoundError, StoreError) as error:
-        raise type(error)(f"There is no file {brief(source, 300)!r}. {error}") from None
 
 
 def export(
@@ -156,6 +113,7 @@ def replay(
     *,
     at: Annotated[int | None, Parameter(metavar="SEQ")] = None,
     events: bool = False,
+    request: Annotated[int | None, Parameter(metavar="SEQ")] = None,
     full: FullOption = False,
     tokens_by: TokensByOption = "model",
     tenant: TenantOption = None,
@@ -167,8 +125,14 @@ def replay(
     Args:
         at: Stop just after this event. By default the last.
         events: List the events, with their numbers, instead.
+        request: Show what the model was sent at this GenerationStarted event, instead.
     """
+    if request is not None and (events or at is not None):
+        raise UsageError("--request goes with neither --at nor --events.")
     whole = find_log(source, tenant, store)
+    if request is not None:
+        sent = _request_at(whole, request)
+        return print_json(request_json(sent, request)) if json else print_request(sent, request)
     execution = whole if at is None else whole.at(at)
     if events:
         return _print_events(execution, json=json, full=full)
@@ -177,6 +141,21 @@ def replay(
         where = f"{last.seq} of {len(whole.events)}"
         say(f"After event {where} ({last.type}), at {moment(last.time)}:\n", "dim")
     print_execution(execution, None, json=json, full=full, tokens_by=tokens_by)
+
+
+def _request_at(execution: TaskExecution, seq: int) -> Request:
+    calls = [event.seq for event in execution.events if type(event) is GenerationStarted]
+    if seq not in calls:
+        near = sorted(sorted(calls, key=lambda each: abs(each - seq))[:10])
+        some = "The nearest are" if len(near) < len(calls) else "These are"
+        others = f"{some}: {', '.join(map(str, near))}." if near else "It has made none."
+        raise CommandError(f"Event {seq} of {execution.id!r} is no call of a model. {others}")
+    if (request := execution.request_at(seq)) is None:
+        raise CommandError(
+            f"The log of {execution.id!r} lacks that request: it is from before requests were "
+            "logged, or a part of its history has been erased."
+        )
+    return request
 
 
 def _print_events(execution: TaskExecution, *, json: bool, full: bool) -> None:

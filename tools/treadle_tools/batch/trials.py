@@ -1,0 +1,149 @@
+"""What a job of rehearsals reports: each one beside its original, and their sums."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from treadle import ComparedCall, HaltReason, Rehearsal, TaskExecution, Usage
+from treadle.events import ExecutionHalted
+from treadle_tools.batch.budget import stopped_by_budget, without_check_name
+from treadle_tools.batch.runner import answer_of
+
+COMPARED = ("same", "different", "stopped")
+_FINDINGS = ("unrecorded", "output", "workflow")  # causes of errors that no second try would mend
+
+
+@attrs.frozen(kw_only=True)
+class Trial:
+    """How the rehearsal of one execution stands.
+
+    Once it has been compared, `outcome` is `same`, `different` (it made other calls) or `stopped`
+    (it made the same, but gave no answer where the original did). Until then it is `not_started`,
+    `unfinished`, `budget`, `error`, `busy` (another process drives it) or `refused`.
+    """
+
+    id: str
+    tenant: str | None
+    rehearsal_id: str
+    outcome: str
+    detail: str | None = None
+    input: str | None = None
+    matched: int = 0
+    unrecorded: tuple[ComparedCall, ...] = ()
+    dropped: tuple[ComparedCall, ...] = ()
+    recorded_answer: str | None = None
+    answer: str | None = None
+    score: float | None = None
+    score_error: str | None = None
+    recorded_usage: Usage = attrs.Factory(Usage)
+    usage: Usage = attrs.Factory(Usage)
+    reused: bool = False
+
+    @property
+    def is_compared(self) -> bool:
+        return self.outcome in COMPARED
+
+
+def trial_of(found: Rehearsal, original: TaskExecution, *, reused: bool) -> Trial:
+    rehearsal = found.execution
+    stopped = found.stopped and found.stopped.removeprefix("The rehearsal stopped. ")
+    trial = Trial(
+        id=original.id,
+        tenant=original.tenant,
+        rehearsal_id=rehearsal.id,
+        outcome=why_unfinished(rehearsal) or "same",
+        detail=without_check_name(stopped),
+        input=original.input,
+        recorded_answer=answer_of(original),
+        answer=answer_of(rehearsal),
+        recorded_usage=original.usage,
+        usage=rehearsal.usage,
+        reused=reused,
+    )
+    if not trial.is_compared:  # the calls that it has yet to make are no difference
+        return attrs.evolve(trial, detail=None) if trial.outcome == "unfinished" else trial
+    lost_answer = trial.answer is None and trial.recorded_answer is not None
+    return attrs.evolve(
+        trial,
+        outcome="different" if not found.same_calls else "stopped" if lost_answer else "same",
+        matched=len(found.matched),
+        unrecorded=tuple(found.unrecorded),
+        dropped=tuple(found.dropped),
+    )
+
+
+def why_unfinished(rehearsal: TaskExecution) -> str | None:
+    """`None` if it has gone as far as it ever will. Any other is taken up by the next start."""
+    if rehearsal.halt_reason is HaltReason.COMPLETED:
+        return None
+    if stopped_by_budget(rehearsal):
+        return "budget"
+    halt = rehearsal.events[-1]
+    if type(halt) is not ExecutionHalted:
+        return "unfinished"
+    failed = halt.reason in (HaltReason.ERROR, HaltReason.AUTH_REQUIRED)
+    return "error" if failed and halt.cause not in _FINDINGS else None
+
+
+@attrs.frozen
+class Trials:
+    """A job's report. `rows` are in the order in which they were selected."""
+
+    name: str
+    rows: tuple[Trial, ...]
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return Counter(row.outcome for row in self.rows)
+
+    @property
+    def scores(self) -> list[float]:
+        return [row.score for row in self.rows if row.score is not None]
+
+    @property
+    def mean_score(self) -> float | None:
+        return sum(scores) / len(scores) if (scores := self.scores) else None
+
+    @property
+    def usage(self) -> dict[str, Usage]:
+        """Both sides of the rows that were compared, and what the others have spent so far."""
+        compared = [row for row in self.rows if row.is_compared]
+        return {
+            "recorded": sum((row.recorded_usage for row in compared), Usage()),
+            "rehearsed": sum((row.usage for row in compared), Usage()),
+            "unfinished": sum((row.usage for row in self.rows if not row.is_compared), Usage()),
+        }
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Each row as JSON, or as the cells of a table."""
+        for row in self.rows:
+            yield {
+                "id": row.id,
+                "tenant": row.tenant,
+                "input": row.input,
+                "outcome": row.outcome,
+                "same_calls": not (row.unrecorded or row.dropped) if row.is_compared else None,
+                "matched": row.matched,
+                "unrecorded": [_call(call) for call in row.unrecorded],
+                "dropped": [_call(call) for call in row.dropped],
+                "detail": row.detail or row.score_error,
+                "recorded_answer": row.recorded_answer,
+                "answer": row.answer,
+                "score": row.score,
+                **_spent("recorded_", row.recorded_usage),
+                **_spent("", row.usage),
+                "rehearsal_id": row.rehearsal_id,
+            }
+
+
+def _call(call: ComparedCall) -> dict[str, Any]:
+    return {"seq": call.seq, "name": call.name, "arguments": call.arguments}
+
+
+def _spent(prefix: str, usage: Usage) -> dict[str, float | None]:
+    fields = {"input_tokens": usage.input, "output_tokens": usage.output, "cost": usage.cost}
+    return {prefix + name: value for name, value in fields.items()}

@@ -1,0 +1,48 @@
+"""A digest of APP, so that a changed app is never given the rehearsals of an earlier one."""
+
+from __future__ import annotations
+
+import hashlib
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle import Agent, Engine
+
+_OURS = ("treadle", "treadle_tools", "__main__")
+
+
+def fingerprint(engine: Engine, options: str) -> str:
+    """Of the user's own modules that are loaded, and of what they may have read into the agents."""
+    texts = options, *_definitions(engine)
+    parts = [*_sources(), *(text.encode(errors="backslashreplace") for text in texts)]
+    digests = sorted({hashlib.sha256(part).digest() for part in parts})
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
+
+
+def _sources() -> Iterator[bytes]:
+    folders = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and name.partition(".")[0] not in _OURS:
+            path = Path(file)
+            if not any(map(path.is_relative_to, folders)) and path.is_file():
+                yield path.read_bytes()
+
+
+def _definitions(engine: Engine) -> Iterator[str]:
+    agents, seen = engine.agents, set()
+    while agents:
+        if (agent := agents.pop()).name in seen:
+            continue
+        seen.add(agent.name)
+        tools = () if callable(agent.tools) else agent.tools
+        others = *agent.delegates, *agent.transfers, *tools
+        agents += [each for each in others if isinstance(each, Agent)]
+        given = agent.instructions
+        parts = [given] if isinstance(given, str) or callable(given) else given
+        texts = [each for each in parts if not callable(each)]
+        model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "name", None)
+        yield repr((agent.name, agent.description, model, texts, agent.settings))

@@ -1,0 +1,74 @@
+"""`backtest`. It holds a few logs at a time, and sets aside on disk what it finds."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+from itertools import chain, islice
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from treadle import BacktestReport, Engine, Skipped, TaskExecution, TaskExecutionError
+from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
+from treadle_tools.cli.arguments.logs import LogArgument
+from treadle_tools.cli.arguments.options import AppArgument, JsonOption, StoreOption, TenantOption
+from treadle_tools.cli.arguments.selection import LimitOption, Selection
+from treadle_tools.cli.display.backtest_report import Tally
+from treadle_tools.cli.errors import ERROR, EXPECTED, OK, UsageError, failure_json
+
+_PART = 2000  # executions in one report of the engine's, which holds all that it finds in them
+
+
+def backtest(
+    app: AppArgument,
+    /,
+    *sources: LogArgument,
+    check: Annotated[list[str] | None, Parameter(metavar="NAME")] = None,
+    limit: LimitOption = 0,
+    tenant: TenantOption = None,
+    store: StoreOption = None,
+    json: JsonOption = False,
+    filters: Filters = NO_FILTERS,
+) -> int:
+    """Backtest the named logs, or the store's. It exits with 1 if anything would go otherwise.
+
+    Args:
+        check: Run this check of the app's over the recorded values too. May be repeated.
+    """
+    selection = Selection(sources, filters.keywords(), limit, tenant)
+    with closing(Tally(keeps_all=json)) as tally:
+        with open_engine(app, store) as engine, redirect_stdout(sys.stderr):
+            anyio.run(_add_up, engine, selection, check or [], tally)
+            if tally.ok and not tally.executions:
+                raise selection.nothing_in(engine)
+        tally.print_json() if json else tally.print()
+        return OK if tally.ok else ERROR
+
+
+async def _add_up(engine: Engine, selection: Selection, checks: list[str], tally: Tally) -> None:
+    stored = (row.address for row in selection.filtered(engine))
+    logs = chain(_named(engine, selection, tally), stored)
+    for first in logs:
+        part = chain([first], islice(logs, _PART - 1))
+        try:
+            tally.add(await engine.backtest(part, run_checks=checks))
+        except TaskExecutionError as error:
+            start, _, rest = str(error).partition(" ")
+            if start == "run_checks":
+                raise UsageError(f"--check {rest.replace('a list of ', '', 1)}") from None
+            raise
+
+
+def _named(engine: Engine, selection: Selection, tally: Tally) -> Iterator[TaskExecution | str]:
+    for source in dict.fromkeys(selection.sources):
+        try:
+            found = selection.named(engine, source)
+        except EXPECTED as error:
+            skipped = Skipped(source, None, failure_json(error)["error"]["message"])
+            tally.add(BacktestReport(skipped=[skipped]))
+        else:
+            yield found if isinstance(found, TaskExecution) else found.address
