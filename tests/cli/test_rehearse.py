@@ -79,6 +79,14 @@ def test_a_budget_holds_over_starts_and_can_be_raised(treadle, recorded):
     assert replies() == EVERY_REPLY
 
 
+def test_rehearsals_of_a_batchs_rows_spend_none_of_its_budget(treadle):
+    Path("rows.csv").write_text("input\n1\n2\n")
+    batch = "batch", "till.py", "rows.csv", "--budget-tokens", "600"
+    treadle(*batch, "--max-tasks", "1")
+    treadle(*REHEARSE, "--metadata", "batch=rows")
+    treadle(*batch)
+
+
 def test_a_cost_budget_needs_a_price(treadle, recorded, monkeypatch):
     monkeypatch.setenv("TILL_NO_PRICE", "1")
     assert "The cost budget cannot" in treadle(*REHEARSE, "--budget-cost", "1", status=1).err

@@ -177,7 +177,7 @@ def checked_name(name: object) -> str:
     if isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME:
         return name
     raise BatchError(
-        f"A batch's name must be 1 to {_LONGEST_NAME} printable characters, not {brief(name)}. "
+        f"A name must be 1 to {_LONGEST_NAME} printable characters, not {brief(name)}. "
         "Give it one with --name (name=)."
     )
 

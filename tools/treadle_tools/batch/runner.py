@@ -100,7 +100,8 @@ class Runner(Job[RowResult]):
     def _stored_ids(self) -> list[str]:
         assert self._engine.store  # `run_batch` has refused an engine without one
         labels, tenant = {"batch": self._plan.name}, self._settings.tenant or NO_TENANT
-        return [row.id for row in self._engine.store.scan(metadata=labels, tenant=tenant)]
+        rows = self._engine.store.scan(metadata=labels, tenant=tenant)
+        return [row.id for row in rows if not row.rehearsal_of]  # those keep their rows' labels
 
     async def _load(self, id: str) -> TaskExecution:
         return await self._engine.load(id, tenant=self._settings.tenant)

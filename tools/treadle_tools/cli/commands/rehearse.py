@@ -65,13 +65,11 @@ def rehearse(
 
     Args:
         live: A tool that really runs, such as one that only reads. May be repeated.
-        score: Compares the answers: exact (the default), contains, numeric, choice, or
-            file.py:function.
+        score: For the answers: exact (the default), contains, numeric, choice, or file.py:function.
         tolerance: How far two numbers may be apart. Implies --score numeric.
         min_score: Exit with 1 if the mean score is below this, from 0 to 1.
         out: Write the results to this .jsonl, .csv or .tsv file.
-        name: Starts with one name share their rehearsals and their budget. By default it is made
-            from the app, so that a changed app is rehearsed anew.
+        name: Starts with one name share their work and budget. By default a digest of the app.
         concurrency: How many rehearsals run at once.
         budget_tokens: Tokens for the whole job, earlier starts included.
         budget_cost: US dollars for the whole job, earlier starts included.
