@@ -14,7 +14,7 @@ from treadle.errors import DefinitionError
 
 
 def check_parts(workflow: Workflow[..., Any], toolbox: Toolbox) -> None:
-    """Its own parameters, and what its tools return."""
+    """Refuse what could not be replayed, in its own parameters and in what its tools return."""
     _refuse_set(workflow, workflow._tool.parameters, "its parameters")
     if workflow._tool._signature.context:
         raise DefinitionError(
@@ -48,10 +48,15 @@ def check_ungated(workflow: Workflow[..., Any], place: str) -> None:
         )
 
 
+def cannot_route(first: str) -> str:
+    """The error for routing in an engine whose first agent, `first`, is a workflow."""
+    return f"Routing needs a model, and the first agent, {first!r}, is a workflow."
+
+
 def check_colleagues(
     agent: Agent, delegates: Mapping[str, Workflow[..., Any]], transfers: Iterable[Agent]
 ) -> None:
-    """The workflows that an agent can call on."""
+    """Refuse a workflow among its transfers, or a delegate workflow that cannot take its task."""
     for each in transfers:
         if isinstance(each, Workflow):
             raise DefinitionError(

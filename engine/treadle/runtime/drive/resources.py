@@ -108,9 +108,7 @@ class Resources:
         member = team.members[name or team.default]
         if workflow := member.workflow:
             if name is None and len(team.entries) > 1:
-                raise TaskCreationError(
-                    f"Routing needs a model, and the first agent, {member.name!r}, is a workflow."
-                )
+                raise TaskCreationError(placement.cannot_route(member.name))
             placement.check_ungated(workflow, "given a task directly")
             execution = TaskExecution.from_task(checked_input(workflow, input), workflow, **fields)
         else:

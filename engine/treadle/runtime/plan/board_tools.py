@@ -9,11 +9,12 @@ from treadle.execution.board import BoardState
 from treadle.execution.events import BoardStatus, BoardTask
 from treadle.execution.state import Call
 from treadle.runtime.plan import limits
-from treadle.runtime.plan.boards import go_on, report, snapshot
+from treadle.runtime.plan.boards import go_on, record_update, report, snapshot
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import Cleared, ThreadNotes
 
-_BY_HAND: dict[BoardStatus, tuple[BoardStatus, ...]] = {
+# The statuses that a leader may give a task, by the status that it has.
+_NEXT_STATUSES: dict[BoardStatus, tuple[BoardStatus, ...]] = {
     "pending": ("pending", "in_progress", "completed", "failed"),
     "blocked": ("pending", "blocked", "failed"),
     "in_progress": ("pending", "completed", "failed"),
@@ -55,7 +56,7 @@ class _BoardTools:
         return self.board.tasks[task_id]
 
     def _named(self, task_id: str) -> BoardTask:
-        """A task that the leader names, unless it may mean another."""
+        """A task that the leader names. It is refused if a failed `create_task` has shifted ids."""
         task = self._task(task_id)
         if int(task_id[1:]) > len(self.board.tasks) - self._since_failure().count(False):
             raise _Refused(
@@ -99,16 +100,23 @@ class _BoardTools:
             raise _Refused(f"This task would be {task_id}, so depending on that is a cycle.")
         if not title.strip():
             raise _Refused("A task needs a title.")
-        fields = self._assignee(assignee), self._open_status(dependencies), dependencies
         self.draft.record(
-            self.thread, ev.TaskCreated, task_id, title, description, *fields, self.call.id
+            self.thread,
+            ev.TaskCreated,
+            task_id,
+            title,
+            description,
+            assignee=self._assignee(assignee),
+            status=self._open_status(dependencies),
+            dependencies=dependencies,
+            call_id=self.call.id,
         )
 
     def update_task_status(
         self, task_id: str, status: BoardStatus, result: str | None, assignee: str | None
     ) -> None:
         task = self._named(task_id)
-        allowed = _BY_HAND[task.status]
+        allowed = _NEXT_STATUSES[task.status]
         if status not in allowed:
             hint = f"It can become: {', '.join(allowed)}." if allowed else "That is final."
             raise _Refused(f"{task_id} is {task.status}, and cannot become {status}. {hint}")
@@ -116,8 +124,8 @@ class _BoardTools:
             raise _Refused(f"{task_id} cannot complete before the tasks that it depends on.")
         if status in ("pending", "blocked"):
             status, result = self._open_status(task.dependencies), None
-        fields = status, task.status, result, self._assignee(assignee or task.assignee)
-        self.draft.record(self.thread, ev.TaskUpdated, task_id, task.title, *fields, self.call.id)
+        assignee = self._assignee(assignee or task.assignee)
+        record_update(self.draft, self.thread, task, status, result, assignee, self.call.id)
 
     def add_task_note(self, task_id: str, note: str) -> None:
         self.draft.record(self.thread, ev.TaskNoted, self._named(task_id).id, note, self.call.id)
@@ -145,8 +153,8 @@ class _BoardTools:
                 raise _Refused(f"{task.id} needs an assignee. Give one with update_task_status.")
         for task in tasks:
             if task.status in ("failed", "in_progress"):
-                fields = self._open_status(task.dependencies), task.status, None, task.assignee
-                self.draft.record(self.thread, ev.TaskUpdated, task.id, task.title, *fields)
+                status = self._open_status(task.dependencies)
+                record_update(self.draft, self.thread, task, status, None, task.assignee)
         self.draft.record(
             self.thread, ev.TasksScheduled, self.call.id, tuple(task.id for task in tasks)
         )

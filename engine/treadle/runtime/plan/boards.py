@@ -8,7 +8,7 @@ import attrs
 
 from treadle.execution import events as ev
 from treadle.execution.board import BoardState
-from treadle.execution.events import BoardTask
+from treadle.execution.events import BoardStatus, BoardTask
 from treadle.execution.state import ThreadState
 from treadle.execution.status import HaltReason
 from treadle.execution.values import excerpt
@@ -77,8 +77,30 @@ def _sync(draft: Draft, thread: ThreadState, board: BoardState) -> None:
             if status == task.status:
                 del board.unsynced[task_id]
             else:
-                fields = task.id, task.title, status, task.status, result, task.assignee
-                draft.record(thread, ev.TaskUpdated, *fields)
+                record_update(draft, thread, task, status, result, task.assignee)
+
+
+def record_update(
+    draft: Draft,
+    leader: ThreadState,
+    task: BoardTask,
+    status: BoardStatus,
+    result: str | None,
+    assignee: str | None,
+    call_id: str | None = None,
+) -> None:
+    """Give `task` this status, result and assignee: by the leader's call, or else by itself."""
+    draft.record(
+        leader,
+        ev.TaskUpdated,
+        task.id,
+        task.title,
+        status,
+        previous_status=task.status,
+        result=result,
+        assignee=assignee,
+        call_id=call_id,
+    )
 
 
 def snapshot(board: BoardState) -> tuple[BoardTask, ...]:
@@ -91,10 +113,10 @@ def snapshot(board: BoardState) -> tuple[BoardTask, ...]:
 
 
 def _snapshot_if_due(draft: Draft, thread: ThreadState, board: BoardState) -> None:
-    """Only once a good part of the board has changed, so that snapshots stay linear in all."""
+    """Log the board only once a quarter of it has changed, so that the log grows linearly."""
     if board.changes and board.changes * 4 >= len(board.current):
-        fields = snapshot(board), board.goal_complete, board.completion_summary
-        draft.record(thread, ev.TaskStateUpdated, *fields)
+        tasks, summary = snapshot(board), board.completion_summary
+        draft.record(thread, ev.TaskStateUpdated, tasks, board.goal_complete, summary)
 
 
 def report(tasks: Iterable[BoardTask]) -> str:

@@ -6,6 +6,7 @@ import re
 
 import attrs
 
+from treadle.agents.placement import cannot_route
 from treadle.agents.team import Team
 from treadle.agents.toolbox import digest
 from treadle.execution import events as ev
@@ -74,9 +75,7 @@ def _take_turn(draft: Draft, notes: ThreadNotes) -> bool:
 def _run_code(draft: Draft, notes: ThreadNotes) -> None:
     thread = notes.thread
     if thread.agent_id is None:
-        detail = (
-            f"Routing needs a model, and the first agent, {notes.member.name!r}, is a workflow."
-        )
+        detail = cannot_route(notes.member.name)
         draft.wait_for_resume(thread.id, Halt(HaltReason.ERROR, detail, "definition"))
         return
     if thread.answer is None:
