@@ -112,6 +112,17 @@ async def tidy(page):
     await page.goto("about:blank")
 
 
+async def go(page, address):
+    """Changes the address, and returns once the page has left the view that it showed."""
+    await page.evaluate(
+        """to => new Promise(done => {
+            addEventListener("hashchange", () => done(), {once: true});
+            location.hash = to;
+        })""",
+        address,
+    )
+
+
 async def refresh(page):
     """Has the page look now, as it does when its tab comes to the front."""
     await page.evaluate("() => document.dispatchEvent(new Event('visibilitychange'))")

@@ -51,9 +51,6 @@ async def test_every_kind_of_decision_reaches_the_log(visit, expect, engine, til
     await expect(card(0).get_by_role("status")).to_have_text("Approved by finance.")
 
     await press(card(1), "Edit")
-    await card(1).get_by_label("amount").fill('"lots"')
-    await press(card(1), "Approve with these")
-    await expect(card(1).get_by_role("status")).to_contain_text("The call still waits")
     await card(1).get_by_label("amount").fill("60.5")
     await press(card(1), "Approve with these")
     await expect(card(1).locator(".value")).to_have_text(["7", "60.5"])
@@ -66,6 +63,7 @@ async def test_every_kind_of_decision_reaches_the_log(visit, expect, engine, til
     await press(card(3), "Answer")
     await press(card(4), "It went through")
     await page.keyboard.type('{"ref": 9007199254740993}')
+    await card(4).get_by_label("It is JSON").check()
     await press(card(4), "Record the result")
     await press(card(5), "It failed")
     await page.keyboard.type("No funds")
@@ -106,7 +104,7 @@ async def test_a_lost_race_says_who_won_and_moves_nothing(visit, expect, engine)
         await decide(call.execution_id, call.id, by="ops")
         await route.continue_()
 
-    await page.route("**/approve", overtake)
+    await page.route("**/approve*", overtake)
     late = "Your decision came later, and changed nothing."
     for n, verb in enumerate(["Approved", "Rejected"]):
         await press(card(n), "Approve")

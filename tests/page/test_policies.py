@@ -1,6 +1,7 @@
 import pytest
 
 from tests.page.conftest import press, refresh
+from tests.page.test_views import outcome_of
 from tests.server.people import app_of, make_bank
 from treadle_tools.server.viewing import cards
 
@@ -18,10 +19,11 @@ async def test_a_card_shows_its_policy_and_waits_for_the_count(visit, expect, ba
     (call,) = task.tool_calls_with_pending_approvals
     page = await visit(app=app_of(bank), token="clerk")
     await expect(page.locator(".terms")).to_have_text(
-        "It is a lot. Needs 2 people with the role finance, other than clerk."
+        "It is a lot. Needs 2 people with the role finance, other than clerk. "
+        "Nobody has approved it yet."
     )
-    await press(page, "Approve")
-    await expect(page.get_by_text("'clerk' is excluded from approving it")).to_be_visible()
+    await expect(page.get_by_text("The policy excludes you from approving it")).to_be_visible()
+    await expect(page.locator(".card footer button")).to_have_text(["Reject"])
 
     await page.evaluate("() => { location.hash = 'token=controller' }")
     await expect(page.locator("#holder")).to_have_text("controller")
@@ -44,7 +46,7 @@ async def test_an_operator_tells_tenants_apart_and_a_link_finds_its_card(visit, 
     await expect(page.locator(".title .pill")).to_have_text("Completed")
 
     await page.locator("#nav-inbox").click()
-    await expect(page.locator(".card .for")).to_have_text("For note, of tenant north")
+    await expect(page.locator(".card .for")).to_have_text("Execution t, of tenant north")
     await page.locator(".card").get_by_role("link").click()
     await press(page, "Cancel…")
     await press(page, "Cancel for good")
@@ -58,7 +60,7 @@ async def test_an_edit_ends_one_card_and_the_count_ends_the_next(bank):
     task.approve(first.call_id, "controller", {"amount": 5}, roles=["finance"])
     (second,) = cards.waiting(task)
     task.approve(second.call_id, "treasurer", roles=["finance"])
-    assert [cards.outcome(task, card.call_id, card.since_ms).words for card in (first, second)] == [
+    assert [outcome_of(task, card).words for card in (first, second)] == [
         "Edited by controller, and asked again",
         "Approved by controller and treasurer",
     ]

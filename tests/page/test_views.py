@@ -8,8 +8,7 @@ from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, a
 from treadle import events as ev
 from treadle.testing import ScriptedModel
 from treadle_tools.server import create_app
-from treadle_tools.server.tasks import records
-from treadle_tools.server.viewing import cards, moment, timeline, words
+from treadle_tools.server.viewing import cards, moment, outcomes, timeline, words
 from treadle_tools.server.viewing import routes as views
 
 pytestmark = pytest.mark.anyio
@@ -21,23 +20,29 @@ async def http(engine):
         yield http
 
 
+def outcome_of(execution, card):
+    return outcomes.outcome(execution, card.call_id, outcomes.PageWait(card.since_ms))
+
+
 async def test_every_route_needs_the_token_and_refuses_bad_input(http, engine):
     await engine.run("refund", id="t")
     for operation in views.OPERATIONS:
         url = operation.path.format(task_id="t", call_id="c")
-        assert (await http.get(url, headers={"Authorization": ""})).status_code == 401
+        refused = await http.request(operation.method, url, headers={"Authorization": ""})
+        assert refused.status_code == 401
     refusals = {
         "t/moment?at=0": 422,
         "t/moment?at=999": 422,
         "t/moment?skip=-1": 422,
         "t/timeline?after=x": 422,
         "t/artifact?index=0": 404,
-        "t/calls/c": 422,
-        "t/calls/c?since_ms=1": 404,
+        "nobody/briefing": 404,
         "nobody/moment": 404,
         "%00/timeline": 404,
     }
     assert {url: (await http.get(f"/page/tasks/{url}")).status_code for url in refusals} == refusals
+    for body, status in (({}, 422), ({"since_ms": 1}, 404)):
+        assert (await http.post("/page/tasks/t/calls/c", json=body)).status_code == status
 
 
 async def test_every_prefix_of_a_log_has_a_moment_and_a_timeline_that_only_grows():
@@ -96,20 +101,19 @@ def test_a_long_message_is_cut_until_it_is_asked_for():
 
 async def test_a_wait_has_an_outcome_once_it_is_decided(engine):
     execution = await engine.run("refund", id="t")
-    (call,) = execution.tool_calls_with_pending_approvals
-    since_ms = records.ms(call.since)
-    assert cards.outcome(execution, call.id, since_ms) is None
-    decided = await engine.reject("t", call.id, by="ops")
-    assert cards.outcome(decided, call.id, since_ms).words == "Rejected by ops"
+    (card,) = cards.waiting(execution)
+    assert outcome_of(execution, card) is None
+    decided = await engine.reject("t", card.call_id, by="ops")
+    assert outcome_of(decided, card).words == "Rejected by ops"
 
 
 @pytest.mark.parametrize("input", ["refund", "wire", "ask_user"])
 async def test_a_wait_that_a_fork_inherits_has_an_outcome(engine, input):
     fork = (await engine.run(input)).fork()
     (card,) = cards.waiting(fork)
-    assert cards.outcome(fork, card.call_id, card.since_ms) is None
+    assert outcome_of(fork, card) is None
     fork.cancel()
-    assert cards.outcome(fork, card.call_id, card.since_ms).words.startswith("Cancelled before")
+    assert outcome_of(fork, card).words.startswith("Cancelled before")
 
 
 async def test_messages_are_shown_unread_and_then_in_their_place(engine):
@@ -131,7 +135,7 @@ async def test_messages_are_shown_unread_and_then_in_their_place(engine):
     assert said["The agent read the next message"].tone == "person"
     dropped = said["refund was dropped for a new message"]
     assert marks[dropped.closes - 1].words == "refund waits for approval"
-    assert cards.outcome(execution, call.call_id, call.since_ms).words.startswith("Dropped")
+    assert outcome_of(execution, call).words.startswith("Dropped")
 
 
 async def test_a_tools_files_are_named_unless_a_check_holds_them():

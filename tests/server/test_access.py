@@ -18,17 +18,13 @@ pytestmark = pytest.mark.anyio
 
 OPEN = {"/health", "/health/live", "/openapi.json", "/.well-known/agent-card.json"}
 NEEDS = {
-    None: ["GET /me", "GET /page/holder"],
+    None: ["GET /me"],
     "read": [
         *("GET /tasks", "GET /approvals", "GET /sessions", "GET /sessions/x", "GET /page/inbox"),
         *(f"GET /tasks/x{rest}" for rest in ("", "/result", "/stream", "/artifacts/x")),
-        *(f"GET /page/tasks/x/{rest}" for rest in ("calls/x", "timeline", "moment", "artifact")),
-        *(
-            "POST /ag-ui",
-            "POST /ai-sdk",
-            "GET /ai-sdk/x/stream",
-            *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
-        ),
+        *(f"GET /page/tasks/x/{rest}" for rest in ("briefing", "timeline", "moment", "artifact")),
+        *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
+        *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "POST /page/tasks/x/calls/x"),
     ],
     "submit": [
         *("POST /tasks", "POST /sessions", "GET /page/agents"),
@@ -48,8 +44,10 @@ BODIES = {
     "resolve": {"retry": True},
     "messages": {"text": "Hi."},
     "forget": {"tool": "note"},
+    "/resume": {"halted": "error"},
+    "/page/tasks/x/calls/x": {"since_ms": 1},
 }
-QUERIES = {"request": "?at=1", "log": "?at=1", "artifact": "?index=0", "x": "?since_ms=1"}
+QUERIES = {"request": "?at=1", "log": "?at=1", "artifact": "?index=0"}
 
 
 def routes_of(app):
@@ -81,7 +79,7 @@ async def test_no_route_tells_another_tenants_task_from_none(office, bank):
         for method, path in map(str.split, routes_of(office.app)):
             last = path.rpartition("/")[2]
             query = QUERIES.get(last, "") if path.startswith("/page") else ""
-            body = {"halted": "error"} if path == "/resume" else BODIES.get(last)
+            body = BODIES.get(path) or BODIES.get(last)
             if (method, path) != ("POST", "/sessions"):  # it makes up an id
                 answer = await office.call("rival", method, path + query, body)
                 found[method, path] = answer.status_code, answer.text

@@ -19,15 +19,16 @@ TREADLE = [sys.executable, "-c", "from treadle_tools.cli import main; raise Syst
 
 
 @contextmanager
-def serving(folder):
-    """Gives the process, and the URL and token that it printed."""
+def serving(folder, *options):
+    """Gives the process, the URL that it printed, and the token or whatever it printed next."""
     (folder / "app.py").write_text(APP)
     path = os.pathsep.join([*sys.path, str(Path(__file__).parents[2])])
     env = {**os.environ, "PYTHONPATH": path, "TREADLE_TOKEN": ""}
-    command = [*TREADLE, "serve", "app.py", "--port", "0", "--shutdown-seconds", "0"]
+    command = [*TREADLE, "serve", "app.py", "--port", "0", "--shutdown-seconds", "0", *options]
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as child:
         try:
-            yield child, *(child.stdout.readline().split()[-1] for _ in range(2))
+            url, line = child.stdout.readline().split()[-1], child.stdout.readline().strip()
+            yield child, url, line.removeprefix("Token: ")
         finally:
             child.kill()
 

@@ -13,17 +13,13 @@ from starlette.responses import Response
 
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle_tools.server.tasks import lists
-from treadle_tools.server.tasks.inputs import Paging, given
-from treadle_tools.server.viewing import cards, moment, timeline
+from treadle_tools.server.tasks.inputs import CallFilter
+from treadle_tools.server.viewing import briefing, cards, moment, outcomes, timeline
 from treadle_tools.server.web.operations import Call, Operation, download
-from treadle_tools.server.wire import Listing
+from treadle_tools.server.wire import CountedListing, Listing
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-
-
-class PageHolder(Struct):
-    name: str | None
 
 
 class After(Struct, forbid_unknown_fields=True):
@@ -39,10 +35,6 @@ class Position(Struct, forbid_unknown_fields=True):
     whole: Count | None = None
 
 
-class Wait(Struct, forbid_unknown_fields=True):
-    since_ms: Count
-
-
 class Which(Struct, forbid_unknown_fields=True):
     index: Count
 
@@ -51,22 +43,23 @@ async def _of_task(call: Call, look: Callable[[TaskExecution], T]) -> T:
     return await call.service.reader.look(call.address, look)
 
 
-async def page_holder(call: Call) -> PageHolder:
-    """For the page only: the name behind the token."""
-    return PageHolder(call.caller.name)
-
-
 async def page_inbox(call: Call) -> Listing[cards.PageCard]:
     """For the page only: the calls that wait, with their arguments as exact text."""
-    read = partial(lists.calls_with_rows, tenant=call.caller.tenant, **given(call.query))
+    read = partial(lists.calls_with_rows, **call.query.keywords_for(call.caller))
     page = await call.service.reader.read(read)
-    return Listing([cards.card(each, row.input) for each, row in page.items], page.next_cursor)
+    return lists.with_items(page, [cards.card(each, row.input) for each, row in page.items])
 
 
-async def page_outcome(call: Call) -> cards.PageOutcome | None:
-    """For the page only: what became of a call that waited, or null while it still does."""
-    call_id, since_ms = call.path["call_id"], call.query.since_ms
-    return await _of_task(call, lambda task: cards.outcome(task, call_id, since_ms))
+async def page_briefing(call: Call) -> briefing.PageBriefing:
+    """For the page only: a task's request and, for those who decide, its waiting calls' tools."""
+    with_tools = call.caller.can("decide") or call.caller.can("manage")
+    return await _of_task(call, lambda task: briefing.of(task, with_tools))
+
+
+async def page_outcome(call: Call) -> outcomes.PageOutcome | None:
+    """For the page only: what became of a call, or null while it waits. It changes nothing."""
+    call_id, by = call.path["call_id"], call.caller.name
+    return await _of_task(call, lambda task: outcomes.outcome(task, call_id, call.body, by))
 
 
 async def page_timeline(call: Call) -> timeline.PageTimeline:
@@ -102,9 +95,16 @@ _TASK = "/page/tasks/{task_id}"
 _view = partial(Operation, "GET", needs="read")
 
 OPERATIONS = [
-    Operation("GET", "/page/holder", page_holder, PageHolder, needs="sign-in"),
-    _view("/page/inbox", page_inbox, Listing[cards.PageCard], query=Paging),
-    _view(f"{_TASK}/calls/{{call_id}}", page_outcome, cards.PageOutcome | None, query=Wait),
+    _view("/page/inbox", page_inbox, CountedListing[cards.PageCard], query=CallFilter),
+    _view(f"{_TASK}/briefing", page_briefing, briefing.PageBriefing),
+    Operation(
+        "POST",
+        f"{_TASK}/calls/{{call_id}}",
+        page_outcome,
+        outcomes.PageOutcome | None,
+        body=outcomes.PageWait,
+        needs="read",
+    ),
     _view(f"{_TASK}/timeline", page_timeline, timeline.PageTimeline, query=After),
     _view(f"{_TASK}/moment", page_moment, moment.PageMoment, query=Position),
     _view(f"{_TASK}/artifact", page_artifact, query=Which),

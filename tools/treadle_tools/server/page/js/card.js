@@ -1,155 +1,163 @@
-// One call that waits on a person: what it is, and what became of a decision on it.
+// One call that waits on a person: sending a decision on it, and showing what was recorded.
 
-import { get, post, withQuery, within } from "./api.js";
+import { can, post, principal, withQuery, within } from "./api.js";
 import { argumentList } from "./arguments.js";
-import { controls } from "./decisions.js";
-import { fill, h, notice } from "./dom.js";
-import { when } from "./format.js";
+import { cardFace, explained } from "./card-face.js";
+import { controls, draftOf, dropDraft } from "./decisions.js";
+import { button, fill, h, notice } from "./dom.js";
+import { rights, terms } from "./policy.js";
 import { exact, prose } from "./text.js";
 
-const KINDS = { approval: "Approval", doubt: "In doubt", question: "Question" };
+export { cardFace };
 
-/** Who may approve the call, and who has so far. Nothing, if anybody may. */
-function terms({ policy, approved_by }) {
-  const { role, count, exclude, reason } = policy;
-  const people = count === 1 ? "one person" : `${count} people`;
-  const holding = role ? ` with the role ${role}` : "";
-  const others = exclude.length ? `, other than ${exclude.join(" and ")}` : "";
-  const sentences = [
-    reason,
-    (holding || others || count > 1) && `Needs ${people}${holding}${others}.`,
-    approved_by.length > 0 && `Approved so far by ${approved_by.join(" and ")}.`,
-  ];
-  return sentences.filter(Boolean).join(" ");
+const TOO_LATE = "Your decision came later, and changed nothing.";
+
+/** The first click of a double click can put another button under the second. */
+function ignoreSecondClicks(element) {
+  const ignore = (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  element.addEventListener("click", ignore, { capture: true });
 }
 
-/** A card with nothing to press, as a replay shows it. */
-export function cardFace(call, { withTask } = {}) {
-  const href = withQuery("#/execution", { id: call.task_id, tenant: call.tenant });
-  const title =
-    call.kind === "question"
-      ? [h("b", prose(call.agent_id)), " asks"]
-      : [
-          h("b", prose(call.agent_id)),
-          call.kind === "doubt" ? " called " : " wants to call ",
-          h("code", exact(call.name)),
-        ];
-  const deadline =
-    call.deadline_ms != null && h("span.deadline", when(call.deadline_ms, "deadline"));
-  return h(
-    "article.card",
-    { "data-kind": call.kind, "aria-label": `${KINDS[call.kind]}: ${call.name}` },
-    h(
-      "header",
-      h("span.kind", KINDS[call.kind]),
-      h("h3", title),
-      h("span.times", deadline, when(call.since_ms)),
-    ),
-    withTask &&
-      h(
-        "p.for",
-        "For ",
-        h("a", { href }, prose(call.task_input || call.task_id)),
-        call.tenant && [", of tenant ", exact(call.tenant)],
-      ),
-    call.detail && h("p.detail", prose(call.detail)),
-    call.kind !== "question" && argumentList(call.arguments),
-    call.policy && terms(call) && h("p.hint.terms", prose(terms(call))),
-    call.kind === "doubt" &&
-      h(
-        "p.hint",
-        "It may or may not have taken effect. Look it up by its idempotency key: ",
-        h("code", exact(call.idempotency_key)),
-      ),
+/** What became of the call, or null while it waits. It is compared with `sent`, if given. */
+async function outcomeOf(call, sent) {
+  const body = `{"since_ms":${call.since_ms}${sent ? `,"${sent.verb}":${sent.json}` : ""}}`;
+  try {
+    return await post(within(call)`page/tasks/${call.task_id}/calls/${call.call_id}`, body);
+  } catch (error) {
+    if (error.status === 404) return { words: "The execution has been deleted", recorded: [] };
+    throw error;
+  }
+}
+
+function standingApproval(call, tool) {
+  const status = notice();
+  const name = () => h("code", exact(tool));
+  async function forget() {
+    const url = withQuery(within(call)`tasks/${call.task_id}/forget`, { record: false });
+    try {
+      await status.during(post(url, JSON.stringify({ tool })));
+      words.remove();
+      status.say(["Later calls of ", name(), " need approval again."]);
+    } catch (error) {
+      status.say(prose(error.message), true);
+    }
+  }
+  const undo = can("decide") && button(".link", "Ask again from now on", forget);
+  const words = h("p", "Later calls of ", name(), " are approved too. ", undo);
+  return [words, status.element];
+}
+
+/** Turns the card into a record. It never shrinks, and grows only for the person who pressed. */
+function showOutcome(element, status, call, found, wasSent) {
+  const height = element.getBoundingClientRect().height;
+  element.style.minHeight = `${height}px`;
+  element.dataset.outcome = found.type ?? "other";
+  for (const part of element.querySelectorAll(".deadline, .terms, fieldset")) part.remove();
+  const isLate = wasSent && !found.is_as_sent;
+  const said = [h("strong", prose(found.words), "."), isLate && ` ${TOO_LATE}`];
+  const asked = element.querySelector(".arguments");
+  const edited = found.edited && argumentList(found.edited, call.arguments);
+  const record = h(
+    "div.recorded",
+    found.recorded.length > 0 && argumentList(found.recorded),
+    found.remembered && standingApproval(call, found.remembered),
   );
+  function unfold() {
+    status.say(said);
+    if (edited) asked?.replaceWith(edited);
+    status.element.after(record);
+  }
+  unfold();
+  if (wasSent || element.getBoundingClientRect().height <= height + 1) return;
+  edited?.replaceWith(asked);
+  record.remove();
+  status.say([said, " ", button(".link", "Show what was recorded", unfold)]);
 }
 
-export function callCard(call, options) {
+export function callCard(listed, options = {}) {
+  let call = explained(listed, options.briefing);
   const element = cardFace(call, options);
   const status = notice();
-  const fields = h("fieldset", controls(call, decide));
+  let draft = draftOf(call); // as this card's form has it
+  const oninput = () => ((draft = draftOf(call)), status.say(null));
+  const fields = h("fieldset", { oninput }, controls(call, decide));
   const footer = h("footer", { tabindex: -1 }, fields, status.element);
   let isSettled = false;
-  let approvers = call.approved_by.length;
+  let unconfirmed = null; // a decision that may have been saved, though no answer said so
   element.append(footer);
-  // The first click of a double click can put another button under the second.
-  fields.addEventListener(
-    "click",
-    (event) => {
-      if (event.detail < 2 || !event.target.closest("button")) return;
-      event.preventDefault();
-      event.stopPropagation();
-    },
-    { capture: true },
-  );
+  ignoreSecondClicks(footer);
 
-  async function outcome() {
-    try {
-      const { task_id, call_id, since_ms } = call;
-      return await get(within(call)`page/tasks/${task_id}/calls/${call_id}`, { since_ms });
-    } catch (error) {
-      if (error.status === 404) return { words: "The execution has been deleted" };
-      throw error;
-    }
-  }
-
-  function settle(found, remark) {
+  function settle(found, sent) {
     isSettled = true;
-    element.style.minHeight = `${element.getBoundingClientRect().height}px`;
-    element.dataset.outcome = found.type ?? "other";
-    element.querySelector(".deadline")?.remove();
-    if (found.edited) element.querySelector(".arguments")?.replaceWith(argumentList(found.edited));
-    element.querySelector(".terms")?.remove();
-    fields.remove();
-    status.say([h("strong", prose(found.words), "."), remark && ` ${remark}`]);
+    dropDraft(call);
+    showOutcome(element, status, call, found, Boolean(sent));
   }
 
-  /** The server takes a repeated decision in silence, so the log is asked whose stands. */
-  async function send(verb, json) {
-    const tooLate = "Your decision came later, and changed nothing.";
-    const before = await outcome();
-    if (before) return settle(before, tooLate);
-    try {
-      await post(within(call)`tasks/${call.task_id}/calls/${call.call_id}/${verb}`, json);
-    } catch (error) {
-      const other = error.status === 409 && (await outcome());
-      if (other) return settle(other, tooLate);
-      throw error;
-    }
-    const [after, holder] = await Promise.all([outcome(), get("page/holder")]);
-    if (!after) return status.say("Your approval is saved. The call waits for more approvers.");
-    settle(after, after.type && !after.by.includes(holder.name) ? tooLate : null);
+  /** Gives the outcome, which the log is asked for whether the server took or refused `sent`. */
+  async function send(sent) {
+    const url = within(call)`tasks/${call.task_id}/calls/${call.call_id}/${sent.verb}`;
+    const refusal = await post(withQuery(url, { record: false }), sent.json).then(
+      () => null,
+      (error) => error,
+    );
+    if (refusal && (refusal.status === 0 || refusal.status >= 500)) throw refusal;
+    const found = await outcomeOf(call, sent);
+    if (refusal && !found) throw refusal;
+    return found;
   }
 
   async function decide(verb, json) {
     if (fields.disabled) return;
+    const sent = { verb, json };
     footer.focus({ preventScroll: true });
     fields.disabled = true;
-    status.say(null);
     try {
-      await send(verb, json);
+      const found = await status.during(send(sent));
+      unconfirmed = null;
+      if (found) settle(found, sent);
+      else countOwnApproval();
     } catch (error) {
-      const advice = error.status
-        ? ""
-        : " Your decision may not be saved. It is safe to send it again.";
-      status.say(prose(error.message + advice), true);
+      const isUnknown = error.status === 0 || error.status >= 500;
+      if (isUnknown) unconfirmed = sent;
+      const advice = " Your decision may not be saved. It is safe to send it again.";
+      status.say(prose(error.message + (isUnknown ? advice : "")), true);
     }
     fields.disabled = false;
     dispatchEvent(new Event("treadle:changed"));
   }
 
-  async function lookAgain() {
-    if (isSettled || fields.disabled) return;
-    const found = await outcome();
-    if (found && !isSettled && !fields.disabled) settle(found);
+  /** A list of what is "mine to decide" no longer has the call, so it would not tell. */
+  function countOwnApproval() {
+    dropDraft(call);
+    update({ approved_by: [...new Set([...call.approved_by, principal().name])] });
+    status.say("Your approval is saved. The call waits for more approvers.");
   }
 
-  function showApprovers(now) {
-    if (isSettled || now.approved_by.length === approvers) return;
-    approvers = now.approved_by.length;
-    fill(element.querySelector(".terms"), prose(terms(now)));
+  async function lookAgain() {
+    if (isSettled || fields.disabled) return;
+    const sent = unconfirmed;
+    const found = await outcomeOf(call, sent);
+    if (found && !isSettled && !fields.disabled) settle(found, sent);
+  }
+
+  /** Catches up with new approvers, and with what was typed on this call in another view. */
+  function update({ approved_by }) {
+    if (isSettled) return;
+    const couldApprove = rights(call).settle;
+    if (approved_by.length > call.approved_by.length) {
+      call = { ...call, approved_by };
+      fill(element.querySelector(".terms"), prose(terms(call)));
+    }
+    if (couldApprove === rights(call).settle && draft === draftOf(call)) return;
+    draft = draftOf(call);
+    status.say(null);
+    fill(fields, controls(call, decide));
   }
 
   const focus = () => footer.focus();
-  return { element, focus, lookAgain, showApprovers, isSettled: () => isSettled };
+  return { element, focus, lookAgain, update, isSettled: () => isSettled };
 }

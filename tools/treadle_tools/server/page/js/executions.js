@@ -1,14 +1,15 @@
-// The list of executions, by state, newest first.
+// The list of executions, newest first.
 
-import { getItems, withQuery } from "./api.js";
-import { button, empty, h, region } from "./dom.js";
+import { withQuery } from "./api.js";
+import { bulkResume } from "./bulk-resume.js";
+import { empty, h, region } from "./dom.js";
 import { HALTS, STATES, taskPill, when } from "./format.js";
-import { poll } from "./poll.js";
+import { listing } from "./listing.js";
+import { keptView } from "./places.js";
 import { exact, prose } from "./text.js";
 import { outlook } from "./waits.js";
 
-const PAGE = 50;
-const REFRESH_MS = 2000;
+const ROUTE = "#/executions";
 
 function row(task) {
   const href = withQuery("#/execution", { id: task.task_id, tenant: task.tenant });
@@ -35,53 +36,61 @@ function row(task) {
   );
 }
 
-function filters(state, scope) {
-  const link = ([value, label]) => {
-    const href = withQuery("#/executions", { state: value, ...scope });
-    return h("a", { href, "aria-current": value === state && "true" }, label);
+function rows() {
+  const element = h("div");
+  const update = region(element, (tasks) => tasks.length > 0 && h("ul.rows.panel", tasks.map(row)));
+  return { element, update };
+}
+
+function stateLinks(filters) {
+  const element = h("nav.filters", { "aria-label": "State" });
+  const link = (values, [state, label]) => {
+    const onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      filters.set({ state });
+      update();
+    };
+    const href = withQuery(ROUTE, { ...values, state });
+    const isCurrent = state === (values.state ?? "");
+    return h("a", { href, onclick, "data-key": label, "aria-current": isCurrent && "true" }, label);
   };
-  return h(
-    "nav.filters",
-    { "aria-label": "State" },
-    [[null, "All"], ...Object.entries(STATES)].map(link),
-  );
+  const choices = [["", "All"], ...Object.entries(STATES)];
+  const show = region(element, (values) => choices.map((choice) => link(values, choice)));
+  const update = () => show(filters.values());
+  update();
+  return { element, update };
 }
 
-export function executionsView(signal, query) {
-  document.title = "Executions · Treadle";
-  const state = Object.hasOwn(STATES, query.get("state")) ? query.get("state") : null;
-  const session = query.get("session");
-  const tenant = query.get("tenant");
-  const scope = { session, tenant };
-  let wanted = PAGE;
-  const nothing = () =>
-    state || session || tenant
-      ? empty("No execution matches", h("a", { href: "#/executions" }, "Show all executions"))
-      : empty(
-          "No executions yet",
-          "Hand one in with ",
-          h("code", "POST /tasks"),
-          " or ",
-          h("code", "treadle run"),
-          ", and it appears here.",
-        );
-  const list = h("div");
-  const show = region(list, (tasks) =>
-    tasks.length ? h("ul.rows.panel", tasks.map(row)) : nothing(),
+const nothing = () =>
+  empty(
+    "No executions yet",
+    ["Hand one in with ", h("code", "POST /tasks"), " or ", h("code", "treadle run")],
+    ", and it appears here.",
   );
-  const more = button(".more", "Show more", () => ((wanted += PAGE), refresh()), { hidden: true });
 
-  const refresh = poll(signal, async () => {
-    const filter = { state, session_id: session, tenant };
-    const { items, hasMore } = await getItems("tasks", filter, wanted);
-    show(items);
-    more.hidden = !hasMore;
-    return REFRESH_MS;
+export const executionsView = keptView((query) => {
+  if (!Object.hasOwn(STATES, query.get("state"))) query.delete("state");
+  const list = listing({
+    route: ROUTE,
+    query,
+    own: ["state"],
+    url: "tasks",
+    noun: "execution",
+    order: "newest first",
+    placeholder: "Search inputs and arguments",
+    selector: ".rows a",
+    nothing,
+    newList: rows,
+    onPage: (page) => (states.update(), bulk.update(page)),
   });
-
-  const about = session
-    ? ["In session ", h("code", exact(session)), ", newest first."]
-    : "Newest first.";
-  const title = h("div", h("h1", "Executions"), h("p.muted", about));
-  return h("div.narrow", h("header.heading", title), filters(state, scope), list, more);
-}
+  const [states, bulk] = [stateLinks(list.filters), bulkResume(list.filters)];
+  const top = [h("header.heading", h("h1", "Executions")), list.filters.element, states.element];
+  return {
+    element: h("div.narrow", top, bulk.element, list.summary, list.body),
+    show(signal) {
+      document.title = "Executions · Treadle";
+      list.show(signal);
+    },
+  };
+});

@@ -33,9 +33,15 @@ export const HALTS = {
 
 export const pill = (state) => h("span.pill", { "data-state": state }, STATES[state] ?? state);
 export const isWaiting = (task) => task.halt_reason === "waiting";
-/** The API calls a task that waits `working`, which a person would take for busy. */
-export const taskPill = (task) =>
-  isWaiting(task) ? h("span.pill", { "data-state": "waiting" }, "Waiting") : pill(task.state);
+
+/** A rehearsal must not pass for real work. A task that waits is `working` to the API, but not busy. */
+export function taskPill(task) {
+  if (task.rehearsal_of) return h("span.pill", { "data-state": "rehearsal" }, "Rehearsal");
+  return isWaiting(task)
+    ? h("span.pill", { "data-state": "waiting" }, "Waiting")
+    : pill(task.state);
+}
+
 export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -1,50 +1,54 @@
 // The inbox: every call that waits on a person, oldest first.
 
-import { get, getItems } from "./api.js";
+import { get } from "./api.js";
 import { cardList } from "./card-list.js";
 import { button, empty, h } from "./dom.js";
+import { count } from "./format.js";
+import { REFRESH_MS, listing } from "./listing.js";
+import { keptView } from "./places.js";
 import { poll } from "./poll.js";
-
-const PAGE = 50;
-const MOST_COUNTED = 99;
-const REFRESH_MS = 2000;
 
 export function watchCount(signal, badge) {
   const refresh = poll(signal, async () => {
-    const { items, next_cursor } = await get("approvals", { limit: MOST_COUNTED });
-    badge.hidden = !items.length;
-    badge.textContent = `${items.length}${next_cursor ? "+" : ""}`;
+    const { total } = await get("approvals", { limit: 1, total: true });
+    badge.hidden = !total;
+    badge.textContent = count(total);
     return 2 * REFRESH_MS;
   });
   addEventListener("treadle:changed", refresh, { signal });
 }
 
-export function inboxView(signal) {
-  document.title = "Inbox · Treadle";
-  let wanted = PAGE;
-  const cards = cardList({ withTask: true });
-  const nothing = empty(
+const nothing = () =>
+  empty(
     "Nothing is waiting",
     "Approvals, questions and calls in doubt appear here as agents raise them.",
   );
-  const clear = button(".clear", "Clear decided", () => (cards.clearSettled(), refresh()));
-  const more = button(".more", "Show more", () => ((wanted += PAGE), refresh()));
-  nothing.hidden = clear.disabled = more.hidden = true;
 
-  const refresh = poll(signal, async () => {
-    const { items, hasMore } = await getItems("page/inbox", {}, wanted);
-    await cards.update(items);
-    nothing.hidden = cards.element.childElementCount > 0;
-    clear.disabled = !cards.hasSettled();
-    more.hidden = !hasMore;
-    return REFRESH_MS;
+export const inboxView = keptView((query) => {
+  let cards;
+  const clearDecided = () => {
+    cards.clearSettled();
+    dispatchEvent(new Event("treadle:changed"));
+  };
+  const clear = button(".clear", "Clear decided", clearDecided, { disabled: true });
+  const list = listing({
+    route: "#/",
+    query,
+    url: "page/inbox",
+    noun: "call",
+    order: "oldest first",
+    placeholder: "Search requests and arguments",
+    selector: ".card",
+    nothing,
+    newList: (signal) => (cards = cardList({ withTask: true, signal })),
+    onPage: () => (clear.disabled = !cards.hasSettled()),
   });
-  addEventListener("treadle:changed", refresh, { signal });
-
-  const title = h(
-    "div",
-    h("h1", "Inbox"),
-    h("p.muted", "Calls that wait on a person, oldest first."),
-  );
-  return h("div.narrow", h("header.heading", title, clear), cards.element, nothing, more);
-}
+  const heading = h("header.heading", h("h1", "Inbox"), clear);
+  return {
+    element: h("div.narrow", heading, list.filters.element, list.summary, list.body),
+    show(signal) {
+      document.title = "Inbox · Treadle";
+      list.show(signal);
+    },
+  };
+});

@@ -6,7 +6,7 @@ import { save } from "../files.js";
 import { count } from "../format.js";
 import { failure, newId } from "../talk/outbox.js";
 import { prose } from "../text.js";
-import { openDialog } from "./dialog.js";
+import { openDialog } from "../dialog.js";
 import { showRequest } from "./request.js";
 
 const action = (label, onclick) =>

@@ -4,7 +4,7 @@ import { get, within } from "../api.js";
 import { button, fill, h } from "../dom.js";
 import { count, plural } from "../format.js";
 import { exact, prose } from "../text.js";
-import { openDialog } from "./dialog.js";
+import { openDialog } from "../dialog.js";
 
 const literal = (text) => h("pre", { dir: "auto" }, prose(text));
 const section = (title, ...body) => h("section", h("h3", title), body);

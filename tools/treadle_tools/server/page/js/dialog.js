@@ -1,6 +1,6 @@
-// A dialog about one event. It stands apart from the view, which may move on to the next event.
+// A dialog. It stands apart from the view, which may be drawn again while it is open.
 
-import { h } from "../dom.js";
+import { h } from "./dom.js";
 
 export function openDialog(spec, title, ...body) {
   const dialog = h(`dialog${spec}`, { "aria-label": title }, h("h2", title), body);
