@@ -88,7 +88,8 @@ async def test_the_dialer_goes_on_where_a_stream_broke():
 async def test_to_the_dialer_a_missing_field_is_an_error(site):
     await site.settled(TaskDefinition("hello", "t"))
     whole = (await site.http.get("/tasks/t")).json()
-    for name in ("waits", "wake_at_ms", "unread", "tenant"):  # older servers do not send these
+    # Older servers do not send these.
+    for name in ("waits", "wake_at_ms", "unread", "tenant", "rehearsal_of"):
         del whole[name]
     assert (await dialer_of(lambda _: httpx2.Response(200, json=whole)).get("t")).waits is None
     for name in whole:

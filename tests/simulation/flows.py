@@ -25,7 +25,7 @@ class Script:
     def __init__(self, flow, arguments, delegates=()):
         self._flow, self._delegates, self._world = flow, delegates, PROCESS.get().world
         # Two threads' times can round to one microsecond, so the name has the place in the log too.
-        self._name = f"w{flow.now():%M%S%f}{flow._thread._log.started.seq}"
+        self._name = f"w{flow.now():%M%S%f}{flow._log._log.started.seq}"
         self._rng = random.Random(self._name)
         self._seen = repr((arguments, flow.context))
         self._drive = DRIVE.get(None)  # verify replays too, outside any drive
@@ -51,7 +51,7 @@ class Script:
     @contextmanager
     def _witnessed(self):
         """Whatever led to an await that is logged must lead there again, in any process or fork."""
-        run = self._flow._thread
+        run = self._flow._log
         place = run._matched
         try:
             yield

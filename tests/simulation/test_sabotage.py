@@ -142,7 +142,8 @@ def forget_keys(real, state, thread, event):
 
 
 def tell_the_time_of_the_replay(real, run):
-    run.now = max(run.now, run._events[-1].time)
+    if run._matched:  # another first time would give it another name, and so other steps
+        run.now = max(run.now, run._events[-1].time)
     return real(run)
 
 

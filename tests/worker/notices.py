@@ -179,7 +179,11 @@ class Notices:
 
     async def test_a_delivery_that_takes_too_long_fails(self, engine, store, monkeypatch):
         monkeypatch.setattr(notifier, "DELIVERY_SECONDS", 0.005)
-        async with Notifier(engine, [lambda _: anyio.sleep_forever()]).running():
+
+        async def hang(notice):
+            await anyio.sleep_forever()
+
+        async with Notifier(engine, [hang]).running():
             await engine.run("hello")
             (failing,) = await until(Outbox.of(store).failing)
         assert failing.error == "It raised TimeoutError."
