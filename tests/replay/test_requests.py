@@ -1,6 +1,8 @@
 """The log gives back what each model call was sent."""
 
+import itertools
 import json
+import random
 
 import attrs
 import pytest
@@ -9,14 +11,18 @@ from tests.core.kit import Bank, Script, agent, ask, call, events_of, hand_to, r
 from tests.golden.test_golden import HERE
 from treadle import (
     Agent,
+    Attachment,
     Engine,
+    Limits,
     Message,
     ModelSettings,
     TaskExecutionError,
+    ToolRequest,
     Verdict,
     check,
     read_jsonl,
     to_jsonl,
+    tool,
 )
 from treadle.testing import ScriptedModel
 
@@ -79,6 +85,28 @@ async def test_each_distinct_text_is_logged_once():
     assert [r.instructions for r in logged(execution)] == [r.instructions for r in model.requests]
 
 
+async def bytes_stored(path, turns, instructions):
+    steps = [call("note", text=f"Note {n}.") for n in range(turns)]
+    noter = agent("a", *steps, "Done.", instructions=instructions, tools=[Bank().note])
+    with Engine(noter, path) as engine:
+        assert (await engine.run("Go.", limits=Limits(max_iterations=None))).result == "Done."
+    return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize(("texts", "most"), [(1, 1200), (2, 1200), (999, 6000)])
+async def test_a_turn_takes_the_same_room_however_many_came_before(tmp_path, texts, most):
+    """The instructions, of 2 kB, are fixed, or alternate, or are new at every turn."""
+
+    def instructions(ctx):
+        return random.Random(next(turns) % texts).randbytes(1000).hex()
+
+    turns = itertools.count()
+    sizes = [await bytes_stored(tmp_path / f"{n}.db", n, instructions) for n in (0, 80, 160)]
+    early, late = (sizes[1] - sizes[0]) / 80, (sizes[2] - sizes[1]) / 80
+    assert late <= most and late < 1.3 * early
+
+
 async def test_a_store_keeps_long_instructions_once_for_all_executions(tmp_path):
     with Engine(agent("a", "Done.", instructions="Policy 17. " * 100), tmp_path / "a") as engine:
         for _ in range(5):
@@ -115,6 +143,35 @@ async def test_secrets_and_credentials_are_left_out():
     assert "-secret" not in to_jsonl(execution)
     (request,) = logged(execution)
     assert request.instructions == "Key: [redacted]" and request.settings.extra["max_tokens"] == 5
+
+
+async def test_a_secret_is_in_no_part_of_a_request():
+    secret = 'sk-"véry"-hidden'
+
+    @check("before_model")
+    def add(request):
+        file = Attachment("image/png", url=f"https://files.example/?key={secret}", name=secret)
+        asked = ToolRequest("look", {"key": secret}, "x")
+        added = Message("user", "", attachments=(file,)), Message("assistant", "", (asked,))
+        added += (Message("tool", secret, call_id="x"),)
+        return Verdict.replace(attrs.evolve(request, messages=[*request.messages, *added]))
+
+    def look(key: str = secret) -> str:
+        return secret
+
+    model = ScriptedModel(lambda request: reply("Done." if request.turn else call("look")))
+    looker = Agent(
+        "a",
+        model,
+        instructions=lambda ctx: f"Use {ctx.secure_context['key']}.",
+        tools=[tool(look, description=f"It takes {secret}.")],
+        settings=ModelSettings(extra={"user": secret, secret: 1}),
+        checks=[add],
+    )
+    execution = await Engine(looker).run("Go.", secure_context={"key": secret})
+    assert len(logged(execution)) == 2
+    for request in logged(execution):
+        assert "hidden" not in repr(essence(request))
 
 
 async def test_an_engine_can_leave_instructions_out():

@@ -107,14 +107,21 @@ def spans_of(
         for index, message in reversed(list(enumerate(source)))
     }
     spans: list[ev.MessageSpan] = []
-    for given in messages:
-        message, last = _redacted(given, redact), spans[-1] if spans else None
+
+    def refer_to(message: Message) -> bool:
+        last = spans[-1] if spans else None
         if last and sources.get(last.source, ())[last.stop : last.stop + 1] == [message]:
             spans[-1] = attrs.evolve(last, stop=last.stop + 1)
         elif (place := places.get(_likeness(message))) and sources[place[0]][place[1]] == message:
             spans.append(ev.MessageSpan(place[0], place[1], place[1] + 1))
         else:
-            spans.append(ev.MessageSpan("new", new=(_storable(message),)))
+            return False
+        return True
+
+    for given in messages:
+        message = _redacted(given, redact)
+        if not (refer_to(message) or refer_to(message := _storable(message, redact))):
+            spans.append(ev.MessageSpan("new", new=(message,)))
     return tuple(spans)
 
 
@@ -131,9 +138,11 @@ def _redacted(given: object, redact: Redact | None) -> Message:
     return given if text == given.text else attrs.evolve(given, text=text)
 
 
-def _storable(message: Message) -> Message:
+def _storable(message: Message, redact: Redact | None) -> Message:
+    """A check may have put a secret anywhere in it, such as a call's arguments or a file's URL."""
     try:
-        return codec.from_json(normalise(codec.to_json(message)), Message)
+        plain = normalise(codec.to_json(message))
+        return codec.from_json(redact(plain) if redact else plain, Message)
     except (UnreadableLogError, UnstorableError, TypeError, AttributeError):
         return Message("user", NOT_LOGGED)
 
