@@ -64,7 +64,12 @@ if TYPE_CHECKING:
     from treadle.runtime.deltas import Delta, ReasoningDelta, TextDelta, TextReset, ToolProgress
     from treadle.runtime.drive.readiness import Obstacle
     from treadle.runtime.engine import Engine
-    from treadle.runtime.replay.backtest import BacktestReport, CheckFinding, GateChange, Skipped
+    from treadle.runtime.replay.backtest import (
+        BacktestReport,
+        BacktestSkip,
+        CheckFinding,
+        GateChange,
+    )
     from treadle.runtime.replay.rehearse import ComparedCall, Rehearsal
     from treadle.runtime.replay.verify import Divergence, VerifyReport
     from treadle.runtime.streams import Stream, SyncStream
@@ -89,7 +94,12 @@ else:
             "runtime.drive.readiness": ["Obstacle"],
             "runtime.engine": ["Engine"],
             "runtime.streams": ["Stream", "SyncStream"],
-            "runtime.replay.backtest": ["BacktestReport", "CheckFinding", "GateChange", "Skipped"],
+            "runtime.replay.backtest": [
+                "BacktestReport",
+                "BacktestSkip",
+                "CheckFinding",
+                "GateChange",
+            ],
             "runtime.replay.rehearse": ["ComparedCall", "Rehearsal"],
             "runtime.replay.verify": ["Divergence", "VerifyReport"],
             "stores.base": ["Store"],
@@ -108,6 +118,7 @@ __all__ = [
     "Artifact",
     "Attachment",
     "BacktestReport",
+    "BacktestSkip",
     "Board",
     "BoardTask",
     "Check",
@@ -148,7 +159,6 @@ __all__ = [
     "Request",
     "Retry",
     "RunContext",
-    "Skipped",
     "Stats",
     "Status",
     "Step",

@@ -73,7 +73,7 @@ class CheckFinding:
 
 
 @attrs.frozen
-class Skipped:
+class BacktestSkip:
     """A call that today's agents could not be asked about or, with no `seq`, a whole log."""
 
     execution_id: str
@@ -90,7 +90,7 @@ class BacktestReport:
     calls: int = 0
     changes: list[GateChange] = attrs.Factory(list)
     findings: list[CheckFinding] = attrs.Factory(list)
-    skipped: list[Skipped] = attrs.Factory(list)
+    skipped: list[BacktestSkip] = attrs.Factory(list)
 
     @property
     def ok(self) -> bool:
@@ -118,7 +118,8 @@ async def backtest(
                 env = msgspec.structs.replace(env, sourced=shared.sourced, setups=setups)
                 await _Backtest(env, events, check_names, report).run()
             except UnreadableLogError as error:
-                report.skipped.append(Skipped(error.task_id or "", None, str(error)))
+                tenant = getattr(events[0], "tenant", None)
+                report.skipped.append(BacktestSkip(error.task_id or "", None, str(error), tenant))
             await anyio.lowlevel.checkpoint_if_cancelled()
     return report
 
@@ -160,7 +161,7 @@ async def _logs(
                 continue
             store = resources.require_storage().store
             for log in await store.read(partial(_read_some, some, tenant)):
-                if isinstance(log, Skipped):
+                if isinstance(log, BacktestSkip):
                     report.skipped.append(log)
                 else:
                     yield log
@@ -168,9 +169,9 @@ async def _logs(
 
 def _read_some(
     some: list[Any], tenant: str | None, store: Store
-) -> list[Sequence[ev.Event] | Skipped]:
+) -> list[Sequence[ev.Event] | BacktestSkip]:
     """Takes ids from the front of the list, until it holds enough."""
-    logs: list[Sequence[ev.Event] | Skipped] = []
+    logs: list[Sequence[ev.Event] | BacktestSkip] = []
     held = 0
     while some and isinstance(some[0], str) and held < _EVENTS_HELD:
         id = Address.of(some.pop(0), tenant)
@@ -178,7 +179,8 @@ def _read_some(
             if not (events := store._decoded_events(id) if is_id(id) else []):
                 raise store._not_found(id)
         except (TaskNotFoundError, UnreadableLogError) as error:
-            logs.append(Skipped(error.task_id or "", None, str(error), getattr(id, "tenant", None)))
+            whose = getattr(id, "tenant", None)
+            logs.append(BacktestSkip(error.task_id or "", None, str(error), whose))
         else:
             logs.append(events)
             held += len(events)
@@ -228,7 +230,7 @@ class _Backtest(Walk):
             self._report.findings.append(CheckFinding(self._id, event.seq, *said))
 
     def _skip(self, event: ev.Event, reason: str) -> None:
-        skipped = Skipped(self._id, event.seq, self.env.loggable(reason), self._tenant)
+        skipped = BacktestSkip(self._id, event.seq, self.env.loggable(reason), self._tenant)
         self._report.skipped.append(skipped)
 
     async def _rule(self, call: Call, event: ev.Event) -> None:
