@@ -4,18 +4,28 @@ from datetime import timedelta
 
 import pytest
 
-from tests.core.kit import Bank, Script, agent, ask, call, doubted, results, transcript, waiting
+from tests.core.kit import (
+    Bank,
+    Script,
+    agent,
+    ask,
+    call,
+    doubted,
+    results,
+    transcript,
+    until,
+    waiting,
+)
 from treadle import (
     Agent,
     Approval,
     Engine,
     Flow,
+    Limits,
     ModelError,
     OutcomeUnknown,
-    Rehearsal,
     Retry,
     StepError,
-    TaskConflictError,
     TaskExecutionError,
     ToolContext,
     Verdict,
@@ -188,21 +198,92 @@ async def test_a_workflow_runs_anew_and_its_waits_take_no_time():
     assert rehearsal.same_calls and rehearsal.execution.result == "KeyError 1 7" and len(tried) == 2
 
 
-@pytest.mark.parametrize("amount", [1, 2])
-async def test_it_can_be_stored_and_read_and_nothing_else(amount):
-    execution = await payer(Bank(), 1).run("Go.")
-    engine = payer(bank := Bank(), amount, store=":memory:")
-    new = (await engine.rehearse(execution)).execution
-    assert list(await engine.list()) == []
-    await engine.save(new)
-    assert engine.store.summary(new.id).finished and engine.store.wake_ups() == []
-    for drive in (engine.resume, engine.wake):
-        assert len((await drive(new.id)).events) == len(new.events)
-    for refused in (new.fork, new.cancel, new.request_resume, lambda: new.send("Go on.")):
-        with pytest.raises(TaskConflictError, match="rehearsal"):
-            refused()
-    assert Rehearsal.of(await engine.load(new.id), execution).same_calls == (amount == 1)
-    assert bank.paid == []
+async def test_a_loop_of_new_sleeps_ends_and_takes_no_steps():
+    def team(count):
+        @workflow(tools=[pay])
+        async def code(flow: Flow) -> str:
+            for _ in range(count):
+                await flow.sleep(0)
+            return await flow.call(pay, 1)
+
+        return Engine(code)
+
+    pay = Bank().pay()
+    execution = await team(0).run("Go.", limits=Limits(max_iterations=2))
+    assert (await team(5).rehearse(execution)).execution.result == execution.result
+    assert "flow.sleep" in (await team(10**9).rehearse(execution)).stopped
+
+
+async def test_a_message_keeps_its_sender_and_rules_see_those_of_the_time():
+    seen = []
+
+    def rule(ctx: ToolContext):
+        seen.append(ctx.senders)
+        return Approval(exclude=ctx.senders)
+
+    execution = await (engine := payer(Bank(), 1, 2, rule=rule)).run("Go.")
+    execution.send("Pay more.", by="ann")
+    execution.approve(waiting(execution).id, by="ann")
+    execution.approve(waiting(await engine.resume(execution)).id, by="bo")
+    await engine.resume(execution)
+    for replay in (engine.rehearse, engine.verify, lambda log: engine.backtest([log])):
+        seen.clear()
+        await replay(execution)
+        assert list(dict.fromkeys(seen)) == [(), ("ann",)]
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+async def test_an_interrupt_stops_a_delegation_where_it_did(has_begun):
+    pay = Bank().pay(approval=lambda amount: amount == 2)
+    helper = agent("b", *[call("pay", amount=n) for n in (1, 2, 3)], tools=[pay])
+    first = ask("b") if has_begun else [ask("b"), call("pay", amount=2)]
+    engine = Engine(agent("a", first, "Stopped.", tools=[pay], delegates=[helper]))
+    execution = await engine.run("Go.")
+    execution.send("Stop.", interrupt=True)
+    rehearsal = await engine.rehearse(await engine.resume(execution))
+    assert rehearsal.same_calls and transcript(rehearsal.execution) == transcript(execution)
+
+
+async def test_an_edit_that_was_then_rejected_is_told_as_it_was():
+    execution = await (engine := payer(Bank(), 1, rule=Approval(count=2))).run("Go.")
+    execution.approve(waiting(execution).id, arguments={"amount": 5}, by="ann")
+    execution.reject(waiting(execution).id, by="bo")
+    rehearsal = await engine.rehearse(await engine.resume(execution))
+    assert "changed the arguments" in results(execution)[0]
+    assert results(rehearsal.execution) == results(execution)
+
+
+async def test_calls_of_one_reply_leave_the_state_as_they_did():
+    async def mark(ctx: ToolContext, name: str) -> None:
+        await until(lambda: name == "quick" or ended)
+        ctx.state["last"] = name
+
+    ended, calls = [], [call("mark", name="slow"), call("mark", name="quick")]
+    hear = lambda event: event.type == "CallCompleted" and ended.append(event)  # noqa: E731
+    engine = Engine(agent("a", calls, "Done.", tools=[mark]), on_event=hear)
+    execution = await engine.run("Go.")
+    assert (await engine.rehearse(execution)).execution.state == execution.state == {"last": "slow"}
+
+
+async def test_a_twin_that_never_ended_holds_up_no_other_call_of_its_reply():
+    def charge() -> None:
+        raise OutcomeUnknown()
+
+    helper = agent("b", call("pay", amount=1), "Paid.", tools=[Bank().pay()])
+    engine = Engine(agent("a", [call("charge"), ask("b")], tools=[charge], delegates=[helper]))
+    rehearsal = await engine.rehearse(await engine.run("Go."))
+    assert rehearsal.same_calls and "charge({}) has no recorded outcome" in rehearsal.stopped
+
+
+async def test_a_window_shows_a_follow_up_as_it_did_in_one_that_is_saved_too():
+    model = Script(call("pay", amount=1), "One.", "Two.")
+    engine = Engine(Agent("a", model, tools=[Bank().pay()], window=2), ":memory:")
+    (execution := await engine.run("Go.")).add_follow_up_user_message("And?")
+    await engine.resume(execution)
+    for _ in range(2):
+        assert (await engine.rehearse(execution, save_as="r")).execution.result == "Two."
+    shown = [[message.text for message in request.messages] for request in model.requests]
+    assert shown[3:] == shown[:3]
 
 
 async def test_a_saved_one_goes_on_where_it_was_and_is_in_no_queue_meanwhile():

@@ -100,7 +100,7 @@ def _runs(state: State, thread: ThreadState) -> dict[str, _Run]:
         match event:
             case ev.CallStarted() | ev.CallNotRun():
                 run.starts += 1 if type(event) is ev.CallStarted else -1
-            case ev.CallApproved() if event.arguments is not None:
+            case ev.CallApproved() | ev.CallMatched() if event.arguments is not None:
                 run.arguments = event.arguments
             case ev.ChecksDecided(stage="before_tool", action="replace"):
                 run.arguments = event.value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
@@ -44,6 +45,7 @@ class Twin:
 
     id: str
     seq: int
+    index: int
     name: str
     arguments: Json
     asked: Json
@@ -52,6 +54,7 @@ class Twin:
     approvers: tuple[Approver, ...] | None = None  # once it is approved
     edit: Json = None
     has_started: bool = False
+    started_with: Json = None
     change: ev.StateChanged | None = None
     result: Result | None = None
 
@@ -60,17 +63,24 @@ class Said(NamedTuple):
     """A user's message, and how many answers and, if it steered, replies had come before it."""
 
     message: Message
+    by: str | None
     answers: int
     replies: int | None
+    is_follow_up: bool  # a `FollowUpAdded`, which a window treats otherwise than a message
 
 
 class Recording:
-    """`live` names the tools whose bodies run. Each twin is taken once."""
+    """`live` names the tools whose bodies run. Each twin is taken once.
+
+    `interrupted` has the `point_of` each sub-thread that an interrupt stopped.
+    """
 
     def __init__(self, events: Sequence[ev.Event], live: Collection[str] = ()) -> None:
         self.live = live
         self.twins: dict[str, Twin] = {}
         self.said: list[Said] = []
+        self.interrupted: set[object] = set()
+        self.has_interrupted_calls = False
         state = fold.replay(events[:1])
         for event in events[1:]:
             self._fold(state, event)
@@ -85,16 +95,18 @@ class Recording:
 
     def take(self, call: Call, validated: Json) -> Twin | None:
         """The first with equal arguments. Threads race, so one from the same place comes first."""
-        place = place_of(call.thread)
-        for key in (_key(call.name, validated), _key(call.name, call.request.arguments)):
-            queue = self._untaken.get(key) or deque()
-            free = (twin for twin in queue if twin.id not in self._taken)
-            if first := next(free, None):
-                twin = next((t for t in chain([first], free) if t.place == place), first)
-                self._taken.add(twin.id)
-                queue.remove(twin)
-                return twin
-        return None
+        # A twin that was never validated is found only by what was asked.
+        keys = {_key(call.name, validated), _key(call.name, call.request.arguments)}
+        queues, place = [self._untaken[key] for key in keys], place_of(call.thread)
+        for queue in queues:
+            while queue and queue[0].id in self._taken:
+                queue.popleft()
+        in_order = heapq.merge(*queues, key=lambda twin: (twin.seq, twin.index))
+        free = (twin for twin in in_order if twin.id not in self._taken)
+        if twin := next(free, None):
+            twin = next((each for each in chain([twin], free) if each.place == place), twin)
+            self._taken.add(twin.id)
+        return twin
 
     def _fold(self, state: State, event: ev.Event) -> None:
         call = state.calls.get(
@@ -103,7 +115,10 @@ class Recording:
         call = call or state.running.get(id)  # its thread may have been cancelled
         twin = self.twins.get(call.request.id or "") if call else None
         stage, values, main = call.stage if call else None, state.values, state.main
-        message = state.unread[0].message if type(event) is ev.MessageRead else None
+        sent = state.unread[0] if type(event) is ev.MessageRead else None
+        if type(event) is ev.ThreadInterrupted:
+            self.interrupted.add(point_of(state.threads[event.thread_id]))
+        self.has_interrupted_calls |= type(event) is ev.CallInterrupted
         was_halted, inputs = main.input_halted, main.input_index
         change = call.change if call else None
         fold.apply(state, event)
@@ -115,28 +130,33 @@ class Recording:
         elif isinstance(event, ev.GenerationCompleted | ev.StepsBegan):
             for each in thread.calls:
                 fields = each.name, each.arguments, each.arguments, place_of(thread)
-                self.twins[each.id] = Twin(each.id, event.seq, *fields)
-        elif message or type(event) is ev.FollowUpAdded:
+                self.twins[each.id] = Twin(each.id, event.seq, each.index, *fields)
+        elif sent or type(event) is ev.FollowUpAdded:
             steers = was_halted or main.input_index == inputs
             replies = replies_since_input(main) if steers else None
-            self.said.append(Said(message or main.messages[-1], len(state.exchanges), replies))
+            message, by = (sent.message, sent.by) if sent else (main.messages[-1], None)
+            self.said.append(Said(message, by, len(state.exchanges), replies, not sent))
 
     def _note(self, twin: Twin, call: Call, event: ev.Event, stage: str | None) -> None:
         """`call` is as the event has left it, and `stage` is where it was before."""
         if not (twin.was_gated or twin.has_started):
             twin.arguments = call.arguments
+        if not (twin.has_started or type(event) is ev.CallStarted):
+            twin.edit = call.arguments if call.edited else None
         match event:
             case ev.ApprovalRequested() | ev.ApprovalRemembered():
                 twin.was_gated = True
                 twin.approvers = (Approver(event.by, ()),) if hasattr(event, "by") else None
             case ev.CallApproved() if call.approved:
-                twin.approvers, twin.edit = call.approvers, call.arguments if call.edited else None
+                twin.approvers = call.approvers
             case ev.CallStarted() | ev.ThreadOpened():
-                twin.has_started, twin.edit = True, call.arguments if call.edited else None
+                twin.has_started, twin.started_with = True, call.arguments
             case ev.CallMatched():
                 twin.was_gated = True  # so a result that it is given does not pass for a refusal
             case ev.CallFailed() if stage == "new" and not (call.is_flow_wait or twin.was_gated):
                 del self.twins[twin.id]  # the engine refused it, and will see for itself
+            case ev.ChecksDecided(stage="before_tool", action="send_back") if twin.was_gated:
+                twin.result = Result(call.result, call.failure)  # it refused the approver's edit
             case ev.ChecksDecided(stage="before_tool", action="send_back"):
                 del self.twins[twin.id]
             case ev.CallCompleted():
@@ -153,6 +173,13 @@ def place_of(thread: ThreadState) -> object:
     """Its agent, and the positions of the calls that led to it. A new run has the same."""
     call = thread.parent_call
     return thread.agent_id, call and (call.index, thread.task_id, place_of(call.thread))
+
+
+def point_of(thread: ThreadState) -> object:
+    """How far it and the threads above it have come, in replies or in a workflow's awaits."""
+    call, replies = thread.parent_call, sum(thread.turns.values())
+    done = len(thread.workflow.awaits) if thread.workflow else replies
+    return done, call and (call.index, thread.task_id, point_of(call.thread))
 
 
 def replies_since_input(thread: ThreadState) -> int:

@@ -319,7 +319,7 @@ class State:
     remembered: tuple[StandingApproval, ...] = ()
     forgotten: frozenset[str] = frozenset()  # tools whose approvals it does not inherit
     unread: tuple[MessageSent, ...] = ()
-    messages_sent = 0
+    messages_sent = 0  # and follow-ups
     senders: tuple[str, ...] = ()  # of the messages that it has read
     is_interrupted = False  # an unread message interrupts
     halts_requested = 0

@@ -298,7 +298,8 @@ def call_completed(state: State, thread: ThreadState, event: ev.CallCompleted) -
     if thread.ending and returned_late(state, thread, event.call_id):
         return
     call = find(state, thread, event.call_id, "running", "delegated", "new", "woken")
-    if call.stage == "new":  # a built-in tool, which has nothing to start
+    # A built-in tool has nothing to start. A wait, which a rehearsal ends at once, is no step.
+    if call.stage == "new" and not call.is_flow_wait:
         begin(state, call, "delegated")
     elif call.stage == "delegated" and any(c.parent_call is call for c in thread.children.values()):
         raise InvalidEvent(f"call {call.id!r} still has a sub-thread open")

@@ -46,6 +46,7 @@ def follow_up_added(state: State, thread: ThreadState, event: ev.FollowUpAdded) 
             + (f". {waiting.detail}".rstrip(".") if waiting else "")
         )
     reopen(state)
+    state.messages_sent += 1
     take_input(thread, Message("user", event.text), is_new_request=True)
 
 

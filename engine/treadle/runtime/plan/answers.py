@@ -35,7 +35,9 @@ def conclude(draft: Draft, notes: ThreadNotes, answer: str) -> None:
     if "answer" in notes.checks and answer:
         draft.deltas.append(TextDelta(thread.id, member.name, answer, thread.asked_at))
     if thread.parent is None and draft.env.recording and not thread.workflow:
-        twins.say_next(draft)
+        twins.reply_to_answer(draft, output)
+        if thread.answer is None:
+            return
     if thread.parent is None and draft.state.has_mail:
         messages.read_next(draft)
         return

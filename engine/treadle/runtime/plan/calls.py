@@ -91,6 +91,10 @@ def _start_all(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> None:
             skipped |= not _delegate(draft, call, cleared)
         elif call.name in toolbox.built_in:
             board_tools.use_tool(draft, notes, call, cleared)
+        elif draft.env.recording and twins.stays_open(draft, call):
+            if tool.sequential:
+                return
+            skipped = True
         elif limits.may_take_slot(draft, thread):
             _start_tool(draft, notes, call)
         else:

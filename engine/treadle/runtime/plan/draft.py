@@ -6,6 +6,7 @@ import os
 from collections import OrderedDict
 from typing import Any, Literal, NamedTuple, ParamSpec
 
+from treadle.agents import editions
 from treadle.execution import events as ev
 from treadle.execution import fold
 from treadle.execution.state import Call, State, ThreadState
@@ -27,11 +28,12 @@ class Hold(NamedTuple):
     | `room` | something in flight to end, which frees a slot or a part of the budget |
     | `limit` | a limit to be raised |
     | `resume` | the next drive, after a failure |
+    | `recording` | what a rehearsal's recording lacks. Its other calls go on |
 
-    The last two have a `halt`, which the drive ends with if nothing else can run.
+    The last three have a `halt`, which the drive ends with if nothing else can run.
     """
 
-    until: Literal["job", "room", "limit", "resume"]
+    until: Literal["job", "room", "limit", "resume", "recording"]
     halt: Halt | None = None
     retry_at: float | None = None  # when servers and workers should resume it
 
@@ -69,6 +71,10 @@ class Draft:
         self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         fold.record(self.state, thread, kind, *args, **kwargs)
+
+    def begin_drive(self) -> None:
+        keys = tuple(sorted(self.env.secure_context))
+        self.record(self.state.main, ev.ExecutionResumed, keys, editions.CURRENT)
 
     def open_thread(
         self,

@@ -152,8 +152,7 @@ def _tool_ended(draft: Draft, thread: ThreadState, job: step.RunTool, outcome: o
 
 def _recalled(draft: Draft, thread: ThreadState, job: step.Recall) -> None:
     assert job.twin.result, "a call is not cleared without one"
-    if change := job.twin.change:
-        draft.record(thread, ev.StateChanged, job.call_id, change.changed, change.deleted)
+    twins.record_change(draft, thread, job.call_id, job.twin)
     twins.record_result(draft, thread, job.call_id, job.twin.result, held=job.held)
 
 

@@ -6,7 +6,6 @@ is never committed, the driver comes back with a state that lacks those events.
 
 from __future__ import annotations
 
-from treadle.agents import editions
 from treadle.execution import events as ev
 from treadle.execution import merge
 from treadle.execution.state import InvalidEvent, State
@@ -41,6 +40,8 @@ class Planner:
                 state.ready = {}
             else:
                 self._advance_all()
+                while draft.env.recording and twins.interrupt(draft):
+                    self._advance_all()
         except InvalidEvent as error:
             self._broken(error)
         draft.in_flight += len(draft.jobs)
@@ -158,8 +159,7 @@ class Planner:
         draft, state = self._draft, self._draft.state
         merge.record_losses(state)
         if not (state.final or (state.requested and state.halts_requested > self._lifts)):
-            keys = tuple(sorted(draft.env.secure_context))
-            draft.record(state.main, ev.ExecutionResumed, keys, editions.CURRENT)
+            draft.begin_drive()
             workflows.replay_all(draft)
 
     def _close(self) -> None:

@@ -88,6 +88,8 @@ def review(draft: Draft, notes: ThreadNotes, toolbox: Toolbox) -> bool:
             _review_new(draft, notes, toolbox, call)
             if draft.holds.get(thread.id) is FOR_A_JOB:
                 return False
+        elif draft.env.recording and call.stage == "new" and call.is_flow_wait:
+            twins.twin_of_wait(draft, call)  # it is the same call even if it never begins
     if draft.env.recording and thread.id in draft.holds:  # the rehearsal has stopped it
         return False
     notes.reviewed = thread.revision

@@ -38,6 +38,8 @@ def _advance(draft: Draft, thread: ThreadState) -> bool:
     if state.is_interrupted and messages.must_stop(draft, thread):
         messages.stop_thread(draft, thread)
         return False
+    if draft.env.recording and twins.awaits_interrupt(draft, thread):
+        return False
     if thread.agent_id is None:
         _assign(draft, thread)
     notes = draft.notes_on(thread)
