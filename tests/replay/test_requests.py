@@ -20,6 +20,7 @@ from treadle import (
     ToolRequest,
     Verdict,
     check,
+    open_store,
     read_jsonl,
     to_jsonl,
     tool,
@@ -88,8 +89,10 @@ async def test_each_distinct_text_is_logged_once():
 async def bytes_stored(path, turns, instructions):
     steps = [call("note", text=f"Note {n}.") for n in range(turns)]
     noter = agent("a", *steps, "Done.", instructions=instructions, tools=[Bank().note])
-    with Engine(noter, path) as engine:
-        assert (await engine.run("Go.", limits=Limits(max_iterations=None))).result == "Done."
+    execution = await Engine(noter).run("Go.", limits=Limits(max_iterations=None))
+    assert execution.result == "Done."
+    with open_store(path) as store:
+        store.save(execution)
     return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
 
 
