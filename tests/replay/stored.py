@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.kit import Bank, agent, call, waiting
 from treadle import Engine, OutcomeUnknown, Rehearsal, TaskConflictError, Wait, ask_user
-from treadle.stores import Outbox
+from treadle.stores.outbox import Outbox
 from treadle_tools.cli import main
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from treadle import BacktestReport, Engine, Skipped, TaskExecution, TaskExecutionError
+from treadle import BacktestReport, BacktestSkip, Engine, TaskExecution, TaskExecutionError
 from treadle_tools.cli.arguments.apps import open_engine
 from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.logs import LogArgument
@@ -68,7 +68,7 @@ def _named(engine: Engine, selection: Selection, tally: Tally) -> Iterator[TaskE
         try:
             found = selection.named(engine, source)
         except EXPECTED as error:
-            skipped = Skipped(source, None, failure_json(error)["error"]["message"])
+            skipped = BacktestSkip(source, None, failure_json(error)["error"]["message"])
             tally.add(BacktestReport(skipped=[skipped]))
         else:
             yield found if isinstance(found, TaskExecution) else found.address

@@ -12,13 +12,13 @@ from typing import Any, Generic, TypeVar
 
 import attrs
 
-from treadle import BacktestReport, CheckFinding, GateChange, Skipped
+from treadle import BacktestReport, BacktestSkip, CheckFinding, GateChange
 from treadle_tools.cli.output import brief, call_text, count, say, table
 
 _SHOWN = 20
 _COLUMNS = {"now_gated": "added", "now_ungated": "saved", "policy_changed": "other policy"}
 
-Item = TypeVar("Item", GateChange, CheckFinding, Skipped)
+Item = TypeVar("Item", GateChange, CheckFinding, BacktestSkip)
 
 
 class _Found(Generic[Item]):
@@ -63,7 +63,7 @@ class Tally:
         self._rejected: _Found[GateChange] = _Found(keeps_all)
         self._changes: _Found[GateChange] = _Found(keeps_all)
         self._findings: _Found[CheckFinding] = _Found(keeps_all)
-        self._skipped: _Found[Skipped] = _Found(keeps_all)
+        self._skipped: _Found[BacktestSkip] = _Found(keeps_all)
         self._lists: dict[str, _Found[Any]] = {
             "rejected_now_ungated": self._rejected,
             "changes": self._changes,
