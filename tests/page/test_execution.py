@@ -3,11 +3,11 @@ from pathlib import Path
 import anyio
 import pytest
 
+from benchmarks.page import long_execution
 from tests.page import support_team
 from tests.page.conftest import press, refresh
 from tests.server.conftest import until
-from treadle import Agent, Engine, Limits, Reply, ToolRequest, Usage
-from treadle.testing import ScriptedModel
+from treadle import Limits
 
 pytestmark = pytest.mark.anyio
 
@@ -107,26 +107,6 @@ async def test_a_phone_in_the_dark_needs_no_sideways_scrolling(visit, expect, te
     await expect(page.locator("html")).to_have_css("background-color", "rgb(18, 19, 23)")
     await press(page, "Switch between light and dark")
     await expect(page.locator("html")).to_have_css("background-color", "rgb(246, 245, 242)")
-
-
-async def long_execution(store_path, threads=25, turns=100):
-    """Over 10,000 events."""
-
-    async def step() -> str:
-        """Take a step."""
-        return "ok"
-
-    def work(request):
-        calls = [ToolRequest("step")] * (request.turn < turns)
-        return Reply("Working.", calls, usage=Usage(10, 1))
-
-    worker = Agent("worker", ScriptedModel(work), description="Works.", tools=[step])
-    asks = [ToolRequest("ask_agent", {"agent": "worker", "task": "Go."})] * threads
-    lead = Agent(
-        "lead", ScriptedModel([Reply(tool_calls=asks), Reply("Done.")]), delegates=[worker]
-    )
-    async with Engine(lead, store_path) as engine:
-        return await engine.run("Go.", id="long", limits=Limits(max_iterations=None))
 
 
 async def test_ten_thousand_events_stay_a_small_page(visit, expect, store_path):

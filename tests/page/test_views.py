@@ -8,8 +8,9 @@ from treadle import Agent, Engine, Reply, TaskExecution, ToolRequest, Verdict, a
 from treadle import events as ev
 from treadle.testing import ScriptedModel
 from treadle_tools.server import create_app
-from treadle_tools.server.viewing import cards, moment, outcomes, timeline, words
+from treadle_tools.server.viewing import cards, moment, outcomes, timeline, transcript, words
 from treadle_tools.server.viewing import routes as views
+from treadle_tools.server.viewing.moment import Position
 
 pytestmark = pytest.mark.anyio
 
@@ -33,7 +34,9 @@ async def test_every_route_needs_the_token_and_refuses_bad_input(http, engine):
     refusals = {
         "t/moment?at=0": 422,
         "t/moment?at=999": 422,
-        "t/moment?skip=-1": 422,
+        "t/moment?start=-1": 422,
+        "t/attachment?message=99": 404,
+        "t/search?at=999": 422,
         "t/timeline?after=x": 422,
         "t/artifact?index=0": 404,
         "nobody/briefing": 404,
@@ -55,7 +58,7 @@ async def test_every_prefix_of_a_log_has_a_moment_and_a_timeline_that_only_grows
     for seq in range(1, len(execution.events) + 1):
         then = execution.at(seq)
         for thread in then.threads.values():
-            shown = moment.of(execution, seq, thread.id, 0, None)
+            shown = moment.of(execution, Position(seq, thread.id))
             assert [m.text for m in shown.transcript.messages] == [m.text for m in thread.messages]
         assert timeline.since(then, 0).marks + timeline.since(execution, seq).marks == whole.marks
     opened = [seq for seq, mark in enumerate(whole.marks, 1) if mark.opens]
@@ -88,14 +91,19 @@ async def test_text_that_a_check_has_not_passed_is_never_shown():
     replies = [Reply(tool_calls=[ToolRequest("look")]), Reply("1 private"), Reply("2 private")]
     agent = Agent("a", ScriptedModel(replies), tools=[look], checks=[discreet, masked])
     execution = await Engine(agent).run("Go.")
-    moments = [moment.of(execution, e.seq, "__main__", 0, None) for e in execution.events]
+    moments = [moment.of(execution, Position(e.seq)) for e in execution.events]
     assert "private" not in repr(moments)
+    threads = [execution.at(e.seq).threads["__main__"] for e in execution.events]
+    assert not any(transcript.search(thread, "private").total for thread in threads)
     assert moments[-1].transcript.messages[-1].text == "Fine."
 
 
 def test_a_long_message_is_cut_until_it_is_asked_for():
     execution = TaskExecution.from_task("x" * 5000)
-    cut, whole = (moment.of(execution, 1, "?", 99, n).transcript.messages[0] for n in (None, 0))
+    cut, whole = (
+        moment.of(execution, Position(1, "?", start=99, whole=n)).transcript.messages[0]
+        for n in (None, 0)
+    )
     assert (len(cut.text), cut.is_cut, len(whole.text), whole.is_cut) == (2000, True, 5000, False)
 
 
@@ -121,12 +129,12 @@ async def test_messages_are_shown_unread_and_then_in_their_place(engine):
     (call,) = cards.waiting(execution)
     execution.send("x" * 3000, by="maria")
     execution.send("Never mind.", interrupt=True)
-    shown = moment.of(execution, None, "__main__", 0, None).transcript
+    shown = moment.of(execution, Position()).transcript
     assert [(m.index, m.is_cut) for m in shown.unread] == [(2, True), (3, False)]
-    assert len(moment.of(execution, None, "__main__", 0, 2).transcript.unread[0].text) == 3000
+    assert len(moment.of(execution, Position(whole=2)).transcript.unread[0].text) == 3000
 
     await engine.resume(execution)
-    shown = moment.of(execution, None, "__main__", 0, None).transcript
+    shown = moment.of(execution, Position()).transcript
     assert (shown.unread, shown.messages[-2].text) == ([], "Never mind.")
     marks = timeline.since(execution, 0).marks
     said = {mark.words: mark for mark in marks}
@@ -150,10 +158,10 @@ async def test_a_tools_files_are_named_unless_a_check_holds_them():
     model = ScriptedModel([Reply(tool_calls=[ToolRequest("look", {})]), Reply("Seen.")])
     engine = Engine(Agent("a", model, tools=[look]))
     execution = await engine.run("Look.")
-    result = moment.of(execution, None, "__main__", 0, None).transcript.messages[2]
-    assert (result.tool, result.text, result.attachments) == ("look", "Here.", ["table.csv"])
+    result = moment.of(execution, Position()).transcript.messages[2]
+    assert (result.tool, result.text, result.attachments[0].name) == ("look", "Here.", "table.csv")
     assert "look returned, with 1 file" in [m.words for m in timeline.since(execution, 0).marks]
 
     checked = await engine.run("Look.", checks=[hide])
     for event in checked.events:
-        assert "table.csv" not in repr(moment.of(checked, event.seq, "__main__", 0, None))
+        assert "table.csv" not in repr(moment.of(checked, Position(event.seq)))

@@ -58,7 +58,9 @@ async def test_citations_are_text_and_only_web_addresses_are_links(visit, expect
     with Engine(Agent("a", ScriptedModel([Reply("They hum.", blocks=blocks)])), store_path) as e:
         await e.run("Bees?", id="t")
     page = await visit("/execution?id=t", served=store_path)
-    await expect(page.locator(".citations li")).to_have_text(
+    sources_shown = page.locator(".answer .citations")
+    await expect(page.locator(".message .citations li")).to_have_count(4)
+    await expect(sources_shown.locator("li")).to_have_text(
         [
             "<b>Bees</b> bees.example<i>Hum</i>",
             "A script javascript:alert(1)",
@@ -66,5 +68,5 @@ async def test_citations_are_text_and_only_web_addresses_are_links(visit, expect
             "notes.pdf",
         ]
     )
-    await expect(page.locator(".citations a")).to_have_attribute("href", sources[0]["url"])
-    await expect(page.locator(".citations a")).to_have_attribute("rel", "noopener noreferrer")
+    await expect(sources_shown.locator("a")).to_have_attribute("href", sources[0]["url"])
+    await expect(sources_shown.locator("a")).to_have_attribute("rel", "noopener noreferrer")

@@ -24,6 +24,7 @@ NEEDS = {
         *(f"GET /tasks/x{rest}" for rest in ("", "/result", "/stream", "/artifacts/x")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("briefing", "timeline", "moment", "artifact")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
+        *(f"GET /page/tasks/x/{rest}" for rest in ("search", "attachment")),
         *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "POST /page/tasks/x/calls/x"),
     ],
     "submit": [

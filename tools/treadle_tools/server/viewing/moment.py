@@ -1,20 +1,44 @@
 """An execution just after one event. All of it is read from `execution.at(seq)`."""
 
 import json
+import mimetypes
+import re
 from collections.abc import Iterator
+from typing import Annotated
 
 import attrs
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from treadle import MAIN_THREAD_ID, Board, Event, TaskExecution, Thread, Usage
 from treadle import events as ev
 from treadle.runtime.deltas import without_unchecked_text
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
-from treadle_tools.server.viewing import cards, transcript
+from treadle_tools.server.viewing import cards, transcript, troubles
 
 LONGEST_EVENT = 20_000
 LONGEST_RESULT = 300
+LONGEST_TROUBLE = 1000
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+_TEXT_TYPES = re.compile(r"text/|.*([/+-](json|jsonl|ndjson|xml|yaml|toml|sql|javascript)$)")
+
+
+class Place(Struct, forbid_unknown_fields=True):
+    """A thread just after one event, by default the last."""
+
+    at: Count | None = None
+    thread: str = MAIN_THREAD_ID
+
+
+class Position(Place):
+    """`start` and `count` choose among the thread's messages, and `whole` names one not to cut."""
+
+    start: Count | None = None
+    count: Annotated[int, Meta(ge=1, le=200)] = transcript.WINDOW
+    whole: Count | None = None
+    whole_answer: bool = False
 
 
 class PageThread(Struct):
@@ -22,6 +46,8 @@ class PageThread(Struct):
     agent_id: str | None
     status: str
     task_id: str | None
+    parent_id: str | None
+    trouble: str | None
 
 
 class PageLimit(Struct):
@@ -53,7 +79,7 @@ class PageEvent(Struct):
 
 
 class PageMoment(Struct):
-    """`board` is the chosen thread's, or else that of the nearest leader above it."""
+    """`board` is that of `leader_id`: the chosen thread, or else the nearest leader above it."""
 
     seq: int
     head: int
@@ -68,24 +94,29 @@ class PageMoment(Struct):
     waits: list[wire.TaskWait]
     state: list[PageValue]
     threads: list[PageThread]
+    answer: transcript.PageMessage | None
     transcript: transcript.PageTranscript
+    cut_off: list[troubles.PageCutOff]
+    leader_id: str
     board: Board | None
     artifacts: list[PageArtifact]
 
 
-def of(
-    execution: TaskExecution, at: int | None, thread_id: str, skip: int, whole: int | None
-) -> PageMoment:
+def locate(execution: TaskExecution, place: Place) -> tuple[TaskExecution, Thread]:
     """A thread that has not opened yet gives way to the main one."""
-    head = len(execution.events)
-    then = execution if at in (None, head) else execution.at(at or 0)
+    is_last = place.at in (None, len(execution.events))
+    then = execution if is_last else execution.at(place.at or 0)
+    return then, then.threads.get(place.thread) or then.threads[MAIN_THREAD_ID]
+
+
+def of(execution: TaskExecution, position: Position) -> PageMoment:
+    then, chosen = locate(execution, position)
     threads, usage = dict(then.threads), then.usage
-    chosen = threads.get(thread_id) or threads[MAIN_THREAD_ID]
-    board = _board(threads, chosen)
-    unread = then.unread if chosen.id == MAIN_THREAD_ID else ()
+    leader = _leader(threads, chosen)
+    board = leader.board and _abridged(leader.board)
     return PageMoment(
         seq=len(then.events),
-        head=head,
+        head=len(execution.events),
         task=records.summary_of(then.summary),
         halt_detail=then.halt_detail,
         event=_event(then.events[-1]),
@@ -99,8 +130,11 @@ def of(
             PageValue(name, _cut(json.dumps(value, ensure_ascii=False), LONGEST_RESULT))
             for name, value in then.state.items()
         ],
-        threads=[PageThread(t.id, t.agent_id, t.status, t.task_id) for t in threads.values()],
-        transcript=transcript.of(chosen, skip, whole, unread),
+        threads=[_thread(each) for each in threads.values()],
+        transcript=transcript.of(then, chosen, position.start, position.count, position.whole),
+        answer=transcript.answer(then, position.whole_answer),
+        cut_off=list(troubles.cut_off(threads.values())),
+        leader_id=leader.id,
         board=board,
         artifacts=list(_artifacts(then)),
     )
@@ -120,18 +154,28 @@ def _event(event: Event) -> PageEvent:
     return PageEvent(event.type, records.ms(event.time), text)
 
 
-def _board(threads: dict[str, Thread], thread: Thread) -> Board | None:
+def _thread(thread: Thread) -> PageThread:
+    reason = troubles.reason(thread)
+    trouble = reason and _cut(reason, LONGEST_TROUBLE)
+    return PageThread(
+        thread.id, thread.agent_id, thread.status, thread.task_id, thread.parent_thread_id, trouble
+    )
+
+
+def _leader(threads: dict[str, Thread], thread: Thread) -> Thread:
     while thread.board is None and thread.parent_thread_id is not None:
         thread = threads[thread.parent_thread_id]
-    if thread.board is None:
-        return None
+    return thread
+
+
+def _abridged(board: Board) -> Board:
     tasks = tuple(
         attrs.evolve(
             t, description="", notes=(), result=t.result and _cut(t.result, LONGEST_RESULT)
         )
-        for t in thread.board.tasks
+        for t in board.tasks
     )
-    return attrs.evolve(thread.board, tasks=tasks)
+    return attrs.evolve(board, tasks=tasks)
 
 
 def _limits(then: TaskExecution, usage: Usage, board: Board | None) -> list[PageLimit]:
@@ -150,4 +194,13 @@ def _limits(then: TaskExecution, usage: Usage, board: Board | None) -> list[Page
 def _artifacts(then: TaskExecution) -> Iterator[PageArtifact]:
     added = (e for e in then.events if isinstance(e, ev.ArtifactAdded))
     for each, event in zip(then.artifacts, added, strict=False):
-        yield PageArtifact(each.name, each.media_type, each.size, not event.binary)
+        is_text = not event.binary or _is_text(each.name, each.media_type)
+        yield PageArtifact(each.name, each.media_type, each.size, is_text)
+
+
+def _is_text(name: str, media_type: str) -> bool:
+    """Of a file that was given as bytes."""
+    kind = media_type.partition(";")[0].strip().lower()
+    if kind == "application/octet-stream":
+        kind = mimetypes.guess_type(name)[0] or kind
+    return bool(_TEXT_TYPES.match(kind))

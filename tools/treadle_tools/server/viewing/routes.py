@@ -3,6 +3,7 @@
 They are all under `/page/`, and change with the page: programs should use the other routes.
 """
 
+import base64
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, TypeVar
@@ -11,28 +12,28 @@ from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from treadle import MAIN_THREAD_ID, TaskExecution
+from treadle import TaskExecution
 from treadle_tools.server.tasks import lists
 from treadle_tools.server.tasks.inputs import CallFilter
-from treadle_tools.server.viewing import briefing, cards, moment, outcomes, timeline
+from treadle_tools.server.viewing import briefing, cards, moment, outcomes, timeline, transcript
+from treadle_tools.server.viewing.moment import Count
 from treadle_tools.server.web.operations import Call, Operation, download
 from treadle_tools.server.wire import CountedListing, Listing
 
 T = TypeVar("T")
-Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class After(Struct, forbid_unknown_fields=True):
     after: Count = 0
 
 
-class Position(Struct, forbid_unknown_fields=True):
-    """`skip` leaves out that many of the thread's last messages; `whole` names one not to cut."""
+class Search(moment.Place):
+    q: Annotated[str, Meta(max_length=500)] = ""
 
-    at: Count | None = None
-    thread: str = MAIN_THREAD_ID
-    skip: Count = 0
-    whole: Count | None = None
+
+class WhichAttachment(moment.Place):
+    message: Count = 0
+    index: Count = 0
 
 
 class Which(Struct, forbid_unknown_fields=True):
@@ -72,10 +73,31 @@ async def page_timeline(call: Call) -> timeline.PageTimeline:
 
 async def page_moment(call: Call) -> moment.PageMoment:
     """For the page only: the execution just after one event, by default its last."""
+    return await _of_task(call, lambda task: moment.of(task, call.query))
+
+
+async def page_search(call: Call) -> transcript.PageMatches:
+    """For the page only: the messages of a thread that hold a text."""
+
+    def search(task: TaskExecution) -> transcript.PageMatches:
+        _, thread = moment.locate(task, call.query)
+        return transcript.search(thread, call.query.q)
+
+    return await _of_task(call, search)
+
+
+async def page_attachment(call: Call) -> Response:
+    """For the page only: the bytes of a file in a message."""
     query = call.query
-    return await _of_task(
-        call, lambda task: moment.of(task, query.at, query.thread, query.skip, query.whole)
-    )
+
+    def read(task: TaskExecution) -> Response:
+        message = transcript.message_at(*moment.locate(task, query), query.message)
+        for found in message.attachments[query.index : query.index + 1] if message else ():
+            if found.data is not None:
+                return download(base64.b64decode(found.data))
+        raise HTTPException(404, f"Message {query.message} holds no file {query.index}.")
+
+    return await _of_task(call, read)
 
 
 async def page_artifact(call: Call) -> Response:
@@ -106,6 +128,8 @@ OPERATIONS = [
         needs="read",
     ),
     _view(f"{_TASK}/timeline", page_timeline, timeline.PageTimeline, query=After),
-    _view(f"{_TASK}/moment", page_moment, moment.PageMoment, query=Position),
+    _view(f"{_TASK}/moment", page_moment, moment.PageMoment, query=moment.Position),
+    _view(f"{_TASK}/search", page_search, transcript.PageMatches, query=Search),
+    _view(f"{_TASK}/attachment", page_attachment, query=WhichAttachment),
     _view(f"{_TASK}/artifact", page_artifact, query=Which),
 ]

@@ -5,11 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle import MAIN_THREAD_ID, Event, ExecutionSummary, TaskExecution
+from treadle import Event, ExecutionSummary, TaskExecution
 from treadle import events as ev
+from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import words
 
 MARKS_PER_PAGE = 20_000
+LONGEST_TASK = 120
 
 Tone = Literal["model", "tool", "person", "wait", "fault", "other"]
 
@@ -45,11 +47,12 @@ _WITHIN_A_BAR = (
 
 
 class PageLane(Struct):
-    """`seq` is the event that opened the thread."""
+    """`seq` is the event that opened the thread, and `task` the start of what it is to do."""
 
     id: str
     parent_id: str | None
     seq: int
+    task: str
 
 
 class PageMark(Struct, array_like=True):
@@ -60,6 +63,7 @@ class PageMark(Struct, array_like=True):
     opens: bool
     closes: int | None
     words: str
+    time_ms: int
 
 
 class PageTimeline(Struct):
@@ -86,21 +90,28 @@ def empty(task: ExecutionSummary, head: int) -> PageTimeline:
 
 
 def since(execution: TaskExecution, after: int) -> PageTimeline:
-    events = execution.events
+    events = list(execution.events)
     found = empty(execution.summary, len(events))
     if after >= len(events):
         return found
     found.open_threads = [t.id for t in execution.threads.values() if t.status == "open"]
     tools = words.tool_names(events)
+    titles = {(e.thread_id, e.task_id): e.title for e in events if type(e) is ev.TaskCreated}
     for event, opens, closes in _bars(events[: after + MARKS_PER_PAGE]):
         if event.seq > after:
-            said = words.describe(event, tools)
-            found.marks.append(PageMark(event.thread_id, tone_of(event), opens, closes, said))
+            said, time_ms = words.describe(event, tools), records.ms(event.time)
+            mark = PageMark(event.thread_id, tone_of(event), opens, closes, said, time_ms)
+            found.marks.append(mark)
             if isinstance(event, ev.ThreadOpened):
-                found.lanes.append(PageLane(event.thread_id, event.parent_thread_id, event.seq))
-            elif event.seq == 1:
-                found.lanes.append(PageLane(MAIN_THREAD_ID, None, 1))
+                title = titles.get((event.parent_thread_id or "", event.task_id or ""))
+                found.lanes.append(_lane(event, title or event.input))
+            elif isinstance(event, ev.ExecutionCreated):
+                found.lanes.append(_lane(event, event.input.text))
     return found
+
+
+def _lane(opening: Event, task: str) -> PageLane:
+    return PageLane(opening.thread_id, opening.parent_thread_id, opening.seq, task[:LONGEST_TASK])
 
 
 def _bars(events: Sequence[Event]) -> Iterator[tuple[Event, bool, int | None]]:

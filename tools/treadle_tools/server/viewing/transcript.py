@@ -1,16 +1,20 @@
 """A window of one thread's messages, cut to a size that a slider can fetch at every step."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import attrs
 from msgspec import Struct
 
-from treadle import Message, Thread
+from treadle import MAIN_THREAD_ID, Message, TaskExecution, Thread
 from treadle import events as ev
+from treadle_tools.server.viewing import markdown
 from treadle_tools.server.viewing.words import tool_names
 
 WINDOW = 30
 LONGEST = 2000
+LONGEST_ANSWER = 20_000
+MOST_MATCHES = 10_000
 _LET_THROUGH = (("answer", "pass"), ("answer", "replace"))
 
 
@@ -18,6 +22,7 @@ class PageRequest(Struct):
     call_id: str | None
     name: str
     arguments: str
+    is_cut: bool
 
 
 class PageCitation(Struct):
@@ -26,18 +31,31 @@ class PageCitation(Struct):
     quote: str | None
 
 
+class PageAttachment(Struct):
+    """One with a `url` has no bytes here."""
+
+    name: str | None
+    media_type: str
+    url: str | None
+
+
 class PageMessage(Struct):
-    """`tool` names the call that it is the result of. A check has not passed `withheld` text."""
+    """`tool` names the call that it is the result of. A check has not passed `withheld` text.
+
+    `is_cut` is about its text, and `has_more` about any of its parts.
+    """
 
     index: int
     role: str
     text: str
+    markdown: markdown.Nodes | None
     tool: str | None
     is_error: bool
     is_cut: bool
+    has_more: bool
     withheld: bool
     requests: list[PageRequest]
-    attachments: list[str]
+    attachments: list[PageAttachment]
     citations: list[PageCitation]
 
 
@@ -53,18 +71,128 @@ class PageTranscript(Struct):
     total_unread: int
 
 
-def of(thread: Thread, skip: int, whole: int | None, unread: Sequence[Message]) -> PageTranscript:
+class PageMatches(Struct):
+    """The first of the `total` messages that hold a text."""
+
+    indexes: list[int]
+    total: int
+
+
+class Reading:
+    """What only a thread's events can say of its messages."""
+
+    def __init__(self, thread: Thread) -> None:
+        events = list(thread.events)
+        self.is_workflow = any(type(event) is ev.WorkflowStarted for event in events)
+        self._tools, self._withheld = tool_names(events), withheld_ids(thread)
+        self._failure = events[-1].error if isinstance(events[-1], ev.ThreadFailed) else None
+        self._last_call_ids = _last_call_ids(thread) if self._failure else set()
+
+    def shown(self, index: int, message: Message, most: int | None = LONGEST) -> PageMessage:
+        text, tool = self._text(message), self._tools.get(message.call_id)
+        is_withheld = bool(message.text) and message.id in self._withheld
+        sources = [] if is_withheld else citations_of(message)
+
+        def is_cut(part: str | None) -> bool:
+            return most is not None and len(part or "") > most
+
+        requests = [
+            PageRequest(each.id, each.name, arguments[:most], is_cut(arguments))
+            for each, arguments in zip(message.tool_calls, _arguments(message), strict=True)
+        ]
+        # A tool's result is data, in which a `*` or a `#` means nothing. A delegate's is prose.
+        is_prose = message.role != "tool" or (tool == "ask_agent" and not message.is_error)
+        return PageMessage(
+            index=index,
+            role=message.role,
+            text=text[:most],
+            markdown=markdown.parse(text[:most]) if is_prose else None,
+            tool=tool,
+            is_error=message.is_error,
+            is_cut=is_cut(text),
+            has_more=is_cut(text)
+            or any(each.is_cut for each in requests)
+            or any(is_cut(each.quote) for each in sources),
+            withheld=is_withheld,
+            requests=requests,
+            attachments=[PageAttachment(a.name, a.media_type, a.url) for a in message.attachments],
+            citations=[PageCitation(c.url, c.title, c.quote and c.quote[:most]) for c in sources],
+        )
+
+    def parts(self, message: Message) -> Iterator[str]:
+        """The texts that a search looks through."""
+        yield self._text(message)
+        yield self._tools.get(message.call_id, "")
+        yield from (each.name for each in message.tool_calls)
+        yield from _arguments(message)
+        yield from (each.name or "" for each in message.attachments)
+
+    def _text(self, message: Message) -> str:
+        if message.id in self._withheld:
+            return ""
+        # The call that ends a thread is settled as cancelled, like any other that was open.
+        is_last = message.call_id in self._last_call_ids
+        if is_last and self._tools.get(message.call_id) == "report_failure":
+            return self._failure or ""
+        return message.text
+
+
+def of(
+    execution: TaskExecution, thread: Thread, start: int | None, count: int, whole: int | None
+) -> PageTranscript:
+    """At most `count` messages from `start` or, if there is none there, the last `WINDOW`."""
+    reading, total, unread = Reading(thread), len(thread.messages), _unread(execution, thread)
+    if start is None or start >= total:
+        start = max(0, total - WINDOW)
+
+    def shown(first: int, messages: Sequence[Message]) -> list[PageMessage]:
+        numbered = enumerate(messages, first)
+        return [reading.shown(n, each, None if n == whole else LONGEST) for n, each in numbered]
+
+    return PageTranscript(
+        thread_id=thread.id,
+        is_workflow=reading.is_workflow,
+        total=total,
+        window=WINDOW,
+        messages=shown(start, thread.messages[start : start + count]),
+        unread=shown(total, unread[:WINDOW]),
+        total_unread=len(unread),
+    )
+
+
+def answer(execution: TaskExecution, is_whole: bool) -> PageMessage | None:
+    if execution.result is None:
+        return None
+    main = execution.threads[MAIN_THREAD_ID]
+    last = main.messages[-1]
+    # An answer may also be the argument of a call, such as the one that closes a board.
+    is_reply = (last.role, last.text) == ("assistant", execution.result)
+    message = Message("assistant", execution.result)
+    message = attrs.evolve(message, blocks=last.blocks) if is_reply else message
+    return Reading(main).shown(0, message, None if is_whole else LONGEST_ANSWER)
+
+
+def search(thread: Thread, text: str) -> PageMatches:
+    """In any letter case, and in the parts of messages that are cut from view too."""
+    reading, wanted = Reading(thread), text.casefold()
+    found = [
+        index
+        for index, message in enumerate(thread.messages)
+        if wanted and any(wanted in part.casefold() for part in reading.parts(message))
+    ]
+    return PageMatches(found[:MOST_MATCHES], len(found))
+
+
+def message_at(execution: TaskExecution, thread: Thread, index: int) -> Message | None:
+    """The message that a transcript shows under this index."""
     total = len(thread.messages)
-    end = max(total - skip, min(total, WINDOW))
-    tools, withheld = tool_names(thread.events), withheld_ids(thread)
+    if index < total:
+        return thread.messages[index]
+    return next(iter(_unread(execution, thread)[index - total :]), None)
 
-    def shown(index: int, message: Message) -> PageMessage:
-        return _shown(index, message, tools, withheld, None if index == whole else LONGEST)
 
-    messages = [shown(index, thread.messages[index]) for index in range(max(0, end - WINDOW), end)]
-    waiting = [shown(index, message) for index, message in enumerate(unread[:WINDOW], total)]
-    is_workflow = any(type(event) is ev.WorkflowStarted for event in thread.events)
-    return PageTranscript(thread.id, is_workflow, total, WINDOW, messages, waiting, len(unread))
+def _unread(execution: TaskExecution, thread: Thread) -> list[Message]:
+    return execution.unread if thread.id == MAIN_THREAD_ID else []
 
 
 def withheld_ids(thread: Thread) -> set[str]:
@@ -78,31 +206,13 @@ def withheld_ids(thread: Thread) -> set[str]:
     return set(ids)
 
 
-def _shown(
-    index: int, message: Message, tools: dict[str | None, str], withheld: set[str], most: int | None
-) -> PageMessage:
-    is_withheld = bool(message.text) and message.id in withheld
-    text = "" if is_withheld else message.text
-    requests = [
-        (each, json.dumps(each.arguments, ensure_ascii=False)) for each in message.tool_calls
-    ]
-    sources = [] if is_withheld else citations_of(message)
-    quotes = (each.quote or "" for each in sources)
-    longest = max(map(len, [text, *(arguments for _, arguments in requests), *quotes]))
-    return PageMessage(
-        index=index,
-        role=message.role,
-        text=text[:most],
-        tool=tools.get(message.call_id),
-        is_error=message.is_error,
-        is_cut=most is not None and longest > most,
-        withheld=is_withheld,
-        requests=[
-            PageRequest(each.id, each.name, arguments[:most]) for each, arguments in requests
-        ],
-        attachments=[each.name or each.media_type for each in message.attachments],
-        citations=[PageCitation(c.url, c.title, c.quote and c.quote[:most]) for c in sources],
-    )
+def _last_call_ids(thread: Thread) -> set[str | None]:
+    replies = (each for each in reversed(thread.messages) if each.role == "assistant")
+    return {call.id for call in next(replies, Message("assistant")).tool_calls}
+
+
+def _arguments(message: Message) -> list[str]:
+    return [json.dumps(each.arguments, ensure_ascii=False) for each in message.tool_calls]
 
 
 def citations_of(message: Message) -> list[PageCitation]:

@@ -1,7 +1,9 @@
-// The task board.
+// The task board. A task that has been worked on opens its thread.
 
-import { h, panel, region } from "./dom.js";
+import { button, h, panel } from "./dom.js";
+import { keyed } from "./keyed.js";
 import { prose } from "./text.js";
+import { cutOffWords } from "./troubles.js";
 
 const STATUSES = {
   pending: "Pending",
@@ -9,36 +11,58 @@ const STATUSES = {
   in_progress: "In progress",
   completed: "Completed",
   failed: "Failed",
+  cancelled: "Cancelled",
 };
 
-function item({ id, title, status, assignee, dependencies, result }) {
+function item({ id, title, status, assignee, dependencies, result, thread, cutOff }, go) {
   const facts = [id, assignee, dependencies.length && `after ${dependencies.join(", ")}`];
+  const open = () => go({ thread: thread.id, reveal: true });
+  // The board itself has no status for a task whose thread was cancelled.
+  const isCancelled = status === "failed" && thread?.status === "cancelled";
+  const state = isCancelled ? "cancelled" : status;
+  const outcome = !isCancelled && (result || thread?.trouble);
   return h(
     "li",
-    h("span.name", prose(title)),
-    h("span.pill", { "data-state": status }, STATUSES[status]),
+    thread
+      ? button(".name", prose(title), open, { "data-key": id, title: "Open its thread" })
+      : h("span.name", prose(title)),
+    h("span.pill", { "data-state": state }, STATUSES[state]),
     h(
       "span.facts",
       facts.filter(Boolean).map((fact) => h("span", prose(fact))),
     ),
-    result && h("span.outcome", prose(result)),
+    outcome && h("span.outcome", prose(outcome)),
+    cutOff.map((call) => h("span.outcome.warning", cutOffWords(call))),
   );
 }
 
-export function boardPanel() {
-  const [progress, body] = [h("span.aside"), h("div.scroll", { tabindex: 0 })];
-  const element = panel("Task board", progress, body);
-  const show = region(body, (tasks) =>
-    tasks.length ? h("ul.board", tasks.map(item)) : h("p.none", "No tasks yet."),
+export function boardPanel(go) {
+  const [progress, list] = [h("span.aside"), h("ul.board")];
+  const none = h("p.none", "No tasks yet.");
+  const element = panel("Task board", progress, h("div.scroll", { tabindex: 0 }, list), none);
+  const show = keyed(
+    list,
+    ({ id }) => id,
+    (task) => item(task, go),
   );
   return {
     element,
-    update({ board }) {
+    update({ board, threads, leader_id, cut_off }) {
       element.hidden = !board;
       if (!board) return;
       const done = board.tasks.filter(({ status }) => status === "completed").length;
       progress.textContent = `${done} of ${board.tasks.length} done`;
-      show(board.tasks);
+      none.hidden = board.tasks.length > 0;
+      // A task that was tried again has several threads, and the last one stands.
+      const members = threads.filter(({ parent_id }) => parent_id === leader_id);
+      const latest = new Map(members.map((thread) => [thread.task_id, thread]));
+      show(
+        board.tasks.map((task) => {
+          const thread = latest.get(task.id);
+          const cutOff = cut_off.filter(({ thread_id }) => thread_id === thread?.id);
+          return { ...task, thread, cutOff };
+        }),
+      );
     },
   };
 }

@@ -8,8 +8,6 @@ import { button, fill, h, notice } from "./dom.js";
 import { rights, terms } from "./policy.js";
 import { exact, prose } from "./text.js";
 
-export { cardFace };
-
 const TOO_LATE = "Your decision came later, and changed nothing.";
 
 /** The first click of a double click can put another button under the second. */

@@ -1,12 +1,14 @@
 // One execution, live or at an earlier event. Whatever it shows of the state is a "moment" that
 // the server read from the log; this only decides which one to ask for.
 
-import { get, withQuery, within } from "./api.js";
+import { answerPanel } from "./answer.js";
+import { get, within } from "./api.js";
 import { artifactsPanel } from "./artifacts.js";
 import { boardPanel } from "./board.js";
-import { cardFace } from "./card.js";
+import { cardFace } from "./card-face.js";
 import { cardList } from "./card-list.js";
 import { empty, fill, h, region } from "./dom.js";
+import { eventActions } from "./event-actions.js";
 import { eventsPanel } from "./events.js";
 import { isWaiting } from "./format.js";
 import { haltNote, heading } from "./heading.js";
@@ -14,18 +16,21 @@ import { limitsPanel } from "./limits.js";
 import { Marks } from "./marks.js";
 import { messagesPanel } from "./messages.js";
 import { poll } from "./poll.js";
+import { Position, addressBar } from "./position.js";
 import { statePanel } from "./state.js";
+import { steady } from "./steady.js";
 import { prose } from "./text.js";
 import { timelinePanel } from "./timeline.js";
+import { relativesNote } from "./trials/relatives.js";
+import { cutOffNote } from "./troubles.js";
 import { usagePanel } from "./usage.js";
 import { waitsNote } from "./waits.js";
 
 const BUSY_MS = 400;
 const IDLE_MS = 2000;
-const ADDRESS_MS = 300; // browsers refuse to change the address many times a second
 
-function waitingCalls(focusOn) {
-  const live = cardList({ focusOn });
+function waitingCalls(signal, focusOn) {
+  const live = cardList({ focusOn, signal });
   const past = h("div.cards");
   const showPast = region(past, (calls) => calls.map((call) => cardFace(call)));
   return {
@@ -47,77 +52,71 @@ function missing(words) {
   );
 }
 
+function layout(top, left, right) {
+  const elements = (parts) => parts.map((part) => part.element);
+  const columns = [left, right].map((parts) => h("div.stack", elements(parts)));
+  return { parts: [...top, ...left, ...right], body: [elements(top), h("div.columns", columns)] };
+}
+
 export function executionView(signal, query) {
   const task = { id: query.get("id") ?? "", tenant: query.get("tenant") };
-  const at = Number(query.get("at"));
-  // `at` is null while the view follows the head of the log.
-  const position = {
-    at: Number.isSafeInteger(at) && at > 0 ? at : null,
-    thread: query.get("thread"),
-    skip: 0,
-    whole: null,
-  };
-  const marks = new Marks(task);
+  const root = h("div.execution", h("p.loading", "Loading…"));
+  const [marks, position] = [new Marks(task), new Position(task, query)];
+  const [still, showAddress] = [steady(root, signal), addressBar(signal)];
   let shown = null;
-  let addressTimer;
-  let isDragged = false;
+  let move = { message: position.message }; // what a person has asked for, until it is shown
 
-  function go(change) {
-    Object.assign(position, { skip: 0, whole: null }, change);
-    if (position.at >= marks.head) position.at = null;
-    timeline.point(position.at);
-    clearTimeout(addressTimer);
-    const address = withQuery("#/execution", { ...task, at: position.at, thread: position.thread });
-    addressTimer = setTimeout(
-      () => signal.aborted || history.replaceState(null, "", address),
-      ADDRESS_MS,
-    );
-    isDragged = true;
+  /** `change` holds fields of the position, and `reveal` if the messages must come into view. */
+  function go({ reveal, ...change }) {
+    position.move(change.at >= marks.head ? { ...change, at: null } : change);
+    move = { reveal, message: change.message };
+    timeline.point(position);
+    still.letGo();
     refresh();
   }
 
-  const timeline = timelinePanel(signal, marks, go);
-  const top = [heading(task), timeline];
-  const left = [
-    haltNote(task),
-    waitingCalls(query.get("call")),
-    waitsNote(),
-    messagesPanel(go),
-    artifactsPanel(task),
-  ];
-  const right = [
-    boardPanel(),
-    statePanel(),
-    usagePanel(),
-    eventsPanel(marks, go),
-    limitsPanel(task),
-  ];
-  const elements = (parts) => parts.map((part) => part.element);
-  const body = [
-    elements(top),
-    h("div.columns", h("div.stack", elements(left)), h("div.stack", elements(right))),
-  ];
-  const root = h("div.execution", h("p.loading", "Loading…"));
+  const actions = eventActions(task, () => position.address(shown.moment));
+  const timeline = timelinePanel(signal, marks, go, actions);
+  const messages = messagesPanel(signal, task, go);
+  const notes = [relativesNote(task), cutOffNote(), haltNote(task)];
+  const waiting = [waitingCalls(signal, query.get("call")), waitsNote()];
+  const { parts, body } = layout(
+    [heading(task), timeline],
+    [...notes, ...waiting, answerPanel(go), messages, artifactsPanel(task)],
+    [boardPanel(go), statePanel(), usagePanel(), eventsPanel(marks, go), limitsPanel(task)],
+  );
 
-  async function load() {
-    const mayLag = isDragged && position.at !== null;
-    isDragged = false;
-    if (!mayLag) await marks.catchUp();
-    if (position.at > marks.head) position.at = null;
-    const asked = { ...position, at: position.at ?? marks.head };
-    const isLive = position.at === null;
-    const key = JSON.stringify([asked, marks.key, isLive]);
-    const moment =
-      key === shown?.key
-        ? shown.moment
-        : await get(within(task)`page/tasks/${task.id}/moment`, asked);
-    if (signal.aborted) return IDLE_MS;
-    if (!shown) fill(root, body);
-    shown = { key, moment };
+  function show(moment, isLive, moved) {
+    if (!root.contains(timeline.element)) fill(root, body);
     root.dataset.seq = moment.seq;
     document.title = `${task.id} · Treadle`;
-    timeline.point(position.at);
-    await Promise.all([...top, ...left, ...right].map((part) => part.update(moment, isLive)));
+    const update = () => parts.map((part) => part.update(moment, isLive));
+    const updates = moved ? update() : still.around(update);
+    timeline.point(position);
+    messages.mark(position.message);
+    if (moved?.reveal || moved?.message) messages.reveal(moved.message);
+    else if (messages.isFollowing()) messages.showNewest();
+    showAddress(position.address(moment), position.at === null);
+    return Promise.all(updates);
+  }
+
+  async function load() {
+    const moved = move;
+    move = null;
+    // A step within the known events need not wait for news of later ones.
+    if (!(moved && shown && position.at)) await marks.catchUp();
+    if (position.at > marks.head) position.at = null;
+    const asked = position.query(marks.head, messages.isFollowing());
+    const isLive = asked.at === marks.head;
+    const key = JSON.stringify([asked, marks.key]);
+    const url = within(task)`page/tasks/${task.id}/moment`;
+    const moment = key === shown?.key ? shown.moment : await get(url, asked);
+    if (!moved) await still.whenReleased();
+    // While the slider is dragged, a moment that is a little behind is better than none.
+    if (signal.aborted || (move && !moved)) return IDLE_MS;
+    if (!move) position.hold(moment.transcript);
+    shown = { key, moment };
+    await show(moment, isLive, moved);
     const isBusy = ["working", "submitted"].includes(moment.task.state) && !isWaiting(moment.task);
     return isLive && isBusy ? BUSY_MS : IDLE_MS;
   }
@@ -130,6 +129,8 @@ export function executionView(signal, query) {
       return 5 * IDLE_MS;
     }),
   );
-  addEventListener("treadle:changed", refresh, { signal });
+  // Whoever has changed something wants to see what comes of it.
+  const followChange = () => ((position.at = null), refresh());
+  addEventListener("treadle:changed", followChange, { signal });
   return root;
 }

@@ -1,9 +1,10 @@
 // The top of an execution: what it is, where it stands, and resuming or cancelling it.
 
-import { post, withQuery, within } from "./api.js";
+import { can, post, withQuery, within } from "./api.js";
 import { button, h, notice, region } from "./dom.js";
 import { HALTS, count, dollars, taskPill, when } from "./format.js";
 import { exact, prose } from "./text.js";
+import { isPartial } from "./usage.js";
 import { retry } from "./waits.js";
 
 const FINAL = ["completed", "failed", "canceled", "rejected"];
@@ -89,15 +90,23 @@ export function heading(task) {
     element: h("header.heading", words, figures, cancel, dialog),
     update(moment, isLive) {
       const { usage } = moment;
-      showTitle(moment.task);
+      // Without the time of the last change, which would redraw the title under a selection.
+      showTitle({ ...moment.task, updated_at_ms: null });
       showFigures([
         ["Model calls", count(moment.generations)],
         ["Tokens", count(usage.input + usage.output)],
-        ["Cost", dollars(usage.cost)],
+        [isPartial(moment) ? "Cost (partial)" : "Cost", dollars(usage.cost)],
       ]);
       cancel.disabled = !isOpen(moment, isLive);
     },
   };
+}
+
+function showLimit(name) {
+  const field = document.querySelector(`.limits input[name="${name}"]`);
+  field.scrollIntoView({ block: "center" });
+  field.focus({ preventScroll: true });
+  field.select();
 }
 
 export function haltNote(task) {
@@ -106,7 +115,6 @@ export function haltNote(task) {
   const show = region(element, ({ reason, detail, wakeAt, mayAct, isLive }) => {
     status.say(null);
     const resume = () => change(within(task)`tasks/${task.id}/resume`, status);
-    const topUp = () => document.querySelector(`input[name="${reason}"]`).select();
     const again = retry({ halt_reason: reason, wake_at_ms: wakeAt }, isLive);
     const isHalt = reason in HALTS && !SHOWN_AS_CARDS.includes(reason);
     return [
@@ -128,7 +136,7 @@ export function haltNote(task) {
           mayAct &&
             (RESUMABLE.includes(reason)
               ? button(".primary", "Resume", resume)
-              : button(".primary", "Top up", topUp)),
+              : button(".primary", "Top up", () => showLimit(reason))),
         ),
     ];
   });
@@ -139,7 +147,7 @@ export function haltNote(task) {
         reason: moment.task.halt_reason,
         detail: moment.halt_detail,
         wakeAt: moment.task.wake_at_ms,
-        mayAct: isOpen(moment, isLive),
+        mayAct: isOpen(moment, isLive) && can("manage"),
         isLive,
       });
     },

@@ -8,7 +8,11 @@ import { exact } from "./text.js";
 
 const ROWS_AT_ONCE = 100;
 const ROWS_UNFOLDED = 12; // at first, in a whole tree
+const MOST_UNFOLDINGS = 20; // for one search
 const SHORT = 72; // characters, of a branch that is as easy to read on one line
+
+// By a folded branch, or a button for more rows: the entries that it hides, and how to show them.
+const folds = new WeakMap();
 
 const kindOf = (text) => (text.startsWith('"') ? "string" : /^[-\d]/.test(text) ? "number" : "word");
 const label = ({ key }) => key && [h("span.key", exact(key)), ": "];
@@ -24,13 +28,14 @@ function rows(entries, from, budget) {
   const upTo = from + ROWS_AT_ONCE;
   const items = entries.slice(from, upTo).map((entry) => h("li", row(entry, budget)));
   if (upTo >= entries.length) return items;
-  const showMore = () => {
+  const open = () => {
     const added = rows(entries, upTo, budget);
     more.replaceWith(...added);
-    added[0].tabIndex = -1;
-    added[0].focus({ preventScroll: true });
+    return added[0];
   };
+  const showMore = () => Object.assign(open(), { tabIndex: -1 }).focus({ preventScroll: true });
   const more = h("li", button(".link", `${count(entries.length - upTo)} more`, showMore));
+  folds.set(more, { entries: entries.slice(upTo), open });
   return [...items, more];
 }
 
@@ -50,12 +55,13 @@ function row(node, budget) {
   );
   const branch = h("details", summary);
   const build = () => branch.children.length > 1 || branch.append(h("ul", rows(entries, 0, budget)));
+  const open = () => ((branch.open = true), build());
   branch.addEventListener("toggle", build);
+  if (!isWhole) folds.set(branch, { entries, open });
   if (budget.isEager || (!isWhole && entries.length <= budget.rows)) {
     budget.rows -= entries.length;
     budget.isEager &&= budget.rows > 0;
-    branch.open = true;
-    build();
+    open();
   }
   return branch;
 }
@@ -72,4 +78,18 @@ export function jsonTree(text, { isCut = false, unfold } = {}) {
   const tree = h("div.json", row(root, budget), mayCopy && copyButton("Copy", () => text));
   budget.isEager = false;
   return tree;
+}
+
+/** Unfolds the trees in `element` where they hide `text`, in any letter case. */
+export function unfoldTo(element, text) {
+  const hidesIt = (each) => {
+    const entries = !each.open && folds.get(each)?.entries;
+    const line = entries && oneLine({ opener: "", closer: "", entries });
+    return line && line.toLowerCase().includes(text.toLowerCase());
+  };
+  for (let turn = 0; turn < MOST_UNFOLDINGS; turn++) {
+    const fold = [...element.querySelectorAll(".json :is(details, li)")].find(hidesIt);
+    if (!fold) return;
+    folds.get(fold).open();
+  }
 }

@@ -1,6 +1,6 @@
 // The limits, how much of each is used, and topping them up.
 
-import { within } from "./api.js";
+import { can, within } from "./api.js";
 import { fill, h, notice, panel } from "./dom.js";
 import { count, dollars } from "./format.js";
 import { change, isOpen } from "./heading.js";
@@ -79,7 +79,7 @@ export function limitsPanel(task) {
       h("form.limits", { onsubmit, oninput: () => status.say(null) }, fields),
     ),
     update(moment, isLive) {
-      const mayEdit = isOpen(moment, isLive);
+      const mayEdit = isOpen(moment, isLive) && can("manage");
       fields.disabled = actions.hidden = !mayEdit;
       for (const row of rows)
         row.update(

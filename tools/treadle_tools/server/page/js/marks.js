@@ -31,11 +31,12 @@ export class Marks {
 
   #add({ lanes, marks, open_threads }) {
     if (marks.length) this.open = new Set(open_threads);
-    for (const { id, parent_id, seq } of lanes) {
+    for (const { id, parent_id, seq, task } of lanes) {
       const parent = this.lanes.get(parent_id);
       const lane = {
         id,
         seq,
+        task,
         parent,
         depth: parent ? parent.depth + 1 : 0,
         children: [],
@@ -44,8 +45,10 @@ export class Marks {
       parent?.children.push(lane);
       this.lanes.set(id, lane);
     }
-    for (const [threadId, tone, opens, closes, words] of marks) {
-      const mark = { seq: this.head + 1, threadId, tone, opens, closes, words, until: null };
+    for (const [threadId, tone, opens, closes, words, logged] of marks) {
+      // The events may come from machines whose clocks differ, and must keep the log's order.
+      const time = Math.max(logged, this.all.at(-1)?.time ?? logged);
+      const mark = { seq: this.head + 1, threadId, tone, opens, closes, words, time, until: null };
       if (closes) this.all[closes - 1].until = mark.seq;
       this.all.push(mark);
       this.lanes.get(threadId)?.marks.push(mark);

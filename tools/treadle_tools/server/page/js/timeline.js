@@ -1,34 +1,22 @@
 // The timeline: a lane for each thread, above a slider that replays to any event.
 
+import { palette } from "./bars.js";
 import { button, h, panel, region } from "./dom.js";
 import { count } from "./format.js";
-import { paint, seqAt } from "./lanes.js";
-import { prose } from "./text.js";
-import { awaited } from "./waits.js";
+import { arrange } from "./keyed.js";
+import { laneRow } from "./lane.js";
+import { elapsed, scaleOf } from "./scale.js";
+import { scrubber } from "./scrubber.js";
 
 const LANES_SHOWN = 10;
-const DEEPEST_INDENT = 4;
 const LEGEND = { model: "Model", tool: "Tool", person: "Person", wait: "Wait", fault: "Failure" };
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
 
-function laneLabel({ id, depth, thread, wait, isChosen }, go) {
-  const label = thread
-    ? [
-        h("span.name", prose(thread.agent_id ?? "unassigned")),
-        thread.task_id && h("small", prose(thread.task_id)),
-        wait && h("small", "waits"),
-      ]
-    : h("span.name", "not yet open");
-  const attributes = {
-    "data-key": id,
-    "data-status": thread?.status,
-    "aria-pressed": String(isChosen),
-    disabled: !thread,
-    title: wait ? h("span", "Waits", awaited(wait, false)).textContent : thread?.status,
-  };
-  const element = button(".lane", label, () => go({ thread: id }), attributes);
-  element.style.setProperty("--depth", Math.min(depth, DEEPEST_INDENT));
-  return element;
-}
+const legend = () =>
+  h(
+    "span.legend",
+    Object.entries(LEGEND).map(([tone, words]) => h("span", { "data-tone": tone }, words)),
+  );
 
 function lanePager({ first, total }, turn) {
   if (total <= LANES_SHOWN) return null;
@@ -48,112 +36,79 @@ function lanePager({ first, total }, turn) {
   ];
 }
 
-/** The slider, its buttons and its caption. `point(at)` moves them without waiting for the server. */
-function scrubber(marks, go) {
-  const slider = h("input", { type: "range", min: 1, "aria-label": "Replay to event" });
-  slider.addEventListener("input", () => go({ at: slider.valueAsNumber }));
-  const step = (by) => () => go({ at: Math.max(1, slider.valueAsNumber + by) });
-  const live = button(".latest", "Latest", () => go({ at: null }));
-  const caption = h("p.caption");
-  const showCaption = region(caption, ({ seq, head, words }) => [
-    h("b", `Event ${count(seq)} of ${count(head)}`),
-    prose(words),
-  ]);
-  const steps = h(
-    "div.steps",
-    button("", "‹", step(-1), { "aria-label": "Previous event" }),
-    button("", "›", step(1), { "aria-label": "Next event" }),
-    live,
-  );
+/** A page of lanes, which turns by itself to the thread that is chosen. */
+function laneList(marks, scale, go) {
+  const element = h("div.lanes", { role: "group", "aria-label": "Threads" });
+  const pager = h("span.pager");
+  const showPager = region(pager, (page) => lanePager(page, (by) => ((first += by), render())));
+  let [first, moment, picture] = [0, null, null];
+  let rows = new Map(); // by lane
 
-  function point(at) {
-    const { head } = marks;
-    const seq = at ?? head;
-    const { words } = marks.all[seq - 1];
-    slider.max = head;
-    slider.value = seq;
-    slider.ariaValueText = `Event ${seq} of ${head}: ${words}`;
-    live.ariaPressed = String(at === null);
-    showCaption({ seq, head, words });
+  function draw(force = false) {
+    if (!moment) return;
+    const key = JSON.stringify([marks.key, marks.head, scale().isByClock]);
+    if (force || key !== picture?.key) picture = { key, colours: palette(element) };
+    for (const [lane, row] of rows) row.draw(picture, marks.endOf(lane));
   }
-  return { elements: [steps, slider, caption], point };
+
+  function render(tree = marks.tree()) {
+    const lanes = tree.slice(first, first + LANES_SHOWN);
+    const next = new Map(lanes.map((lane) => [lane, rows.get(lane) ?? laneRow(lane, scale, go)]));
+    const elements = [...next.values()].map((row) => row.element);
+    arrange(element, elements);
+    rows = next;
+    const { threads, waits, transcript } = moment;
+    for (const [{ id }, row] of rows) {
+      const thread = threads.find((each) => each.id === id);
+      const wait = waits.find((each) => each.thread_id === id);
+      row.update(thread, wait, id === transcript.thread_id);
+    }
+    showPager({ first, total: tree.length });
+    draw();
+  }
+
+  function update(next) {
+    const [tree, chosen] = [marks.tree(), next.transcript.thread_id];
+    if (chosen !== moment?.transcript.thread_id || first >= tree.length)
+      first = Math.floor(tree.findIndex((lane) => lane.id === chosen) / LANES_SHOWN) * LANES_SHOWN;
+    moment = next;
+    render(tree);
+  }
+  return { element, pager, update, draw };
 }
 
-export function timelinePanel(signal, marks, go) {
-  let first = 0;
-  let lanes = [];
-  let moment = null;
-  let followed = null;
-  let painted = null;
-  const canvas = h("canvas", {
-    role: "img",
-    "aria-label": "The events of each thread, in the order of the log",
-  });
-  const plot = h("div.plot", canvas, h("div.future"));
-  const labels = h("div.labels", { role: "group", "aria-label": "Threads" });
-  const pager = h("span.pager");
-  const showLabels = region(labels, (rows) => rows.map((row) => laneLabel(row, go)));
-  const showPager = region(pager, (page) => lanePager(page, (by) => ((first += by), render())));
-  const controls = scrubber(marks, go);
-
-  function render(force = false) {
-    if (!moment) return;
-    const tree = marks.tree();
-    const threads = new Map(moment.threads.map((thread) => [thread.id, thread]));
-    const chosen = moment.transcript.thread_id;
-    if (followed !== chosen)
-      first = Math.floor(tree.findIndex((lane) => lane.id === chosen) / LANES_SHOWN) * LANES_SHOWN;
-    followed = chosen;
-    lanes = tree.slice(first, first + LANES_SHOWN);
-    showLabels(
-      lanes.map(({ id, depth }) => ({
-        id,
-        depth,
-        thread: threads.get(id),
-        wait: moment.waits.find((wait) => wait.thread_id === id),
-        isChosen: id === chosen,
-      })),
-    );
-    showPager({ first, total: tree.length });
-    const picture = JSON.stringify([marks.key, marks.head, first]);
-    if (force || picture !== painted) paint(canvas, lanes, marks);
-    painted = picture;
-  }
-
-  function under(event) {
-    const box = canvas.getBoundingClientRect();
-    const lane = lanes[Math.floor(((event.clientY - box.top) / box.height) * lanes.length)];
-    return { lane, seq: seqAt(event.clientX - box.left, marks.head, box.width) };
-  }
-
-  plot.addEventListener("click", (event) => {
-    const { lane, seq } = under(event);
-    if (lane) go({ at: seq, thread: lane.id });
-  });
-  plot.addEventListener("pointermove", (event) => {
-    const { lane, seq } = under(event);
-    plot.title =
-      lane?.marks.findLast((mark) => mark.seq <= seq && seq <= (mark.until ?? mark.seq))?.words ??
-      "";
-  });
-  const resized = new ResizeObserver(() => render(true));
-  resized.observe(plot);
-  signal.addEventListener("abort", () => resized.disconnect());
-  addEventListener("treadle:theme", () => render(true), { signal });
-
-  const legend = h(
-    "span.legend",
-    Object.entries(LEGEND).map(([tone, words]) => h("span", { "data-tone": tone }, words)),
+/** `actions` is the part that offers what can be done with the event that is shown. */
+export function timelinePanel(signal, marks, go, actions) {
+  let spacing = null;
+  const scale = () => scaleOf(marks, spacing);
+  const lanes = laneList(marks, scale, go);
+  const { steps, slider, caption, point } = scrubber(marks, scale, go);
+  const byClock = button(".quiet.small", "By the clock", () =>
+    go({ spacing: spacing ? null : "clock" }),
   );
+  const axis = h("div.axis");
+  const showAxis = region(axis, (span) => span && TICKS.map((at) => h("span", elapsed(at * span))));
+  const body = h("div.timeline", lanes.element, axis, steps, slider, caption, actions.element);
+
+  const resized = new ResizeObserver(() => lanes.draw(true));
+  resized.observe(slider);
+  signal.addEventListener("abort", () => resized.disconnect());
+  addEventListener("treadle:theme", () => lanes.draw(true), { signal });
+
   return {
-    element: panel("Timeline", [pager, legend], h("div.timeline", labels, plot, controls.elements)),
-    update(next) {
-      moment = next;
-      render();
+    element: panel("Timeline", [lanes.pager, legend(), byClock], body),
+    update(moment, isLive) {
+      lanes.update(moment);
+      actions.update(moment, isLive);
     },
-    point(at) {
-      controls.point(at);
-      plot.style.setProperty("--at", ((at ?? marks.head) - 1) / Math.max(1, marks.head - 1));
+    point({ at, spacing: wanted }) {
+      spacing = wanted;
+      const { place, span, isByClock } = scale();
+      byClock.ariaPressed = String(Boolean(spacing));
+      point(at);
+      body.style.setProperty("--at", place(at ?? marks.head));
+      showAxis(isByClock && span);
+      lanes.draw();
     },
   };
 }

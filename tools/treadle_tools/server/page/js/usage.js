@@ -4,6 +4,11 @@ import { h, panel, region } from "./dom.js";
 import { count, dollars, plural } from "./format.js";
 import { prose } from "./text.js";
 
+/** Whether the total leaves out a model that has no price, or a call that was not reported. */
+export const isPartial = ({ usage, tokens }) =>
+  usage.cost != null &&
+  Object.values(tokens).some((each) => each.cost == null || each.unknown > 0);
+
 function remarks(usage) {
   const estimate = usage.estimated_input + usage.estimated_output;
   const price = usage.estimated_cost ? `, ${dollars(usage.estimated_cost)}` : "";
@@ -32,11 +37,12 @@ function table(models) {
 
 export function usagePanel() {
   const body = h("div");
-  const show = region(body, (models) =>
+  const show = region(body, ({ models, partial }) => [
     models.length ? table(models) : h("p.none", "No model has replied yet."),
-  );
+    partial && h("p.hint", "The total leaves out what has no price or was not reported."),
+  ]);
   return {
     element: panel("Tokens and cost", null, body),
-    update: ({ tokens }) => show(Object.entries(tokens)),
+    update: (moment) => show({ models: Object.entries(moment.tokens), partial: isPartial(moment) }),
   };
 }
