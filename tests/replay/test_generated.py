@@ -13,7 +13,7 @@ from tests.replay.generated import World, essence, heard
 from treadle import MAIN_THREAD_ID, Rehearsal
 from treadle.testing import Clock
 
-SEEDS = range(20 * int(os.environ.get("TREADLE_TEST_EFFORT", 1)))
+SEEDS = range(30 * int(os.environ.get("TREADLE_TEST_EFFORT", 1)))
 
 
 async def replays_as_it_ran(seed):
