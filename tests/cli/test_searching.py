@@ -1,4 +1,5 @@
 from tests.cli.conftest import calls, refund
+from treadle import TaskExecution, open_store
 
 
 def test_list_searches_and_counts(treadle):
@@ -15,3 +16,17 @@ def test_list_searches_and_counts(treadle):
     assert "No such executions" in treadle("list", "-q", "nobody").out
     assert "--since takes a time" in treadle("list", "--since", "soon", status=2).err
     assert "go with --mine" in treadle("list", "--role", "finance", status=2).err
+
+
+def test_resume_all_takes_the_filters_of_list(treadle):
+    with open_store("treadle.db") as store:
+        for id, input in {"a": "Oslo", "b": "Bergen", "c": "Oslo", "d": "Bergen"}.items():
+            execution = TaskExecution.from_task(input, id=id)
+            if id in "ab":
+                execution.halt()
+            store.save(execution)
+    resume = "resume", "shop.py", "--all", "--halted", "paused"
+    assert {row["id"] for row in treadle(*resume, "-q", "oslo", "--json").json} == {"a", "c"}
+    assert "that matches" in treadle(*resume, "--agent", "nobody").out
+    assert [row["id"] for row in treadle(*resume, "--status", "paused", "--json").json] == ["b"]
+    assert "go with --all" in treadle("resume", "shop.py", "d", "-q", "x", status=2).err

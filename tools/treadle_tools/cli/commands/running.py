@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from treadle import Engine, Limits, Workflow, attach
 from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
     NO_LIMIT_OPTIONS,
@@ -141,6 +142,7 @@ def resume(
     no_ask: NoAskOption = False,
     json: JsonOption = False,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
+    filters: Filters = NO_FILTERS,
 ) -> int:
     """Go on with an execution.
 
@@ -155,6 +157,8 @@ def resume(
         raise UsageError("Give either an execution's id or --all. See: treadle resume --help")
     if halted and not all:
         raise UsageError("--halted goes with --all. Resuming by id lifts that execution's halt.")
+    if (only := filters.keywords()) and not all:
+        raise UsageError("Filters go with --all. An id names its execution already.")
     if all and changes:
         raise UsageError("--all changes no limits. Raise them for one execution, by its id.")
     with open_engine(app, store, model, create=False) as engine:
@@ -162,7 +166,7 @@ def resume(
         if id is None:
             from treadle_tools.cli.drive.waking import wake_all
 
-            return wake_all(engine, hints, json=json, halted=halted, tenant=tenant)
+            return wake_all(engine, hints, json=json, halted=halted, tenant=tenant, filters=only)
         execution = store_of(engine).load(id, tenant=tenant)
         if message is not None:
             execution.add_follow_up_user_message(message)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
@@ -32,30 +32,49 @@ AT_ONCE = 8
 
 
 def wake_all(
-    engine: Engine, hints: Hints, *, json: bool, halted: str | None, tenant: str | None
+    engine: Engine,
+    hints: Hints,
+    *,
+    json: bool,
+    halted: str | None,
+    tenant: str | None,
+    filters: dict[str, Any],
 ) -> int:
     store, waker = store_of(engine), _Waker(engine, hints, quiet=json)
-    lifted = _lift(store, halted, tenant) if halted else []
+    is_chosen = _chosen_by(store, tenant, filters)
+    lifted = _lift(store, halted, tenant, is_chosen) if halted else []
     if halted and not json:
         say(f"Halts lifted ({halted}): {len(lifted):,}.")
     with on_stop(waker.interrupt), redirect_stdout(sys.stderr):
-        queues = _queues(store, lifted, tenant)
+        queues = _queues(store, lifted, is_chosen)
         result_of(start_daemon(lambda: anyio.run(waker.run, queues)))
     rows = waker.rows
     if json:
         print_json(rows)
     elif not rows and not waker.interrupts:
-        say("Nothing can run: every execution has finished or halted.")
+        which = "execution that matches" if filters else "execution"
+        say(f"Nothing can run: every {which} has finished or halted.")
     if any("error" in row for row in rows):
         return ERROR
     unfinished = any(row["status"] != Status.COMPLETED and "busy" not in row for row in rows)
     return HALTED if unfinished or waker.interrupts else OK
 
 
-def _lift(store: Store, reason: str, tenant: str | None) -> list[str]:
+def _chosen_by(store: Store, tenant: str | None, filters: dict[str, Any]) -> Callable[[str], bool]:
+    """Tests an address. The filters are applied now, since lifting a halt changes what matches."""
+    if not filters:
+        return lambda address: tenant in (None, split(address)[1])
+    return {row.address for row in store.scan(**filters, tenant=tenant)}.__contains__
+
+
+def _lift(
+    store: Store, reason: str, tenant: str | None, is_chosen: Callable[[str], bool]
+) -> list[str]:
     """Each is saved as pending, so that servers and workers share the work, or finish it."""
     lifted = []
     for row in store.scan(halt_reason=reason, oldest_first=True, tenant=tenant):
+        if not is_chosen(row.address):
+            continue
         try:
             execution = store.load(row.address)
             if execution.halt_reason == reason:  # else somebody has been quicker
@@ -67,11 +86,11 @@ def _lift(store: Store, reason: str, tenant: str | None) -> list[str]:
     return lifted
 
 
-def _queues(store: Store, lifted: list[str], tenant: str | None) -> list[list[str]]:
+def _queues(store: Store, lifted: list[str], is_chosen: Callable[[str], bool]) -> list[list[str]]:
     """The addresses to wake. Those of one session share a queue, oldest first."""
     ids = {*lifted, *(each.id for each in store.wake_ups(abandoned=False))}
     ids.update(row.address for row in store.scan(status=Status.RUNNING))  # the live are named too
-    found = filter(None, (store.find(id) for id in ids if tenant in (None, split(id)[1])))
+    found = filter(None, (store.find(id) for id in ids if is_chosen(id)))
     queues: dict[tuple[str | None, ...], list[str]] = {}
     for row in sorted(found, key=lambda row: (row.created_at, row.id)):
         key = row.tenant, row.session_id, None if row.session_id else row.id
