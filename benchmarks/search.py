@@ -15,6 +15,7 @@ from pathlib import Path
 import attrs
 
 from treadle import Agent, Approval, Engine, Reply, ToolRequest, open_store, tool
+from treadle.execution.state import Mention
 from treadle.stores import Address, Batch
 from treadle.testing import ScriptedModel
 
@@ -29,6 +30,7 @@ SEARCHES = {
     "agent": {"agent_id": "agent7"},
     "no such agent": {"agent_id": "nobody"},
     "tool": {"tool": "refund"},
+    "no such tool": {"tool": "nothing"},
     "kind": {"kind": "approval"},
     "halt reason": {"halt_reason": "approval_required"},
     "date": {"since": BEGAN, "until": BEGAN + 500},
@@ -54,7 +56,7 @@ def _real_rows():
 
 
 def fill(store, size):
-    """Only the rows are real, as a search reads no log."""
+    """Only the rows are real, as a search reads no log. One in five has had a refund approved."""
     (halted, call, completed), chance = _real_rows(), random.Random(1)
 
     def batch(n):
@@ -66,7 +68,10 @@ def fill(store, size):
         )
         its = {"execution_id": id, "arguments": {"to": f"c{n}@example.com"}, "since": BEGAN + n}
         calls = [attrs.evolve(call, **its, **shared)] if waits else []
-        return Batch(Address.of(id, row.tenant), 0, ["{}"], row, calls)
+        made = Batch(Address.of(id, row.tenant), 0, ["{}"], row, calls)
+        if n % 5 == 0:
+            made._mentions = [Mention(1, its["arguments"], "refund", call.id)]
+        return made
 
     for start in range(0, size, 500):
         assert not any(store.append([batch(n) for n in range(start, min(start + 500, size))]))
@@ -77,9 +82,10 @@ def _milliseconds(work, repeat=3):
 
 
 def _indexing(store):
-    for table in ("treadle_search", "treadle_calls"):
-        store._update(f"UPDATE {table} SET words = NULL", [()])
-    return _milliseconds(partial(store.list, q="customer"), repeat=1)
+    """Without the reading of the logs, which are not real here."""
+    tables = ("treadle_search", "treadle_calls")
+    store._update({f"UPDATE {table} SET words = NULL": [()] for table in tables})
+    return _milliseconds(lambda: open_store(store.location).close(), repeat=1)
 
 
 def measure(location, size):

@@ -72,6 +72,7 @@ def check(store, pinned):
     assert [row.id for row in store.list(session_id="s1", metadata={"n": 7})] == ["asks"]
     assert [row.id for row in store.list(q="CHARGE cards", since=1)] == ["in-doubt"]
     assert [c.execution_id for c in store.open_calls(q="where eur", tool="refund")] == ["delegated"]
+    assert [row.id for row in store.list(q="110", tool="refund")] == ["approved"]
     report = store.repair(dry_run=True)
     assert (report.checked, report.rebuilt, report.unreadable) == (len(EXPECTED), [], {})
     for id in EXPECTED:
@@ -84,3 +85,4 @@ def check(store, pinned):
     results = {id: anyio.run(finish, team, store.load(id)).result for id in EXPECTED}
     assert results == {id: result for id, (_, result) in EXPECTED.items()}
     assert not store.open_calls()
+    assert store.repair(dry_run=True).rebuilt == []

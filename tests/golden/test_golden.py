@@ -142,8 +142,8 @@ def test_a_version_2_database_goes_on(tmp_path):
         shared.check(store, pins_of(HERE / "store-2.db"))
 
 
-@pytest.mark.parametrize("name", ["halted-2.db", "halted-step-7.db"])
-def test_the_halted_work_of_a_version_2_database_is_finished(name, tmp_path):
+@pytest.mark.parametrize("name", ["halted-2.db", "halted-7.db"])
+def test_the_halted_work_of_a_released_database_is_finished(name, tmp_path):
     with open_store(shutil.copy(HERE / name, tmp_path)) as store:
         halted.check(store, pins_of(HERE / name))
 
@@ -155,12 +155,13 @@ def tables_of(path):
 
 
 @pytest.mark.parametrize(
-    ("last", "name"), [(1, "store-1.db"), (2, "halted-2.db"), (7, "halted-step-7.db")]
+    ("last", "name"), [(1, "store-1.db"), (2, "halted-2.db"), (7, "halted-7.db")]
 )
 def test_the_released_steps_make_the_tables_that_they_made(last, name, tmp_path, monkeypatch):
     """If this fails: undo the edit, and make the change in a new step."""
     released = {number: sqlite_schema.STEPS[number] for number in range(1, last + 1)}
     monkeypatch.setattr(sqlite_schema, "STEPS", released)
+    monkeypatch.setattr("treadle.stores.sqlite.fill_blanks", lambda store: None)
     open_store(new := tmp_path / "new.db").close()
     assert tables_of(new) == tables_of(shutil.copy(HERE / name, tmp_path))
 

@@ -291,8 +291,8 @@ def halted_database_2():
     write_sqlite("halted-2.db", halted.fill)
 
 
-def halted_database_step_7():
-    write_sqlite("halted-step-7.db", halted.fill)
+def halted_database_7():
+    write_sqlite("halted-7.db", halted.fill)
 
 
 def postgres_3():
@@ -303,8 +303,8 @@ def halted_postgres_3():
     write_postgres("halted-3.sql", halted.fill, "-t procrastinate_jobs*")
 
 
-def halted_postgres_step_9():
-    write_postgres("halted-step-9.sql", halted.fill, "-t procrastinate_jobs*")
+def halted_postgres_9():
+    write_postgres("halted-9.sql", halted.fill, "-t procrastinate_jobs*")
 
 
 def write_sqlite(name, fill):
@@ -361,10 +361,10 @@ STORES = [
     database,
     database_2,
     halted_database_2,
-    halted_database_step_7,
+    halted_database_7,
     postgres_3,
     halted_postgres_3,
-    halted_postgres_step_9,
+    halted_postgres_9,
 ]
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ RELEASED = {
     1: Step(golden("tables-1.sql")),
     2: Step(golden("tables-2.sql")),
     3: Step(golden("tables-3.sql"), breaking=True),
-    **{number: Step(golden(f"tables-{number}.sql")) for number in range(4, 10)},
+    **{number: Step(golden(f"tables-{number}.sql")) for number in range(4, 9)},
+    9: Step(golden("tables-9.sql"), breaking=True),
 }
 
 
@@ -78,6 +79,7 @@ def after_step(postgres, monkeypatch):
     def make(last):
         with monkeypatch.context() as patch:
             patch.setattr(schema, "STEPS", {n: RELEASED[n] for n in range(1, last + 1)})
+            patch.setattr("treadle.stores.postgres.store.fill_blanks", lambda store: None)
             open_store(url := postgres.new_database()).close()
         return url
 
@@ -90,8 +92,8 @@ def test_a_version_3_database_goes_on(after_step):
         shared.check(store, json.loads(golden("rows-3.json")))
 
 
-@pytest.mark.parametrize(("last", "name"), [(3, "halted-3"), (9, "halted-step-9")])
-def test_the_halted_work_of_a_version_3_database_is_finished(after_step, last, name):
+@pytest.mark.parametrize(("last", "name"), [(3, "halted-3"), (9, "halted-9")])
+def test_the_halted_work_of_a_released_database_is_finished(after_step, last, name):
     query(url := after_step(last), golden(f"{name}.sql"))
     with open_store(url) as store:
         assert {id for id, _ in jobs(url)} == {"queued", "approved", "signalled"}

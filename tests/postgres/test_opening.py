@@ -24,7 +24,7 @@ def test_many_can_make_the_tables_at_once(postgres):
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(start, range(6))) == [{"store": "ok", "queue_depth": 0}] * 6
-    assert query(url, "SELECT * FROM treadle_version") == [(3,)]
+    assert query(url, "SELECT * FROM treadle_version") == [(9,)]
 
 
 def test_two_apps_share_a_database_by_schema_and_one_has_a_queue_already(store, url):

@@ -41,6 +41,10 @@ async def test_tasks_and_calls_are_searched_and_counted(site):
     assert (len(page["items"]), page["total"]) == (1, 3)
     assert "total" not in (await site.http.get("/approvals")).json()
 
+    (call,) = (await dialer.approvals(q="小明")).items
+    await dialer.reject("a", call.call_id)
+    assert ids(await dialer.list(q="小明 120.00", tool="refund")) == ["a"]
+
 
 @pytest.mark.parametrize(
     ("query", "says"),

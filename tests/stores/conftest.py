@@ -37,11 +37,6 @@ def save(store, id="a"):
     store.save(TaskExecution.from_task("Hello", id=id))
 
 
-def write_no_entries(patch):
-    """As an older process does, which knows nothing of searches."""
-    patch.setattr("treadle.stores.sqlite.new_entry", lambda batch: None)
-
-
 def claim(store, id="a", epoch=7):
     """None, or the refusal."""
     return store.append([Batch(id, store.heads([id])[id], (), epoch=epoch, claim=True)])[0]

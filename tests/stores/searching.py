@@ -4,8 +4,10 @@ import anyio
 import pytest
 
 from tests.stores.erasing import chat, clerk, save
+from tests.stores.kinds import OF_B
 from treadle import Engine, open_store
 from treadle.stores import Address, RepairReport
+from treadle.stores.searching.indexing import fill_blanks
 from treadle.testing.conformance.harness import driven, ids
 
 BLANK = "SET words = NULL, ids = NULL"
@@ -17,16 +19,54 @@ class Searching:
         with open_store(location) as store:
             yield store
 
-    def test_blank_entries_are_filled_in_a_page_at_a_time(self, store, sql, monkeypatch):
+    @pytest.fixture
+    def stored_rows(self, sql):
+        both = "SELECT count(*) + (SELECT count(*) FROM treadle_mentions) FROM treadle_search"
+        return lambda: sql(both)[0][0]
+
+    def test_opening_finishes_an_upgrade_that_was_cut_off(self, store, location, sql, monkeypatch):
         monkeypatch.setattr("treadle.stores.searching.indexing._PAGE", 2)
         for id in "abc":
             store.save(driven(id, "pay"))
+        (decided := store.load("c")).cancel()
+        store.save(decided)
         save(store, "long", f"{'x ' * 20_000}late".replace("x", "Zanzibar", 1), tenant="t")
         sql(f"UPDATE treadle_search {BLANK}, created_at = NULL")
         sql(f"UPDATE treadle_calls {BLANK}, facets = NULL, since = NULL")
+        sql(f"DELETE FROM treadle_mentions WHERE execution <> {OF_B}")
+        open_store(location).close()
         assert store.repair() == RepairReport(4, [], {})
-        assert (store.count(q="pay", since=1), store.count_calls(tool="pay", since=1)) == (3, 3)
+        assert (store.count(tool="pay", since=1), store.count_calls(tool="pay", since=1)) == (3, 2)
         assert ids(store.list(q="zanzibar", tenant="t")) == ["long"]
+
+    def test_a_slow_upgrade_brings_no_erased_text_back(self, store, sql, stored_rows, monkeypatch):
+        store.save(driven("a", "pay"))
+        sql(f"UPDATE treadle_search {BLANK}")
+        update = store._update
+        monkeypatch.setattr(store, "_update", lambda w: (store.erase("a", force=True), update(w)))
+        fill_blanks(store)
+        assert stored_rows() == 0
+
+    def test_only_waits_and_messages_add_rows(self, store, stored_rows):
+        with Engine(clerk(), store) as engine:
+            execution = engine.run_sync("note town Oslo", id="a")
+            assert stored_rows() == 1
+            execution.add_follow_up_user_message("pay")
+            engine.resume_sync(execution)
+            assert stored_rows() == 3
+            execution.approve(execution.tool_calls_with_pending_approvals[0].id)
+            assert engine.resume_sync(execution).result == "Done."
+        assert (stored_rows(), ids(store.list(tool="pay", q="oslo"))) == (3, ["a"])
+        store.erase("a")
+        assert stored_rows() == 0
+
+    def test_repair_rebuilds_mentions(self, store, sql):
+        store.save(execution := driven("a", "ask_user"))
+        execution.answer(execution.pending_questions[0].id, "In Bergen.")
+        store.save(execution)
+        sql("DELETE FROM treadle_mentions")
+        assert store.repair().rebuilt == ["a"]
+        assert (store.count(q="bergen", tool="ask_user"), store.repair().rebuilt) == (1, [])
 
     @pytest.mark.parametrize(
         "damage",
@@ -43,12 +83,13 @@ class Searching:
         assert store.repair().rebuilt == ["a"]
         assert (store.count_calls(q="look", tool="pay"), store.repair().rebuilt) == (1, [])
 
-    def test_a_damaged_execution_stops_no_search(self, store, sql):
+    def test_a_damaged_execution_stops_no_search(self, store, location, sql):
         store.save(driven("a", "pay"))
         sql("UPDATE treadle_executions SET summary = '{'")
         sql("UPDATE treadle_events SET line = '{'")
         sql(f"UPDATE treadle_calls {BLANK}, call = '['")
         sql(f"UPDATE treadle_search {BLANK}")
+        open_store(location).close()
         store.save(driven("b", "pay"))
         assert ids(store.list(q="pay")) == ids(store.list(agent_id="clerk")) == ["b"]
 

@@ -45,6 +45,14 @@ def test_a_subclass_that_changes_lines_sees_them_all_and_whole(path):
         assert len(large.chat(store, "abc")[-1].threads["__main__"].messages) == 6
 
 
+def test_what_such_a_subclass_hides_is_not_kept_for_searches(path):
+    with Reversing(path) as store:
+        store.save(execution := rendered())
+        execution.send("Swordfish")
+        store.save(execution)
+        assert (store.repair().rebuilt, store.count(q="swordfish")) == ([], 0)
+
+
 def test_a_loaded_execution_is_saved_whole_in_another_store(path, tmp_path):
     with open_store(path) as store:
         store.save(execution := rendered())

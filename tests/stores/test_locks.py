@@ -59,12 +59,12 @@ def test_a_visitor_does_not_delete_the_write_ahead_log(store, path):
     assert plain(path, COUNT) == "[(2,)]"
 
 
-def test_an_owner_stays_alive_to_plain_sqlite(store, path):
+def test_an_owner_stays_alive_when_its_files_are_read(store, path):
     save(store)
     claim(store)
     read_files(path)
-    (token,) = path.with_name("runs.db-owners").iterdir()
-    assert plain(token, "PRAGMA schema_version") == LOCKED
+    delete = "import sys, treadle; treadle.open_store(sys.argv[1]).delete('a')"
+    assert "TaskBusyError" in elsewhere(delete, path)
 
 
 def test_nobody_writes_in_the_middle_of_a_transaction(store, path):

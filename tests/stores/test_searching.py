@@ -18,11 +18,6 @@ class TestSQLite(Searching):
     def sql(self, path):
         return partial(conftest.sql, path)
 
-    def test_what_an_older_process_writes_is_found(self, store, monkeypatch):
-        conftest.write_no_entries(monkeypatch)
-        conftest.save(store)
-        assert store.count(q="hello") == 1
-
 
 class TestAStoreOfOnesOwn(SearchTests):
     shared = False

@@ -161,6 +161,20 @@ class Mailbox:
         self.message_keys: set[str] = set()
 
 
+@attrs.frozen
+class Mention:
+    """A call that began to wait on a person at event `seq`, or a message that a user sent then.
+
+    A store keeps its words, so that a search finds the execution long after. A message has no
+    `tool` and no `call_id`.
+    """
+
+    seq: int
+    value: Json
+    tool: str = ""
+    call_id: str = ""
+
+
 class Waiting:
     """The calls that wait on a person, a signal or a time, in the order that they began to wait.
 
@@ -177,6 +191,7 @@ class Waiting:
         # A signal or an interrupt names no call, and a store must know whose rows to remove. So
         # this has the event's `seq` and the call's id for each wait that one of them has ended.
         self.woken: list[tuple[int, str]] = []
+        self.mentions: list[Mention] = []  # of every call that has ever waited on a person
 
     def at(self, stage: Stage) -> Collection[Call]:
         return self._by_stage.get(stage, {}).values()

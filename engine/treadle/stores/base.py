@@ -23,9 +23,9 @@ from treadle.errors import (
     TaskNotFoundError,
     UnreadableLogError,
 )
-from treadle.execution import codec, fold, merge
+from treadle.execution import fold, merge
 from treadle.execution.addresses import NO_TENANT, Address
-from treadle.execution.events import Event, ExecutionForked
+from treadle.execution.events import ExecutionForked
 from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
@@ -122,13 +122,6 @@ class Store(Lists):
         if not events:
             raise self._not_found(id)
         return TaskExecution(Replica(fold.replay(events), len(events), self.location))
-
-    def _decoded_events(self, id: str, after: int = 0, enough: int | None = None) -> list[Event]:
-        """`read`, decoded. A store that keeps files apart from their lines leaves them unread.
-
-        A store that can, stops when it has `enough` events.
-        """
-        return codec.from_lines(self.read(id, after), id, after)
 
     def summary(self, id: str, *, tenant: str | None = None) -> ExecutionSummary:
         """The execution's status row, without loading its log. Raises `TaskNotFoundError`."""

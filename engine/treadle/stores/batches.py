@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
 import attrs
 
-from treadle.errors import (
-    TaskBusyError,
-    TaskConflictError,
-    UnreadableLogError,
-)
+from treadle.errors import TaskBusyError, TaskConflictError, UnreadableLogError
 from treadle.execution import codec, readings
 from treadle.execution import events as ev
 from treadle.execution.deferred import Deferred, deferrable, held
 from treadle.execution.snapshots import CallKind, ExecutionSummary, OpenCall
-from treadle.execution.state import State
+from treadle.execution.state import Mention, State
 from treadle.stores.large.packing import Lines, length_of, lines_of
 
 T = TypeVar("T")
@@ -55,6 +51,8 @@ class Batch:
     epoch: int | None = None
     claim: bool = False
     release: bool = False
+    # A copy of the batch lacks these, so a subclass that encrypts its lines stores none of them.
+    _mentions: Sequence[Mention] = attrs.field(default=(), init=False, repr=False, eq=False)
 
 
 @attrs.frozen
@@ -97,7 +95,20 @@ def batch_of(
         batch.calls = (
             _changes(state, events, calls) if calls and saved and not closes_many else calls
         )
+        batch._mentions = mentions_after(state, saved)
     return batch
+
+
+def mentions_after(state: State, seq: int) -> list[Mention]:
+    """The calls that waited on a person after this event, and what the user said after it."""
+    calls = state.waiting.mentions
+    found = calls[bisect_right(calls, seq, key=lambda call: call.seq) :] if calls else []
+    for event in state.events[seq:]:
+        if type(event) is ev.MessageSent:
+            found.append(Mention(event.seq, event.message.text))
+        elif type(event) is ev.FollowUpAdded or type(event) is ev.QuestionAnswered:
+            found.append(Mention(event.seq, event.text))
+    return found
 
 
 def _changes(state: State, events: Sequence[ev.Event], whole: Sequence[OpenCall]) -> Any:

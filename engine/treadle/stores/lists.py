@@ -10,14 +10,13 @@ from typing import Any, Unpack
 
 import attrs
 
+from treadle.execution import codec
 from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason
 from treadle.stores import search_by_reading, updates
-from treadle.stores.batches import (
-    CALL_KINDS,
-    INBOX_KINDS,
-)
+from treadle.stores.batches import CALL_KINDS, INBOX_KINDS
 from treadle.stores.erasing.changes import Place, place_of
 from treadle.stores.queries import (
     MAX_PAGE,
@@ -39,7 +38,7 @@ from treadle.stores.searching.search import checked_name
 
 
 class Lists(ABC):
-    """The part of a `Store` that reads status rows and open calls, and replays no log."""
+    """The part of a `Store` that lists, searches and counts status rows and open calls."""
 
     has_tenants = False
     """Whether it keeps rows under `Batch.id` and honours `Query.tenant`, and so takes tenants."""
@@ -82,8 +81,9 @@ class Lists(ABC):
         `first_of_session` keeps the oldest task of each session, and so lists sessions. With no
         `tenant`, every tenant's tasks are listed.
 
-        Every word of `q` must be in the input, an id or a waiting call. `since` and `until` bound
-        `created_at`. `kind`, `tool` and `decidable_by` ask for a waiting call: see `open_calls`.
+        Every word of `q` must be in what the user said, in an id, or in a call that waits or once
+        waited on a person. `tool` asks for such a call too, while `kind` and `decidable_by` ask for
+        one that waits now: see `open_calls`. `since` and `until` bound `created_at`.
         """
         query = _query_for_executions(
             search,
@@ -158,7 +158,7 @@ class Lists(ABC):
         """Calls that wait on a person, oldest first: approvals, doubts and questions.
 
         Open waits are given only if `kind` asks for them, as `"wait"`. Every word of `q` must be in
-        the call, its execution's input or an id. `decidable_by=(name, roles)` keeps the calls
+        the call, in what its user said or in an id. `decidable_by=(name, roles)` keeps the calls
         whose policy admits that person, and which they have not approved yet.
         """
         query, kinds = _query_for_calls(
@@ -182,6 +182,15 @@ class Lists(ABC):
     def pending_approvals(self, **filters: Unpack[CallFilters]) -> Page[OpenCall]:
         """`open_calls`, for those that wait for approval."""
         return self.open_calls(kind="approval", **filters)
+
+    def _decoded_events(
+        self, id: str, after: int = 0, enough: int | None = None
+    ) -> builtins.list[Event]:
+        """`read`, decoded. A store that keeps files apart from their lines leaves them unread.
+
+        A store that can read part of a log stops when it has `enough` events.
+        """
+        return codec.from_lines(self.read(id, after), id, after)
 
     def _found(self, query: Query) -> Sequence[tuple[int, ExecutionSummary]]:
         if not query._search:

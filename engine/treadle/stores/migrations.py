@@ -5,8 +5,8 @@ takes those that it lacks, in one transaction and under a lock. To change the ta
 with the next number: one that has been released is never edited.
 
 A store's *version* is the number of its last breaking step, or 1. Any Treadle that knows that step
-may use the store, even if it has taken later ones, which is what lets a fleet be upgraded one
-process at a time. The table `treadle_steps` lists the steps taken after the first.
+may use the store, even if it has taken later ones. The table `treadle_steps` lists the steps taken
+after the first.
 """
 
 from __future__ import annotations
@@ -25,9 +25,8 @@ Connection = TypeVar("Connection")
 class Step(Generic[Connection]):
     """SQL statements, or a function of the connection. Neither may commit.
 
-    Processes of older releases go on opening the store and writing to it. If what they read or
-    write would now be wrong, the step is `breaking`: it is refused while any of them
-    drives an execution, and afterwards the database itself refuses their writes.
+    A step is `breaking` if processes of older releases would read or write wrongly after it. It is
+    refused while any of them drives an execution, and afterwards the database refuses their writes.
     """
 
     change: str | Callable[[Connection], object]

@@ -1,7 +1,7 @@
 """The notices that a store still owes its receivers.
 
 - Triggers on the derived rows add a row for each receiver, in the transaction of the append. So no
-  crash loses one, and it does not matter which process or release appends.
+  crash loses one, and it does not matter which process appends.
 - A row goes only when it has been delivered, or when its execution or its receiver goes.
 - A claim just moves the row's `due_at`, on the store's clock. It lapses by itself.
 """

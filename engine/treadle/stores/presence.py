@@ -15,8 +15,6 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from treadle.stores import sqlite_locks
-
 if sys.platform != "win32":
     import fcntl
 
@@ -59,6 +57,7 @@ class Presence:
         if self._folder is None or not (path := self._folder / token).exists():
             return False
         try:
+            # The lock is SQLite's own on Windows, and in a process of the first release.
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
                 probe.execute("PRAGMA schema_version")
             if sys.platform != "win32":
@@ -83,9 +82,5 @@ def _locked(path: Path) -> io.FileIO | sqlite3.Connection:
         db.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
         return db
     file = io.FileIO(path, "w")
-    # No other close drops a flock, on any Unix. But the first release probes only with SQLite,
-    # which on Linux sees only the second lock. That one fails where the two kinds are the same.
-    fcntl.flock(file, fcntl.LOCK_EX)
-    lasting = sqlite_locks.has_lasting_locks(file.fileno())
-    sqlite_locks.try_lock(file.fileno(), fcntl.F_WRLCK, sqlite_locks.WHOLE_FILE, lasting=lasting)
+    fcntl.flock(file, fcntl.LOCK_EX)  # unlike SQLite's own lock, no other close drops it
     return file

@@ -133,8 +133,8 @@ class SharingStore(SQLStore):
             )  # a subclass's `read` may decrypt, for instance
         return self._in_pages(self._events_if_they_stand, id, after, enough)
 
-    def _first_event(self, id: str) -> ev.Event | None:
-        return next(iter(self._events(self._stored_lines(id, 0, 1), id, 0)), None)
+    def _stored_events(self, id: str) -> list[ev.Event]:
+        return self._in_pages(self._events_if_they_stand, id, 0)
 
     def _in_pages(
         self,

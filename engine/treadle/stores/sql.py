@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -25,8 +25,14 @@ from treadle.stores.erasing import changes
 from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
 from treadle.stores.searching.clauses import Clause, Clauses
-from treadle.stores.searching.entries import CallEntry, Entry, call_entry, entry_of
-from treadle.stores.searching.indexing import fill_blanks
+from treadle.stores.searching.entries import (
+    CallEntry,
+    Entry,
+    LogEntries,
+    MentionEntry,
+    call_entry,
+    entries_in,
+)
 from treadle.stores.updates import Place, Placed
 
 T = TypeVar("T")
@@ -65,12 +71,12 @@ class SQLStore(Store):
         """The statement's rows."""
 
     @abstractmethod
-    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        """Run the statement once for each row of values, in one transaction."""
+    def _update(self, rows_by_sql: Mapping[str, Sequence[Sequence[object]]]) -> None:
+        """Run each statement once for each of its rows of values, all in one transaction."""
 
     @abstractmethod
-    def _first_event(self, id: str) -> Event | None:
-        """From the stored line, so that a search never holds what a subclass has encrypted."""
+    def _stored_events(self, id: str) -> list[Event]:
+        """From the stored lines, so that a search never holds what a subclass has encrypted."""
 
     def find(self, id: str) -> ExecutionSummary | None:
         summary = self._BYTES.format("summary")
@@ -121,16 +127,15 @@ class SQLStore(Store):
         return where
 
     def _searched(self, query: Query, clauses: Callable[[Clauses], list[Clause]]) -> _Where:
-        """The query's filters and its search, for which it first brings the entries up to date."""
+        """The query's filters and its search."""
         where = self._conditions(query)
         if query._search:
-            fill_blanks(self)
             for clause in clauses(Clauses(query._search, _tenant_of(query), self._POSITION)):
                 where.add_each(clause.sql, *clause.values)
         return where
 
-    def _entry(self, row: ExecutionSummary) -> Entry:
-        return entry_of(row, partial(self._first_event, row.address))
+    def _entries(self, row: ExecutionSummary) -> LogEntries:
+        return entries_in(row, partial(self._stored_events, row.address))
 
     def _by_number(
         self,
@@ -270,7 +275,6 @@ class SQLStore(Store):
                     yield Address.stored(id), event
 
     def _rehearsals(self) -> list[changes.Rehearsed]:
-        fill_blanks(self)
         id = "(SELECT id FROM treadle_executions WHERE n = execution)"
         sql = f"SELECT execution, {id}, rehearsal_of, created_at FROM treadle_search"
         rows = sorted(self._select(f"{sql} WHERE rehearsal_of IS NOT NULL", ()))
@@ -301,17 +305,16 @@ class SQLStore(Store):
         )
 
     def _has_entries(self, n: int, summary: ExecutionSummary, calls: Sequence[OpenCall]) -> bool:
-        """A blank one is not wrong, since the next search fills it in."""
-
-        def stored(table: str, fields: Sequence[str]) -> list[Any]:
+        def stored(table: str, fields: Sequence[str]) -> set[Any]:
             sql = f"SELECT {', '.join(fields)} FROM {table} WHERE execution = {self._MARK}"
-            return self._select(sql, (n,))
+            return set(self._select(sql, (n,)))
 
-        own = stored("treadle_search", Entry._fields)
-        found = {
-            row for row in own + stored("treadle_calls", CallEntry._fields) if row[0] is not None
-        }
-        return bool(own) and found <= {self._entry(summary), *map(call_entry, calls)}
+        own, mentions = self._entries(summary)
+        return (
+            stored("treadle_search", Entry._fields) == {own}
+            and stored("treadle_mentions", MentionEntry._fields) == set(mentions)
+            and stored("treadle_calls", CallEntry._fields) == set(map(call_entry, calls))
+        )
 
 
 def stored_wake_up(id: str, status: Status, session_id: str | None) -> WakeUp:

@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -32,7 +32,13 @@ from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp
-from treadle.stores.searching.entries import Entry, call_entry, new_entry
+from treadle.stores.searching.entries import (
+    Entry,
+    MentionEntry,
+    call_entry,
+    mention_entries,
+    new_entry,
+)
 from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns, stored_labels, stored_wake_up
@@ -83,25 +89,22 @@ class SQLiteStore(SharingStore, Store):
             forks.register(self)
         try:
             with self._write_lock:
-                is_upgraded = self._open(timeout)
-            if is_upgraded:
-                fill_blanks(self)
+                self._open(timeout)
+            fill_blanks(self)
         except BaseException as error:
             self._let_go()
             if isinstance(error, sqlite3.Error | OSError):
                 raise sqlite_file.failure("open", self._location, error) from error
             raise
 
-    def _open(self, timeout: float) -> bool:
-        """Whether it was an earlier Treadle's store, and has been upgraded."""
+    def _open(self, timeout: float) -> None:
         for _ in range(2 if self._path else 1):
             self._connections.append(sqlite_file.connect(self._path, timeout))
         self._writer, self._reader = self._connections[0], self._connections[-1]
         self._locks = locks_for(self._path, timeout)
-        if steps := sqlite_schema.missing_steps(self._writer, self._location):
+        if sqlite_schema.missing_steps(self._writer, self._location):
             with self._locks.transaction(self._writer):
                 sqlite_schema.migrate(self._writer, self._location, self._presence.is_alive)
-        return bool(steps) and 1 not in steps
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._location!r})"
@@ -201,6 +204,8 @@ class SQLiteStore(SharingStore, Store):
             _write_status(db, n, batch, batch.summary)
         if entry := new_entry(batch):
             _write_entry(db, n, entry)
+        if batch._mentions:
+            _write_mentions(db, n, mention_entries(batch._mentions))
         return None
 
     def _refusal(self, row: Any, batch: Batch) -> TaskExecutionError | None:
@@ -309,17 +314,18 @@ class SQLiteStore(SharingStore, Store):
         return dict(json.loads(found))
 
     def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
-        entry = self._entry(summary)
+        entry, mentions = self._entries(summary)
 
         def replace(db: sqlite3.Connection) -> bool:
             row = db.execute(_ROW, (batch.id,)).fetchone()
             if self._refusal(row, batch):
                 return False
-            for table in ("treadle_calls", "treadle_labels"):
+            for table in ("treadle_calls", "treadle_labels", "treadle_search", "treadle_mentions"):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
             with sqlite_notices.withheld(db):
                 _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
             _write_entry(db, row[0], entry)
+            _write_mentions(db, row[0], mentions)
             return True
 
         return self._write(replace)
@@ -336,8 +342,8 @@ class SQLiteStore(SharingStore, Store):
             self._write_has_failed = False
             return result
 
-    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        self._write(lambda db: db.executemany(sql, rows))
+    def _update(self, rows_by_sql: Mapping[str, Sequence[Sequence[object]]]) -> None:
+        self._write(lambda db: [db.executemany(*each) for each in rows_by_sql.items()])
 
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         with self._read_lock:
@@ -373,9 +379,16 @@ def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: Executi
 
 def _write_entry(db: sqlite3.Connection, n: int, entry: Entry) -> None:
     db.execute(
-        "INSERT OR REPLACE INTO treadle_search (words, ids, created_at, rehearsal_of, execution,"
-        " tenant) SELECT ?, ?, ?, ?, n, tenant FROM treadle_executions WHERE n = ?",
+        "INSERT INTO treadle_search (words, ids, created_at, rehearsal_of, execution, tenant)"
+        " SELECT ?, ?, ?, ?, n, tenant FROM treadle_executions WHERE n = ?",
         (*entry, n),
+    )
+
+
+def _write_mentions(db: sqlite3.Connection, n: int, mentions: Sequence[MentionEntry]) -> None:
+    db.executemany(
+        "REPLACE INTO treadle_mentions (words, ids, tool, seq, execution) VALUES (?, ?, ?, ?, ?)",
+        [(*each, n) for each in mentions],
     )
 
 

@@ -41,9 +41,6 @@ WHEN new.halt_reason NOT IN ('approval_required', 'input_required', 'outcome_unk
     AND (old.halt_reason IS NOT new.halt_reason OR {_RETRIES.format("old")}
         OR new.halt_reason = 'completed' AND old.summary <> new.summary)
 BEGIN {_ADD.format(kind=_KIND_OF_HALT, call="NULL", execution="new.n")}; END;
-
-CREATE TRIGGER treadle_drop_notices AFTER DELETE ON treadle_executions
-BEGIN DELETE FROM treadle_notices WHERE execution = old.n; END;
 """
 
 

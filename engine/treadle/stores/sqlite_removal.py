@@ -16,13 +16,15 @@ from treadle.stores.sqlite_file import CHECKPOINT_PAGES
 from treadle.stores.sqlite_locks import Locks
 
 _DELETE_LOG = "DELETE FROM treadle_events WHERE position >= :n << 32 AND position < (:n + 1) << 32"
-# Every row that belongs to execution :n, but for its notices and its search entry, which triggers
-# delete. A new table adds its statement here. If it holds anything of a history, `_rewrite` must
-# renew it too.
+# Every row that belongs to execution :n. A new table adds its statement here. If it holds anything
+# of a history, `_rewrite` must renew it too.
 _DELETE_ROWS = (
     _DELETE_LOG,
     "DELETE FROM treadle_calls WHERE execution = :n",
     "DELETE FROM treadle_labels WHERE execution = :n",
+    "DELETE FROM treadle_notices WHERE execution = :n",
+    "DELETE FROM treadle_search WHERE execution = :n",
+    "DELETE FROM treadle_mentions WHERE execution = :n",
     "DELETE FROM treadle_executions WHERE n = :n",
 )
 _NEWEST = "SELECT id FROM treadle_executions WHERE session_id = ? ORDER BY n DESC LIMIT 1"

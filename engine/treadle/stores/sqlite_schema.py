@@ -34,9 +34,9 @@ CREATE INDEX treadle_labels_of ON treadle_labels (execution);
 PRAGMA application_id = {APPLICATION_ID};
 """
 
-# The time is read out of the summary, so older processes keep the index right without knowing of
-# it, and a commit that leaves the status alone never touches it. The summary is matched as text
-# because it may be damaged, and a damaged one is listed last.
+# The time is read out of the summary, so the two cannot disagree, and a commit that leaves the
+# status alone never touches the index. The summary is matched as text because it may be damaged,
+# and a damaged one is listed last.
 _BY_UPDATE = """
 ALTER TABLE treadle_executions ADD COLUMN updated_at REAL AS (coalesce(
     CAST(substr(summary, nullif(instr(summary, '"updated_at":'), 0) + 13, 24) AS REAL), 0));
@@ -65,8 +65,8 @@ _BY_FORK = f"CREATE INDEX treadle_forks ON treadle_events (position) WHERE {_IS_
 FORKS = f"""SELECT e.id, line FROM treadle_events INDEXED BY treadle_forks
     CROSS JOIN treadle_executions e ON e.n = position >> 32 WHERE {_IS_FORK} ORDER BY position"""
 
-# The entries that a search scans: see `searching`. The triggers keep them for older processes too,
-# whose rows are blank until the next search.
+# The entries that a search scans: see `searching`. Those of the executions that are there already
+# start blank, and `searching.indexing` fills them in.
 _SEARCH = """
 CREATE TABLE treadle_search (
     execution INTEGER PRIMARY KEY, tenant TEXT, created_at REAL, rehearsal_of TEXT, ids TEXT,
@@ -75,15 +75,13 @@ INSERT INTO treadle_search (execution, tenant) SELECT n, tenant FROM treadle_exe
 CREATE INDEX treadle_search_blank ON treadle_search (execution) WHERE words IS NULL;
 CREATE INDEX treadle_rehearsals ON treadle_search (rehearsal_of, tenant)
     WHERE rehearsal_of IS NOT NULL;
-CREATE TRIGGER treadle_add_entry AFTER INSERT ON treadle_executions
-BEGIN INSERT OR REPLACE INTO treadle_search (execution, tenant) VALUES (new.n, new.tenant); END;
-CREATE TRIGGER treadle_drop_entry AFTER DELETE ON treadle_executions
-BEGIN DELETE FROM treadle_search WHERE execution = old.n; END;
+CREATE TABLE treadle_mentions (
+    execution INTEGER NOT NULL, tool TEXT NOT NULL, seq INTEGER NOT NULL, ids TEXT NOT NULL,
+    words TEXT NOT NULL, PRIMARY KEY (execution, tool, seq, ids)) WITHOUT ROWID;
 ALTER TABLE treadle_calls ADD COLUMN since REAL;
 ALTER TABLE treadle_calls ADD COLUMN facets TEXT;
 ALTER TABLE treadle_calls ADD COLUMN ids TEXT;
 ALTER TABLE treadle_calls ADD COLUMN words TEXT;
-CREATE INDEX treadle_calls_blank ON treadle_calls (n) WHERE words IS NULL;
 """
 
 STEPS: dict[int, Step[sqlite3.Connection]] = {
@@ -93,7 +91,7 @@ STEPS: dict[int, Step[sqlite3.Connection]] = {
     4: Step(_BY_TENANT),
     5: Step(_BY_FORK),
     6: Step(sqlite_notices.SCHEMA),
-    7: Step(_SEARCH),
+    7: Step(_SEARCH, breaking=True),
 }
 
 # Older processes are shut out by triggers that name a function which only newer ones define.

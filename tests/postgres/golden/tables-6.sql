@@ -1,4 +1,4 @@
--- Step 6: tenants, and the approvers of a call that needs several.
+-- Step 6: tenants.
 --
 -- A tenant's id and session are stored with the tenant after them, behind the character 31. A store
 -- with no tenants has nothing in these indexes.
@@ -21,33 +21,3 @@ WHERE treadle_tenant(session_id) IS NOT NULL;
 
 ALTER TABLE treadle_calls ADD COLUMN tenant text;
 CREATE INDEX treadle_calls_by_tenant ON treadle_calls (tenant, n) WHERE tenant IS NOT NULL;
-
--- As in step 3, except that the row of an open call has its tenant, and can change.
-CREATE OR REPLACE FUNCTION treadle_write_status(execution_n bigint, batch jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    touched text;
-    its_tenant text;
-BEGIN
-    UPDATE treadle_executions SET
-        status = batch->>'status', halt_reason = batch->>'halt_reason',
-        session_id = batch->>'session_id', deadline = (batch->>'deadline')::double precision,
-        holds_session = (batch->>'holds_session')::boolean, summary = batch->>'summary'
-    WHERE n = execution_n RETURNING treadle_tenant(id) INTO its_tenant;
-    INSERT INTO treadle_labels
-    SELECT decode(label, 'hex'), execution_n FROM jsonb_array_elements_text(batch->'labels') label;
-    IF batch ? 'touched' THEN
-        FOR touched IN SELECT jsonb_array_elements_text(batch->'touched') LOOP
-            DELETE FROM treadle_calls WHERE execution = execution_n AND id = touched
-            AND kind IS DISTINCT FROM batch->'kinds'->>touched;
-        END LOOP;
-    ELSE
-        DELETE FROM treadle_calls WHERE execution = execution_n AND (id, kind) NOT IN (
-            SELECT c->>0, c->>1 FROM jsonb_array_elements(batch->'calls') c);
-    END IF;
-    INSERT INTO treadle_calls (execution, id, kind, call, tenant)
-    SELECT execution_n, c->>0, c->>1, c->>2, its_tenant
-    FROM jsonb_array_elements(batch->'calls') WITH ORDINALITY AS t (c, position) ORDER BY position
-    ON CONFLICT (execution, id, kind) DO UPDATE SET call = excluded.call
-    WHERE treadle_calls.call <> excluded.call;
-END $$;

@@ -56,6 +56,7 @@ def _edit(state: State, call: Call, event: ev.CallApproved, arguments: object) -
         call.approvers = ()
         calls.wait(state, call, "approval", event.time, f"{event.by} changed its arguments.")
     call.arguments, call.edited, call.checked = arguments, True, False
+    calls.mention(state, call)
 
 
 def call_rejected(state: State, thread: ThreadState, event: ev.CallRejected) -> None:

@@ -19,7 +19,7 @@ from treadle.execution import events as ev
 from treadle.execution.deferred import held
 from treadle.execution.encoded import text_of
 from treadle.execution.messages import Attachment, Message, ToolRequest
-from treadle.execution.state import Call, InvalidEvent, Stage, State, ThreadState
+from treadle.execution.state import Call, InvalidEvent, Mention, Stage, State, ThreadState
 from treadle.execution.values import Json, to_text
 
 _STAGE_IN_WORDS = {
@@ -203,6 +203,14 @@ def require_unused(state: State, call_id: str | None) -> None:
 def wait(state: State, call: Call, stage: Stage, since: float, detail: str | None) -> None:
     call.since, call.detail = since, detail
     move(state, call, stage)
+    if stage in ("approval", "doubt", "question"):
+        mention(state, call)
+
+
+def mention(state: State, call: Call) -> None:
+    """Have searches find the execution by this call, with the arguments that it has now."""
+    seq = len(state.events) + 1
+    state.waiting.mentions.append(Mention(seq, call.arguments, call.name, call.id))
 
 
 def lift_halt(state: State, thread: ThreadState) -> None:

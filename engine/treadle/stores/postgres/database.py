@@ -59,7 +59,7 @@ class Database:
         failure = None
         try:
             with self.connect() as connection:
-                self.is_upgraded = schema.set_up(connection, self.location)
+                schema.set_up(connection, self.location)
         except (psycopg.Error, UnicodeError) as error:
             failure = self._failure("open", error)
         if failure:

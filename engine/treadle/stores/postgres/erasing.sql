@@ -1,5 +1,5 @@
--- Erasing. Every row of an execution is deleted by treadle_remove, so a step that adds a table
--- replaces that function, or gives the table a foreign key that cascades.
+-- Step 7: erasing. treadle_remove deletes an execution's rows from the tables of step 1. A later
+-- table gets a trigger for that, as those of notices.sql and search.sql do.
 
 -- An erasure must find the forks of a session, which are in no session themselves.
 CREATE INDEX treadle_forks ON treadle_events (execution, seq)

@@ -33,7 +33,7 @@ STEPS: dict[int, Step[Connection]] = {
     6: Step(_sql("tenants.sql")),
     7: Step(_sql("erasing.sql")),
     8: Step(_sql("notices.sql", "turns.sql")),
-    9: Step(_sql("search.sql")),
+    9: Step(_sql("search.sql"), breaking=True),
 }
 
 # Procrastinate numbers its functions, and its tables have no version of their own. These are the
@@ -78,24 +78,23 @@ def as_this_version() -> str:
     return f"FROM set_config('treadle.version', '{max(STEPS)}', true)"
 
 
-def set_up(connection: Connection, location: str) -> bool:
-    """Whether it was an earlier Treadle's store, and has been upgraded."""
+def set_up(connection: Connection, location: str) -> None:
+    """Make the store's tables, or take the steps that they lack."""
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         raise StoreError(
             f"The database {location} is in {encoding}, which cannot hold every text. "
             "Create one with ENCODING 'UTF8'."
         )
     schema = _own_schema(connection, location)
-    if not (steps := _missing_steps(connection, schema, location)):
+    if not _missing_steps(connection, schema, location):
         _check_queue(connection, location)
-        return False
+        return
     # The lock and the settings end with the transaction, because a pooler's session outlives us.
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         connection.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")  # if we freeze
         connection.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
         _migrate(connection, schema, location)
-    return 1 not in steps
 
 
 def _value(connection: Connection, sql: str, *values: object) -> Any:

@@ -1,5 +1,5 @@
--- The entries that a search scans: see treadle/stores/searching. One whose `words` is NULL is blank,
--- and is filled in before the next search. An older process sends no entries, and so writes blanks.
+-- Step 9: the entries that a search scans: see treadle/stores/searching. Those of the executions
+-- that are there already start blank, and indexing.py fills them in.
 
 CREATE TABLE treadle_search (
     execution bigint PRIMARY KEY,
@@ -17,17 +17,27 @@ WHERE rehearsal_of IS NOT NULL;
 
 ALTER TABLE treadle_calls ADD COLUMN since double precision, ADD COLUMN facets text,
     ADD COLUMN ids text, ADD COLUMN words text;
-CREATE INDEX treadle_calls_blank ON treadle_calls (n) WHERE words IS NULL;
+
+CREATE TABLE treadle_mentions (
+    execution bigint,
+    tool text,
+    seq bigint,
+    ids text,
+    words text NOT NULL,
+    PRIMARY KEY (execution, tool, seq, ids)
+);
 
 CREATE FUNCTION treadle_drop_entry() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM treadle_search WHERE execution = OLD.n;
+    DELETE FROM treadle_mentions WHERE execution = OLD.n;
     RETURN NULL;
 END $$;
 CREATE TRIGGER treadle_drop_entry AFTER DELETE ON treadle_executions
 FOR EACH ROW EXECUTE FUNCTION treadle_drop_entry();
 
--- As in step 6, and with the entries.
+-- As in step 3, except that it writes the entries, and that the row of an open call has its tenant
+-- and changes as people approve it.
 CREATE OR REPLACE FUNCTION treadle_write_status(execution_n bigint, batch jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -42,10 +52,14 @@ BEGIN
     WHERE n = execution_n RETURNING treadle_tenant(id) INTO its_tenant;
     INSERT INTO treadle_labels
     SELECT decode(label, 'hex'), execution_n FROM jsonb_array_elements_text(batch->'labels') label;
-    IF batch->>'after' = '0' THEN
+    IF jsonb_typeof(entry) = 'array' THEN
         INSERT INTO treadle_search (execution, tenant, words, ids, created_at, rehearsal_of)
-        VALUES (execution_n, its_tenant, entry->>0, entry->>1, (entry->>2)::double precision, entry->>3)
-        ON CONFLICT DO NOTHING;
+        VALUES (execution_n, its_tenant, entry->>0, entry->>1, (entry->>2)::double precision, entry->>3);
+    END IF;
+    IF batch ? 'mentions' THEN
+        INSERT INTO treadle_mentions (execution, words, ids, tool, seq)
+        SELECT execution_n, m->>0, m->>1, m->>2, (m->>3)::bigint
+        FROM jsonb_array_elements(batch->'mentions') m ON CONFLICT DO NOTHING;
     END IF;
     IF batch ? 'touched' THEN
         FOR touched IN SELECT jsonb_array_elements_text(batch->'touched') LOOP

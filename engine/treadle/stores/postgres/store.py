@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from treadle.stores.large.writing import Write
 from treadle.stores.postgres import erasing
 from treadle.stores.postgres import values as large_values
 from treadle.stores.queries import WakeUp
-from treadle.stores.searching.entries import call_entry, new_entry
+from treadle.stores.searching.entries import call_entry, mention_entries, new_entry
 from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns, stored_labels
@@ -36,6 +36,7 @@ _REPLACE_ROWS = (
     "DELETE FROM treadle_calls WHERE execution = %(n)s",
     "DELETE FROM treadle_labels WHERE execution = %(n)s",
     "DELETE FROM treadle_search WHERE execution = %(n)s",
+    "DELETE FROM treadle_mentions WHERE execution = %(n)s",
     "UPDATE treadle_executions SET head = %(head)s WHERE n = %(n)s",
     "SELECT treadle_write_status(%(n)s, %(rows)s::jsonb)",
     "SELECT treadle_hand_on(n) FROM treadle_executions WHERE n = %(n)s AND owner IS NULL",
@@ -83,8 +84,11 @@ class PostgresStore(SharingStore, Store):
         self._stops: list[Callable[[], None]] = []
         self._open_anew = partial(PostgresStore, url, patience=patience)
         self._is_closed = False
-        if self._database.is_upgraded:
+        try:
             fill_blanks(self)
+        except BaseException:
+            self._database.close()
+            raise
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.location!r})"
@@ -226,15 +230,20 @@ class PostgresStore(SharingStore, Store):
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         return self._database.run(sql, values)
 
-    def _update(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        self._database.atomically(lambda connection: connection.cursor().executemany(sql, rows))
+    def _update(self, rows_by_sql: Mapping[str, Sequence[Sequence[object]]]) -> None:
+        def update(connection: psycopg.Connection[Any]) -> None:
+            for sql, rows in rows_by_sql.items():
+                connection.cursor().executemany(sql, rows)
+
+        self._database.atomically(update)
 
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
         holds = _holds_session(summary)
         return {**status_columns(summary), "head": batch.after, "holds_session": holds}
 
     def _replace_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
-        data = _as_json(attrs.evolve(batch, after=0), ()) | {"entry": self._entry(summary)}
+        entry, mentions = self._entries(summary)
+        data = _as_json(attrs.evolve(batch, after=0), ()) | {"entry": entry, "mentions": mentions}
         rows = msgspec.json.encode(data).decode()
 
         def replace(connection: psycopg.Connection[Any]) -> bool:
@@ -275,6 +284,8 @@ def _as_json(batch: Batch, lines: Sequence[str]) -> dict[str, object]:
             "calls": [(c.id, c.kind, row_to_text(c), *call_entry(c)) for c in calls],
             "entry": new_entry(batch),
         }
+        if batch._mentions:
+            data["mentions"] = mention_entries(batch._mentions)
         if touched is not None:
             data |= {"touched": touched, "kinds": {call.id: call.kind for call in calls}}
     return data

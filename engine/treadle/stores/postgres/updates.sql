@@ -1,8 +1,8 @@
 -- Step 4: an index for listing executions by their last update.
 --
--- The time is read out of the summary, so older processes keep the index right without knowing of
--- it, and a commit that leaves the status alone never touches it. The summary is matched as text
--- because it may be damaged, or hold a NUL that jsonb refuses. A damaged one is listed last.
+-- The time is read out of the summary, so the two cannot disagree, and a commit that leaves the
+-- status alone never touches the index. The summary is matched as text because it may be damaged,
+-- or hold a NUL that jsonb refuses. A damaged one is listed last.
 
 CREATE FUNCTION treadle_updated_at(summary text) RETURNS double precision
 LANGUAGE sql IMMUTABLE AS $$

@@ -1,4 +1,4 @@
-"""A search as SQL, over executions `e`, their entries `s` and waiting calls `c`.
+"""A search as SQL, over executions `e`, their entries `s`, mentions `m` and waiting calls `c`.
 
 It must say what the methods of `Search` say. Whatever the user gave is a parameter.
 """
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import attrs
 
 from treadle.stores.batches import INBOX_KINDS
+from treadle.stores.searching.entries import NO_TOOL
 from treadle.stores.searching.search import Search, fields_for
 
 
@@ -48,16 +49,26 @@ class Clauses:
             )
         if search.asks_for_a_call:
             kind = _any(Clause("c.kind = {}", (each,)) for each in search.kinds or INBOX_KINDS)
-            clauses.append(self._has_call("e.n", [kind, *self._facets(with_agent=False)]))
-        words = [
-            _any([self._has("s", word), self._has_call("s.execution", [self._has("c", word)])])
-            for word in search.words
-        ]
+            either = [self._has_call("e.n", [kind, *self._facets(with_agent=False)])]
+            if search.past_tool:
+                either.append(_has_mention("e.n", [Clause("m.tool = {}", (search.past_tool,))]))
+            clauses.append(_any(either))
+        words = [self._execution_has(word) for word in search.words]
         return clauses + self._has_entry([*self._times("s.created_at"), *words])
 
     def for_calls(self) -> list[Clause]:
-        words = [_any([self._has("c", word), self._has("s", word)]) for word in self.search.words]
+        words = [self._call_has(word) for word in self.search.words]
         return [*self._times("c.since"), *self._facets(with_agent=True), *self._has_entry(words)]
+
+    def _execution_has(self, word: str) -> Clause:
+        waiting = self._has_call("s.execution", [self._has("c", word)])
+        mentioned = _has_mention("s.execution", [self._has("m", word)])
+        return _any([self._has("s", word), waiting, mentioned])
+
+    def _call_has(self, word: str) -> Clause:
+        """The user's messages count, and the execution's other calls do not."""
+        said = _has_mention("s.execution", [Clause(f"m.tool = '{NO_TOOL}'"), self._has("m", word)])
+        return _any([self._has("c", word), self._has("s", word), said])
 
     def _has(self, table: str, word: str) -> Clause:
         return _any(self._contains(f"{table}.{field}", word) for field in fields_for(word))
@@ -90,6 +101,11 @@ class Clauses:
         """Each table is narrowed for itself, so that no plan reads other tenants' rows."""
         own = [Clause(f"{table}.tenant = {{}}", (self.tenant,))] if self.tenant else []
         return _joined(" AND ", [*own, *tests])
+
+
+def _has_mention(number: str, tests: list[Clause]) -> Clause:
+    outer = f"EXISTS (SELECT 1 FROM treadle_mentions m WHERE m.execution = {number} AND ...)"
+    return _joined(" AND ", tests).within(outer)
 
 
 def _any(clauses: Iterable[Clause]) -> Clause:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.errors import UnreadableLogError
-from treadle.execution import codec
+from treadle.execution import codec, fold
 from treadle.execution.events import Event, ExecutionCreated
 from treadle.execution.readings import INPUT_IN_SUMMARY
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.stores.batches import Batch, items_of
+from treadle.execution.state import Mention
+from treadle.execution.values import Json
+from treadle.stores.batches import Batch, items_of, mentions_after
 from treadle.stores.searching.words import indexed, texts_in, words_in
 
 _RANDOM_ID = re.compile("[0-9a-f-]{16}")
+NO_TOOL = ""
 
 
 class Entry(NamedTuple):
@@ -38,6 +41,22 @@ class CallEntry(NamedTuple):
     ids: str
     since: float
     facets: str
+
+
+class MentionEntry(NamedTuple):
+    """A mention's. `tool` is a `facet`, or `NO_TOOL` for a message. All but `words` are its key."""
+
+    words: str
+    ids: str
+    tool: str
+    seq: int
+
+
+class LogEntries(NamedTuple):
+    """The entries of an execution that outlast its waiting calls."""
+
+    own: Entry
+    mentions: Sequence[MentionEntry] = ()
 
 
 def facet(name: str, value: str | None) -> str:
@@ -68,6 +87,25 @@ def new_entry(batch: Batch) -> Entry | None:
     )
 
 
+def entries_in(row: ExecutionSummary, read: Callable[[], Sequence[Event]]) -> LogEntries:
+    """Worked out from the whole log, or from the row alone if the log cannot be read."""
+    with suppress(UnreadableLogError):
+        if events := read():
+            mentions = mentions_after(fold.replay(events), 0)
+            return LogEntries(entry_of(row, lambda: events[0]), mention_entries(mentions))
+    return LogEntries(entry_of(row, lambda: None))
+
+
+def mention_entries(mentions: Iterable[Mention]) -> list[MentionEntry]:
+    """An edit can mention a call twice in one event, and then the later one stands."""
+    entries = {}
+    for each in mentions:
+        tool = facet("tool", each.tool) if each.tool else NO_TOOL
+        entry = MentionEntry(*_texts_of(each.tool, each.value, each.call_id), tool, each.seq)
+        entries[entry[1:]] = entry
+    return list(entries.values())
+
+
 def call_entry(call: OpenCall) -> CallEntry:
     policy = call.policy
     barred = [*policy.exclude, *call.approved_by]
@@ -75,5 +113,9 @@ def call_entry(call: OpenCall) -> CallEntry:
     facets += [facet("barred", name) for name in barred]
     if policy.count > 1 or policy.exclude:
         facets.append(facet("barred", None))  # its approvers must give their names
-    words = indexed([call.name, *texts_in(call.arguments)])
-    return CallEntry(words, " ".join(words_in(call.id)), call.since, "".join(facets))
+    return CallEntry(*_texts_of(call.name, call.arguments, call.id), call.since, "".join(facets))
+
+
+def _texts_of(tool: str, arguments: Json, call_id: str) -> tuple[str, str]:
+    """The `words` and the `ids` of a call."""
+    return indexed([tool, *texts_in(arguments)]), " ".join(words_in(call_id))

@@ -9,7 +9,7 @@ import attrs
 from treadle.errors import TaskExecutionError
 from treadle.execution.addresses import is_name
 from treadle.execution.policies import Approver
-from treadle.stores.searching.entries import CallEntry, Entry, facet
+from treadle.stores.searching.entries import CallEntry, Entry, MentionEntry, facet
 from treadle.stores.searching.words import words_in
 
 LONGEST_QUERY, MOST_WORDS = 500, 20
@@ -22,7 +22,8 @@ class Search:
     """The filters that only the built-in stores know of. `Lists` applies them for the others.
 
     `agent_id`, `since` and `until` are about whatever is listed. `tool`, `kinds` and `approver`
-    are about a call, and keep an execution if one of its waiting calls passes them all.
+    are about a call, and keep an execution if one of its waiting calls passes them all. A `tool`
+    alone also keeps one in which a call of that tool has ever waited on a person.
     """
 
     words: tuple[str, ...] = ()
@@ -37,6 +38,12 @@ class Search:
     @property
     def asks_for_a_call(self) -> bool:
         return bool(self.tool or self.kinds or self.approver)
+
+    @property
+    def past_tool(self) -> str | None:
+        """The `tool` of the mentions that can stand in for a waiting call."""
+        asks_what_waits_now = self.kinds or self.approver
+        return facet("tool", self.tool) if self.tool and not asks_what_waits_now else None
 
     def needed_facets(self, *, with_agent: bool) -> list[list[str]]:
         """A call must have one of each list."""
@@ -61,7 +68,7 @@ class Search:
         is_late_enough = self.since is None or time >= self.since
         return is_late_enough and (self.until is None or time < self.until)
 
-    def is_found_in(self, entries: Sequence[Entry | CallEntry]) -> bool:
+    def is_found_in(self, entries: Sequence[Entry | CallEntry | MentionEntry]) -> bool:
         return all(
             any(word in getattr(entry, field) for entry in entries for field in fields_for(word))
             for word in self.words

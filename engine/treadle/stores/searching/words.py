@@ -11,7 +11,18 @@ from treadle.execution.values import Json
 MOST_INDEXED = 20_000
 """Characters of one input, or of one call's arguments."""
 
-_ACCENTS = re.compile("[\u0300-\u036f]")  # of Latin, Greek and Cyrillic; other scripts need theirs
+# The accents of Latin, Greek and Cyrillic, the optional vowels of Hebrew and Arabic, and invisible
+# characters that come along with pasted text. Other scripts cannot be read without their marks.
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f"
+    "\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]"
+)
+# Unicode does not take these letters apart. Phones and editors put in the curly quotes.
+_PLAIN = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "æ": "ae", "œ": "oe", "\u0131": "i"}
+    | {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+)
+_SHORT_AMOUNT = re.compile(r"-?\d+(\.\d)?")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -20,8 +31,8 @@ def words_in(text: str) -> list[str]:
     if text.isascii():
         text = text.lower()
     else:
-        bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-        text = unicodedata.normalize("NFC", bare).replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
+        bare = _IGNORED.sub("", unicodedata.normalize("NFKD", text).casefold())
+        text = unicodedata.normalize("NFC", bare).translate(_PLAIN)
     return list(dict.fromkeys(_UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text).split()))
 
 
@@ -41,6 +52,15 @@ def texts_in(arguments: Json) -> list[str]:
             left += [*value, *value.values()]
         elif isinstance(value, list):
             left += value
+        elif isinstance(value, int | float):
+            texts.append(_as_amount(str(value)))
         elif value is not None:
-            texts.append(str(value))
+            texts.append(value)
     return texts
+
+
+def _as_amount(number: str) -> str:
+    """With two decimals, so that 80.5 is found by "80.50" as well as by "80.5"."""
+    if not (found := _SHORT_AMOUNT.fullmatch(number)):
+        return number
+    return f"{number}0" if found[1] else f"{number}.00"

@@ -54,6 +54,8 @@ class SearchTests(Harness):
             "turkish": "İZMİR Iğdır",  # noqa: RUF001
             "chinese": "请给王小明退款",
             "korean": "김철수에게 환불",
+            "strokes": "Søren Łukasz O\u2019Neil",
+            "arabic": "مُحَمَّد",
             "long": f"{'Nothing yet. ' * 100}At last: Zanzibar",
         }
         for id, input in inputs.items():
@@ -65,6 +67,8 @@ class SearchTests(Harness):
             "izmir IĞDIR": ["turkish"],
             "小明": ["chinese"],
             "철수": ["korean"],
+            "\u200esoren LUKASZ o'neil": ["strokes"],
+            "محمد": ["arabic"],
             "zanzib": ["long"],
             "cyrillic": ["cyrillic"],
             "refund ольге": [],
@@ -80,15 +84,46 @@ class SearchTests(Harness):
         assert [self._tasks(q=word) for word in odd] == [[f"t{n}"] for n in range(len(odd))]
 
     def test_a_call_is_found_by_its_arguments_while_it_waits(self) -> None:
-        first = self._refund("a", {"name": "Åsa", "orders": [4471]})
+        first = self._refund("a", {"name": "Åsa", "orders": [4471], "amounts": [80.5, 120]})
         self._refund("b", "Bo")
         assert self._calls(q="ASA 4471 money") == self._tasks(q="ASA 4471 money") == ["a"]
+        assert self._calls(q="80.5 80.50 120 120.00") == ["a"]
         assert self._calls(q="refund") == ["a", "b"]
         (call,) = first.tool_calls_with_pending_approvals
         assert self._calls(q=call.id) == ["a"]
         first.reject(call.id)
         self.store.save(first)
-        assert self._calls(q="4471") == self._tasks(q="4471") == []
+        assert self._calls(q="4471") == []
+
+    def test_a_call_that_has_waited_goes_on_finding_its_execution(self) -> None:
+        decided = self._refund("a", "Åsa", Approval(count=2))
+        self._saved("b", "look")
+        (call,) = decided.tool_calls_with_pending_approvals
+        decided.approve(call.id, "ann", {"to": "Ölund"})
+        self.store.save(decided)
+        decided.reject(decided.tool_calls_with_pending_approvals[0].id)
+        self.store.save(decided)
+        self.store.save(decided.fork(id="fork"))
+        for filters in ({"q": "asa olund money"}, {"q": call.id}, {"tool": "refund"}):
+            assert (self._tasks(**filters), self._calls(**filters)) == (["a", "fork"], [])
+        assert self._tasks(tool="refund", kind="approval") == self._tasks(tool="look") == []
+        assert self.store.repair().rebuilt == []
+        self.store.delete("a")
+        self._asked("a", "Hello")
+        assert self._tasks(q="olund") == self._tasks(tool="refund") == ["fork"]
+
+    def test_a_call_that_was_in_doubt_finds_its_execution(self) -> None:
+        execution = self._saved("a", "lose")
+        execution.cancel()
+        self.store.save(execution)
+        assert (self._tasks(tool="lose"), self._tasks(kind="doubt")) == (["a"], [])
+
+    def test_later_messages_find_the_execution_and_its_waiting_calls(self) -> None:
+        execution = self._refund("a", "Ann")
+        self._refund("b", "Ann")
+        execution.send("It was order 4471.")
+        self.store.save(execution)
+        assert self._tasks(q="ann 4471") == self._calls(q="ann 4471") == ["a"]
 
     def test_filters_narrow_each_other(self) -> None:
         self._refund("a", "Ann", agent="büro")

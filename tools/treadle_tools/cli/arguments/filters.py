@@ -1,4 +1,4 @@
-"""The options that pick executions from a store, for `list`, `backtest` and `rehearse`."""
+"""The options that pick executions from a store, for `list` and the commands that act on many."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Filters:
 
     search: Annotated[
         str | None,
-        _filter("With each word in its input, its ids or a waiting call.", "WORDS", alias="-q"),
+        _filter("With each word in a user's text, an id or a call.", "WORDS", alias="-q"),
     ] = None
     status: Annotated[
         str | None,
@@ -35,10 +35,10 @@ class Filters:
         list[str] | None, _filter("With this label. May be repeated.", "KEY=VALUE")
     ] = None
     agent: Annotated[str | None, _filter("That this agent has now.", "NAME")] = None
-    tool: Annotated[str | None, _filter("In which a call of this tool waits.", "NAME")] = None
+    tool: Annotated[str | None, _filter("In which a call of this tool has waited.", "NAME")] = None
     kind: Annotated[
         Literal["approval", "doubt", "question", "wait"] | None,
-        _filter("In which a call of this kind waits.", "KIND"),
+        _filter("In which a call of this kind waits now.", "KIND"),
     ] = None
     since: Annotated[
         str | None, _filter("Begun then or later: a time, or an age such as 2d.", "TIME")

@@ -13,7 +13,7 @@ from treadle_tools.server.principal import Permission
 from treadle_tools.server.tasks.access import Caller
 from treadle_tools.server.wire import CallKind, Id, LiftableHalt, TaskState, Text
 
-Words = Annotated[str, Meta(description="Words that must all be in the input, an id or a call")]
+Words = Annotated[str, Meta(description="Words that must all be in a user's text, an id or a call")]
 Pairs = Annotated[str, Meta(description='A JSON object, such as {"team": "eu"}')]
 Milliseconds = Annotated[int, Meta(ge=0, le=2**53, description="Since 1970")]
 
