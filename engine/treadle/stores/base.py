@@ -31,21 +31,12 @@ from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.stores import forgetting, saving
-from treadle.stores.batches import (
-    Batch,
-    HeadMovedError,
-    batch_of,
-    new_epoch,
-)
+from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch, probe
 from treadle.stores.channel import Channel
 from treadle.stores.erasing.changes import Change, Rehearsed
 from treadle.stores.erasing.eraser import Eraser, Erasure
 from treadle.stores.lists import Lists
-from treadle.stores.queries import (
-    WakeUp,
-    checked_query,
-    is_id,
-)
+from treadle.stores.queries import WakeUp, checked_query, is_id
 from treadle.stores.repair import RepairReport, readable_events, rows_from_log
 
 _TRIES_TO_REBUILD = 5
@@ -60,7 +51,7 @@ class Store(Lists):
     has_queue = False
     """Whether saving a runnable execution hands it to workers."""
 
-    _rewrites_logs = False
+    _rewrites_logs = False  # whether `_erase` can give later tasks new logs
 
     @property
     @abstractmethod
@@ -199,7 +190,8 @@ class Store(Lists):
             owner = None if tenant == NO_TENANT else tenant
             report = eraser.erase_ids([Address.of(id, owner) for id in ids])
         else:
-            report = eraser.erase_all(checked_query(None, session_id, metadata, None, 1, tenant))
+            query = checked_query(session_id=session_id, metadata=metadata, tenant=tenant)
+            report = eraser.erase_all(query)
         return report if dry_run else attrs.evolve(report, leftover=self._clear_files(vacuum))
 
     def wake_ups(self, *, abandoned: bool = True) -> list[WakeUp]:
@@ -247,7 +239,7 @@ class Store(Lists):
         return RepairReport(checked, rebuilt, unreadable)
 
     def _repair_execution(self, id: str, dry_run: bool) -> bool:
-        """Whether its rows were wrong. They only seem so if the log has moved meanwhile."""
+        """Whether its rows were wrong. A log that moves meanwhile makes them seem so, so retry."""
         for _ in range(_TRIES_TO_REBUILD):
             batch = rows_from_log(self, id)
             assert batch.summary
@@ -259,7 +251,7 @@ class Store(Lists):
                 return True
         return False  # its driver is busy, and writes the status row anew when it ends
 
-    # The rest do what the abstract methods allow. A store that knows its tables does more.
+    # The rest use only the abstract methods. The SQL stores replace them, and use their tables.
 
     def _due_wake_ups(self, now: float) -> Iterable[WakeUp]:
         rows = self.scan(status=Status.HALTED, due_by=now, oldest_first=True)
@@ -267,10 +259,7 @@ class Store(Lists):
 
     def _abandoned_wake_ups(self) -> Iterable[WakeUp]:
         rows = [*self.scan(status=Status.RUNNING, oldest_first=True)]
-        # No log is this long, so each claim is refused: for its live owner, or else for its head.
-        claims = [
-            Batch(r.address, 1 << 62, (), epoch=new_epoch(), claim=True, release=True) for r in rows
-        ]
+        claims = [probe(row.address, new_epoch(), claim=True) for row in rows]
         for row, refusal in zip(rows, self.append(claims) if claims else (), strict=True):
             if not isinstance(refusal, TaskBusyError):
                 yield _wake_up(row)
@@ -298,7 +287,7 @@ class Store(Lists):
         return refusal is None
 
     def _forks(self) -> Iterable[tuple[str, ExecutionForked]]:
-        """Each such event with the id of its log, in the order of creation."""
+        """Each `ExecutionForked` with the id of its log, in the order of creation."""
         return ()
 
     def _rehearsals(self) -> Iterable[Rehearsed]:

@@ -21,8 +21,9 @@ from treadle.stores.large.packing import Lines, length_of, lines_of
 T = TypeVar("T")
 
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
-# Any other event that begins or ends a call's wait names it in one of these fields, or wakes it.
+# These end the waits of calls that they do not name.
 _CLOSE_MANY_CALLS = (ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed)
+# Any other event that begins or ends a wait has the call in one of these, or in `Waiting.woken`.
 _NAMING_A_CALL = ("replaces", "call_id", "new_id")
 INBOX_KINDS = tuple(kind for kind in CALL_KINDS if kind != "wait")
 _encode_row = json.JSONEncoder(separators=(",", ":")).encode
@@ -59,7 +60,7 @@ class Batch:
 class CallChanges(Deferred):
     """A batch's open calls, for a store that need not look at those which have not changed.
 
-    Only calls with the ids in `touched` can have, and `calls` are the open ones among them.
+    Only calls with the ids in `touched` can have changed, and `calls` are the open ones of those.
     """
 
     whole: Sequence[OpenCall]
@@ -79,6 +80,14 @@ def changed_calls(batch: Batch) -> tuple[Sequence[str] | None, Sequence[OpenCall
 def new_epoch() -> int:
     """The claimant draws its own, so it knows its epoch even if the acknowledgement is lost."""
     return int.from_bytes(os.urandom(7)) + 1
+
+
+def probe(id: str, epoch: int, *, claim: bool = False) -> Batch:
+    """An append that cannot succeed, and whose error tells who owns the execution.
+
+    A store checks the owner before the head, so `HeadMovedError` means that the owner was right.
+    """
+    return Batch(id, 1 << 62, (), epoch=epoch, claim=claim, release=True)
 
 
 def batch_of(
@@ -112,6 +121,7 @@ def mentions_after(state: State, seq: int) -> list[Mention]:
 
 
 def _changes(state: State, events: Sequence[ev.Event], whole: Sequence[OpenCall]) -> Any:
+    """A `CallChanges` for these events, which stands in the batch for `whole`."""
     named = [id for e in events for field in _NAMING_A_CALL if (id := getattr(e, field, None))]
     woken = state.waiting.woken
     named += [id for _, id in woken[bisect_left(woken, (events[0].seq, "")) :]]

@@ -1,4 +1,4 @@
-"""Carries open SQLite stores through a fork.
+"""Carries open SQLite stores through a fork of the process.
 
 SQLite keeps one table of a process's locks, which a child inherits without the locks themselves.
 Were the connections left open there, the child's new ones would trust that table. So a fork waits

@@ -14,7 +14,6 @@ from treadle.execution import codec
 from treadle.execution.addresses import NO_TENANT, Address
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.execution.status import HaltReason
 from treadle.stores import search_by_reading, updates
 from treadle.stores.batches import CALL_KINDS, INBOX_KINDS
 from treadle.stores.erasing.changes import Place, place_of
@@ -134,11 +133,15 @@ class Lists(ABC):
 
         A row that changes between two pages moves to the front, and shifts none of the others.
         """
-        query = attrs.evolve(
-            checked_query(status, session_id, metadata, None, limit, tenant),
-            halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
+        query = checked_query(
+            status=status,
+            halt_reason=halt_reason,
+            session_id=session_id,
+            metadata=metadata,
+            limit=limit,
+            tenant=tenant,
         )
-        since, before = checked_time(since, "since"), updates.checked_place(cursor)
+        since, before = checked_time(since, "since"), updates.checked_key(cursor)
         rows = self._select_by_update(query, since, before) if self._may_match(query) else ()
         return page_of(rows, limit)
 
@@ -209,8 +212,8 @@ class Lists(ABC):
         return sum(1 for _ in search_by_reading.calls(self, query, kinds))
 
     def _select_by_update(
-        self, query: Query, since: float | None, before: updates.Place | None
-    ) -> Sequence[updates.Placed]:
+        self, query: Query, since: float | None, before: updates.UpdateKey | None
+    ) -> Sequence[updates.KeyedRow]:
         return updates.by_sorting(self.select, query, since, before)
 
     def _places(self, query: Query, id: str | None = None) -> builtins.list[Place]:
@@ -221,6 +224,7 @@ class Lists(ABC):
         return [place_of(row) for _, row in rows] if self._may_match(query) else []
 
     def _may_match(self, query: Query) -> bool:
+        """A store that keeps no tenants would ignore that filter, and has nothing to list."""
         return self.has_tenants or query.tenant in (None, NO_TENANT)
 
 
@@ -229,20 +233,6 @@ def _apart(filters: Mapping[str, object]) -> dict[str, Any]:
     others = dict(filters)
     search = {name: others.pop(name, None) for name in SearchFilters.__annotations__}
     return {"search": search, **others}
-
-
-def _query(
-    *,
-    status: str | Iterable[str] | None = None,
-    halt_reason: str | Iterable[str] | None = None,
-    session_id: str | None = None,
-    metadata: Mapping[str, object] | None = None,
-    cursor: str | None = None,
-    limit: int = 1,
-    tenant: str | None = None,
-) -> Query:
-    query = checked_query(status, session_id, metadata, cursor, limit, tenant)
-    return attrs.evolve(query, halt_reasons=choices(halt_reason, HaltReason, "halt_reason"))
 
 
 def _query_for_executions(
@@ -259,7 +249,7 @@ def _query_for_executions(
         filters["tenant"], rehearsal_of = rehearsal_of.tenant, rehearsal_of.id
     kinds, original = choices(kind, CALL_KINDS, "kind"), checked_name(rehearsal_of, "rehearsal_of")
     return attrs.evolve(
-        _query(**filters),
+        checked_query(**filters),
         due_by=checked_time(due_by),
         oldest_first=oldest_first,
         first_of_session=first_of_session,
@@ -270,5 +260,7 @@ def _query_for_executions(
 def _query_for_calls(
     search: SearchFilters, *, kind: str | Iterable[str] | None = None, **filters: Any
 ) -> tuple[Query, Sequence[str]]:
-    query = attrs.evolve(_query(**filters), oldest_first=True, _search=checked_search(search))
+    query = attrs.evolve(
+        checked_query(**filters), oldest_first=True, _search=checked_search(search)
+    )
     return query, choices(kind, CALL_KINDS, "kind") or INBOX_KINDS

@@ -50,7 +50,7 @@ class Outbox(ABC):
     """A store's undelivered notices. Its methods block. `Outbox.of(store)` gives one."""
 
     _NOW: ClassVar[str]
-    _UNLOCKED: ClassVar[str]
+    _UNLOCKED: ClassVar[str]  # passes over the rows that another process is claiming
     _IN_TURN: ClassVar[Sequence[str]]  # makes a transaction wait for others that set the receivers
 
     @staticmethod

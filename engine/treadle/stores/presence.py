@@ -22,6 +22,8 @@ _SWEEP_AFTER = 60  # seconds; a younger file may be one that is about to be lock
 
 
 class Presence:
+    """One store's lock file, and its view of those of the others."""
+
     def __init__(self, folder: Path | None) -> None:
         """`folder` is `None` for a database that no other process can open."""
         self._folder = folder
@@ -68,11 +70,11 @@ class Presence:
         return False
 
     def _sweep(self, folder: Path) -> None:
+        """Delete the files that dead stores have left."""
         for path in folder.iterdir():
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _SWEEP_AFTER and not self.is_alive(
-                    path.name
-                ):
+                is_old = time.time() - path.stat().st_mtime > _SWEEP_AFTER
+                if is_old and not self.is_alive(path.name):
                     path.unlink()
 
 

@@ -147,13 +147,19 @@ def choices(value: Any, of: Iterable[str], what: str) -> tuple[str, ...]:
     return tuple(map(str, values))
 
 
+def bad_cursor(cursor: object) -> TaskExecutionError:
+    return TaskExecutionError(f"cursor must be a page's next_cursor, not {repr(cursor)[:80]}.")
+
+
 def checked_query(
-    status: str | Iterable[str] | None,
-    session_id: str | None,
-    metadata: Mapping[str, object] | None,
-    cursor: str | None,
-    limit: int,
-    tenant: str | None,
+    *,
+    status: str | Iterable[str] | None = None,
+    halt_reason: str | Iterable[str] | None = None,
+    session_id: str | None = None,
+    metadata: Mapping[str, object] | None = None,
+    cursor: str | None = None,
+    limit: int = 1,
+    tenant: str | None = None,
 ) -> Query:
     if tenant not in (None, NO_TENANT):
         tenant = checked_tenant(tenant)
@@ -164,7 +170,7 @@ def checked_query(
     if cursor is not None and not (
         isinstance(cursor, str) and cursor.isascii() and cursor.isdigit() and len(cursor) < 19
     ):
-        raise TaskExecutionError(f"cursor must be a page's next_cursor, not {repr(cursor)[:80]}.")
+        raise bad_cursor(cursor)
     if session_id is not None and not is_name(session_id):
         raise TaskExecutionError(f"session_id {repr(session_id)[:80]} is no valid id.")
     try:
@@ -173,6 +179,7 @@ def checked_query(
         raise TaskExecutionError("metadata must be a dict of JSON values.") from None
     return Query(
         statuses=choices(status, Status, "status"),
+        halt_reasons=choices(halt_reason, HaltReason, "halt_reason"),
         session_id=session_id,
         labels=labels,
         after=None if cursor is None else int(cursor),
@@ -200,7 +207,7 @@ def checked_search(filters: SearchFilters, **checked: Any) -> Search | None:
 def every_row(
     select: Callable[[Query], Sequence[tuple[int, T]]], query: Query
 ) -> Iterator[tuple[int, T]]:
-    """Through all the pages, with no search: `select` may be that of any store."""
+    """Every page of the query. Its search is left out, since a store may not know of searches."""
     query = attrs.evolve(query, limit=MAX_PAGE, _search=None)
     while rows := select(query):
         yield from rows

@@ -19,7 +19,7 @@ from treadle.execution.replica import News, Owner, Position, Replica, id_taken
 from treadle.execution.state import State
 from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch, stale
 
-_READS_TO_DRAW_LEVEL = 8
+_READS_TO_CATCH_UP = 8
 
 
 class RewrittenError(TaskConflictError):
@@ -60,7 +60,7 @@ def offer(replica: Replica, by: Owner | None = None, epoch: int | None = None) -
 
 
 def fetch(store: Log, position: Position) -> News:
-    """What the log holds beyond `position`, or all of it if it does not bear that out."""
+    """What the log holds beyond `position`, or all of it if the position is not of this log."""
     id, saved = position.id, position.saved
     if saved and position.home in (None, store.location):
         stored = store._decoded_events(id, saved - 1)
@@ -93,17 +93,19 @@ def exchange(store: Log, offer: Offer) -> tuple[News, Sequence[ev.Event]]:
     position = offer.position
     require_room_for(store, position.id)
     own = offer.events[position.saved :]
-    is_new = not position.saved and len(own) == 1  # so it just tries
+    # A new execution is most likely not in the store yet, so its append is tried with no read.
+    is_new = not position.saved and len(own) == 1
     news = News(position, store.location, 0, ()) if is_new else fetch(store, position)
     if news.after == position.saved:
         if not own:
             return news, ()
         if not news.events and try_append(store, offer.batch):
             return News(position, news.home, news.after, own), own
-    return _overtake(store, offer, news)
+    return _merge_and_append(store, offer, news)
 
 
 def require_room_for(store: Log, id: str) -> None:
+    """Raises `StoreError` for a tenant's execution, if the store keeps no tenants."""
     if isinstance(id, Address) and not store.has_tenants:
         raise StoreError(
             f"{type(store).__name__} does not keep tenants apart. A store that does sets "
@@ -118,11 +120,11 @@ def require_only_decisions(id: str, stored: Sequence[ev.Event], own: Sequence[ev
         raise stale(id)
 
 
-def _overtake(store: Log, offer: Offer, news: News) -> tuple[News, Sequence[ev.Event]]:
+def _merge_and_append(store: Log, offer: Offer, news: News) -> tuple[News, Sequence[ev.Event]]:
     """Merge with a log that has moved, and may go on moving, in a state of this thread's own."""
     while True:
         after = news.after
-        state = _level(store, offer, [*offer.events[:after], *news.events])
+        state = _stored_state(store, offer, [*offer.events[:after], *news.events])
         head = len(state.events) if state else 0
         state, refusals = _joined(state, offer, after)
         new = state.events[head:]
@@ -132,7 +134,7 @@ def _overtake(store: Log, offer: Offer, news: News) -> tuple[News, Sequence[ev.E
         news = fetch(store, offer.position)
 
 
-def _level(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
+def _stored_state(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
     """The stored log, folded, if there is one.
 
     The slow part, folding what is known, comes before the last read. Were it between that read
@@ -141,7 +143,7 @@ def _level(store: Log, offer: Offer, known: list[ev.Event]) -> State | None:
     if not known:
         return None
     state = checkpoints.replay(offer.checkpoint, known)
-    for _ in range(_READS_TO_DRAW_LEVEL):
+    for _ in range(_READS_TO_CATCH_UP):
         if not (more := store._decoded_events(offer.position.id, len(state.events))):
             break
         fold.extend(state, _unless_rewritten(offer.position.id, more))

@@ -8,7 +8,6 @@
 
 from __future__ import annotations
 
-import json
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -33,7 +32,8 @@ T = TypeVar("T")
 Refusals = Sequence[TaskExecutionError | None]
 
 _LINES_PER_PAGE = 128
-_ERASURE, _HEAD_OF_LINE = '"type":"HistoryErased"', 48
+_ERASURE = '"type":"HistoryErased"'
+_HEAD_OF_LINE = 48  # characters, within which a line names its type
 _LINKS = """
     WITH RECURSIVE chain (hash, previous, depth) AS (
         SELECT hash, previous, 1 FROM treadle_values WHERE hash = {0}
@@ -100,13 +100,9 @@ class SharingStore(SQLStore):
         if all(map(is_stored_as_it_is, items)):
             return Write(batch.lines)
         try:
-            return write_of(list(map(pack, items)), self._present)
+            return write_of(list(map(pack, items)), self._select, self._AMONG)
         except (StoreError, UnreadableLogError) as error:
             return StoreError(f"Execution {batch.id!r} was not saved. {error}", batch.id)
-
-    def _present(self, hashes: list[str]) -> list[str]:
-        sql = f"SELECT hash FROM treadle_values WHERE hash {self._AMONG}"
-        return [hash for (hash,) in self._select(sql, (json.dumps(hashes),))]
 
     def remove(self, id: str, head: int | None) -> None:
         """Whatever this process has loaded of the execution stays whole."""
@@ -127,14 +123,13 @@ class SharingStore(SQLStore):
         return self._in_pages(self._whole_lines, id, after)
 
     def _decoded_events(self, id: str, after: int = 0, enough: int | None = None) -> list[ev.Event]:
+        # A subclass's own `read` may decrypt the lines, for instance, so it is never bypassed.
         if getattr(self.read, "__func__", None) is not SharingStore.read:
-            return super()._decoded_events(
-                id, after
-            )  # a subclass's `read` may decrypt, for instance
-        return self._in_pages(self._events_if_they_stand, id, after, enough)
+            return super()._decoded_events(id, after)
+        return self._in_pages(self._events_unless_deleted, id, after, enough)
 
     def _stored_events(self, id: str) -> list[ev.Event]:
-        return self._in_pages(self._events_if_they_stand, id, 0)
+        return self._in_pages(self._events_unless_deleted, id, 0)
 
     def _in_pages(
         self,
@@ -143,7 +138,7 @@ class SharingStore(SQLStore):
         after: int,
         most: int | None = None,
     ) -> list[T]:
-        """A long log thus neither keeps a connection from others, nor is held twice over.
+        """Reads a log in pages, so that a long one holds up nobody and is not in memory twice.
 
         Pages overlap by a line. If that differs, or `unpack` gives `None`, the log has been
         deleted meanwhile, and perhaps made anew, so the read starts again. So it does on first
@@ -175,20 +170,20 @@ class SharingStore(SQLStore):
             except UnreadableLogError:
                 lines.append(line)  # it spoils only itself: the codec refuses it
         is_whole = not any(line.startswith("[") for line in lines)
-        return lines if is_whole or self._stands(id, after, stored) else None
+        return lines if is_whole or self._is_still_stored(id, after, stored) else None
 
-    def _events_if_they_stand(
+    def _events_unless_deleted(
         self, stored: list[str], id: str, after: int
     ) -> list[ev.Event] | None:
         try:
             return self._events(stored, id, after)
         except UnreadableLogError:
-            if self._stands(id, after, stored):
+            if self._is_still_stored(id, after, stored):
                 raise
         return None
 
-    def _stands(self, id: str, after: int, stored: list[str]) -> bool:
-        """Lines and values are read apart, so a delete between the two looks like damage."""
+    def _is_still_stored(self, id: str, after: int, stored: list[str]) -> bool:
+        """A delete between reading the lines and reading their values would look like damage."""
         return self._stored_lines(id, after, len(stored)) == stored
 
     def _events(self, stored: list[str], id: str, after: int) -> list[ev.Event]:

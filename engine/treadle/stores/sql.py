@@ -21,7 +21,7 @@ from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, row_from_text, row_to_text
-from treadle.stores.erasing import changes
+from treadle.stores.erasing.changes import Place, Rehearsed
 from treadle.stores.queries import MAX_PAGE, Query, WakeUp, labels_of
 from treadle.stores.repair import rows_from_log
 from treadle.stores.searching.clauses import Clause, Clauses
@@ -33,7 +33,7 @@ from treadle.stores.searching.entries import (
     call_entry,
     entries_in,
 )
-from treadle.stores.updates import Place, Placed
+from treadle.stores.updates import KeyedRow, UpdateKey
 
 T = TypeVar("T")
 Key = TypeVar("Key")
@@ -53,10 +53,10 @@ class SQLStore(Store):
 
     _MARK: ClassVar[str]
     _BYTES: ClassVar[str]  # reads a text column so that the driver cannot fail to decode it
-    _JOIN: ClassVar[str]
+    _JOIN: ClassVar[str]  # joins the executions `e` to the calls, up to its condition
     _POSITION: ClassVar[str]  # the function that finds one text in another
-    _TENANT: ClassVar[str]  # of execution `e`, as the indexes hold it
-    _IN_ANY_SESSION: ClassVar[str]  # of this id, whichever tenant's it is
+    _TENANT: ClassVar[str]  # the tenant of execution `e`, as the indexes hold it
+    _IN_ANY_SESSION: ClassVar[str]  # tests for a session with this id, whichever tenant's it is
     _UPDATED_AT: ClassVar[str]  # what the index treadle_by_update holds
     _INDEXED_BY: ClassVar[str]  # holds a planner that has no statistics to an index
     _FORKS: ClassVar[str]  # reads ids and lines through the index treadle_forks
@@ -158,14 +158,14 @@ class SQLStore(Store):
         return _readable(read, query.after, query.limit, decode)
 
     def _select_by_update(
-        self, query: Query, since: float | None, before: Place | None
-    ) -> list[Placed]:
+        self, query: Query, since: float | None, before: UpdateKey | None
+    ) -> list[KeyedRow]:
         time, summary = self._UPDATED_AT, self._BYTES.format("summary")
         name = "treadle_by_tenant_update" if _tenant_of(query) else "treadle_by_update"
         index = self._INDEXED_BY.format(name) if _matches_most(query) else ""
         sql = f"SELECT {time}, n, id, {summary} FROM treadle_executions e {index}"
 
-        def read(before: Place | None, limit: int) -> list[Any]:
+        def read(before: UpdateKey | None, limit: int) -> list[Any]:
             where = self._conditions(query)
             if since is not None:
                 where.add(f"{time} >= {{}}", since - _MICROSECOND)
@@ -173,7 +173,7 @@ class SQLStore(Store):
                 where.add(f"({time}, e.n) < ({{}})", *before)
             statement = f"{sql} {where} ORDER BY {time} DESC, e.n DESC LIMIT {self._MARK}"
             rows = self._select(statement, [*where.values, limit])
-            return [(Place(float(at), n), *columns) for at, n, *columns in rows]
+            return [(UpdateKey(float(at), n), *columns) for at, n, *columns in rows]
 
         return _readable(read, before, query.limit, self._summary)
 
@@ -199,7 +199,8 @@ class SQLStore(Store):
                 " WHERE o.session_id = e.session_id AND o.n < e.n)"
             )
         if query.due_by is not None and tenant is not None:
-            where.add("e.deadline + 0 <= {}", query.due_by)  # its index has every tenant's rows
+            # The sum keeps the planner off the index of deadlines, which has every tenant's rows.
+            where.add("e.deadline + 0 <= {}", query.due_by)
         elif query.due_by is not None:
             # Given the plain test, SQLite reads the whole table in order to spare itself a sort.
             where.add(
@@ -224,6 +225,7 @@ class SQLStore(Store):
             return next((call for call in rows.calls if call.id == call_id), None) if rows else None
 
     def _stand_in(self, id: str) -> Batch | None:
+        """The rows of an execution whose stored ones are damaged, worked out from its log."""
         try:
             rows = rows_from_log(self, id := Address.stored(id))
         except TaskNotFoundError:
@@ -257,14 +259,14 @@ class SQLStore(Store):
             yield from (Address.stored(id) for _, id in rows)
             last = rows[-1][0]
 
-    def _places(self, query: Query, id: str | None = None) -> list[changes.Place]:
+    def _places(self, query: Query, id: str | None = None) -> list[Place]:
         """From the columns alone, so that damage hides nothing from an erasure."""
         where = self._conditions(query)
         if id is not None:
             where.add("e.id = {}", id)
         sql = f"SELECT id, session_id FROM treadle_executions e {where} ORDER BY e.n"
         return [
-            changes.Place(Address.stored(id), session and Address.stored(session))
+            Place(Address.stored(id), session and Address.stored(session))
             for id, session in self._select(sql, where.values)
         ]
 
@@ -274,17 +276,18 @@ class SQLStore(Store):
                 if type(event := codec.from_line(line)) is ExecutionForked:
                     yield Address.stored(id), event
 
-    def _rehearsals(self) -> list[changes.Rehearsed]:
+    def _rehearsals(self) -> list[Rehearsed]:
         id = "(SELECT id FROM treadle_executions WHERE n = execution)"
         sql = f"SELECT execution, {id}, rehearsal_of, created_at FROM treadle_search"
         rows = sorted(self._select(f"{sql} WHERE rehearsal_of IS NOT NULL", ()))
-        return [changes.Rehearsed(Address.stored(id), *rest) for _, id, *rest in rows if id]
+        return [Rehearsed(Address.stored(id), *rest) for _, id, *rest in rows if id]
 
     def _columns(self, batch: Batch, summary: ExecutionSummary) -> dict[str, object]:
         """What the execution's row should hold."""
         return status_columns(summary)
 
     def _has_rows(self, batch: Batch, summary: ExecutionSummary) -> bool:
+        """Its open calls, labels and search entries are compared too."""
         columns, mark = self._columns(batch, summary), self._MARK
         given = {name: value for name, value in columns.items() if value is not None}
         tests = [f"{name} = {mark}" if name in given else f"{name} IS NULL" for name in columns]
@@ -370,7 +373,7 @@ def _readable(
 
 
 def _matches_most(query: Query) -> bool:
-    """Most of a store has completed. Any other filter finds few enough rows to sort them."""
+    """Whether it takes in the completed executions. Any other finds few enough rows to sort."""
     if query.session_id is not None or query.labels:
         return False
     may_be_halted = not query.statuses or Status.HALTED in query.statuses

@@ -79,8 +79,9 @@ class SQLiteStore(SharingStore, Store):
         self._location = str(self._path or f":memory:{os.urandom(4).hex()}")
         self._timeout = timeout
         self._presence = Presence(Path(f"{self._path}-owners") if self._path else None)
-        self._owned: set[int] = set()  # epochs; the rows alone could name one whose release failed
-        self._leaked = self._is_inherited = self._write_has_failed = False
+        # The epochs of this store's claims. The rows could still name one whose release failed.
+        self._owned: set[int] = set()
+        self._release_has_failed = self._is_inherited = self._write_has_failed = False
         self._write_lock = threading.Lock()
         self._read_lock = threading.Lock() if self._path else self._write_lock
         self._locks = Locks()
@@ -144,7 +145,7 @@ class SQLiteStore(SharingStore, Store):
         return self._write_lock, self._read_lock
 
     def _disown(self) -> None:
-        """The parent's locks tell SQLite that this is not the last user, so no file changes."""
+        """In a forked child. The parent still has its locks, so closing changes no file."""
         self._is_inherited = True
         self._close_connections()
         self._presence.disown()
@@ -244,33 +245,35 @@ class SQLiteStore(SharingStore, Store):
         try:
             self._write(lambda db: db.execute(clear, (id, epoch)))
         except StoreError:
-            self._leaked = True  # others see a live owner until this store gives up its token
+            self._release_has_failed = (
+                True  # others see a live owner until this store gives up its token
+            )
         with self._write_lock:
             self._shed_token()
 
     def _shed_token(self) -> None:
-        if self._leaked and not self._owned:
+        """After a failed release, count as dead to others as soon as nothing else is owned."""
+        if self._release_has_failed and not self._owned:
             self._presence.drop()
-            self._leaked = False
+            self._release_has_failed = False
 
     def _remove(self, id: str, head: int | None) -> None:
         def delete(db: sqlite3.Connection) -> None:
-            row = db.execute(_ROW, (id,)).fetchone()
-            after = row[3] if row and head is None else head or 0
-            if refusal := self._refusal(row, Batch(id, after, (), epoch=0, claim=True)):
-                raise refusal
-            sqlite_removal.remove(db, row[0])
+            sqlite_removal.remove(db, self._require_idle(db, id, head))
 
         self._write(delete)
 
+    def _require_idle(self, db: sqlite3.Connection, id: str, head: int | None) -> int:
+        """Its number. Raises the refusal that a claim would get, after `head` if that is given."""
+        row = db.execute(_ROW, (id,)).fetchone()
+        after = row[3] if row and head is None else head or 0
+        if refusal := self._refusal(row, Batch(id, after, (), epoch=0, claim=True)):
+            raise refusal
+        return int(row[0])
+
     def _commit_erasure(self, change: Change) -> None:
         def commit(db: sqlite3.Connection) -> None:
-            numbers = {}
-            for id, head in change.heads.items():
-                row = db.execute(_ROW, (id,)).fetchone()
-                if refusal := self._refusal(row, Batch(id, head, (), epoch=0, claim=True)):
-                    raise refusal
-                numbers[id] = row[0]
+            numbers = {id: self._require_idle(db, id, head) for id, head in change.heads.items()}
             sqlite_removal.erase(db, change, numbers)
 
         self._write(commit)

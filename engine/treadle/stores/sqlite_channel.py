@@ -30,6 +30,8 @@ def channel_beside(path: Path | None) -> Channel | None:
 
 
 class SocketChannel(Channel):
+    """One end. `folder` holds the files in which the ends say what they follow."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder, folder / os.urandom(8).hex()
         self._address = ""

@@ -36,7 +36,7 @@ _DATABASE_IN_USE = (0x40000002, 510)
 _INDEX_IN_USE = (128, 1)
 _WRITER = (120, 1)
 _CHECKPOINT_BARRIER = (123, 1)
-WHOLE_FILE = (0, 0)
+_WHOLE_FILE = (0, 0)
 _INDEX_HEADER_BYTES = 48  # they change with every commit
 
 # Closing a descriptor would unlock the program's own connections to that file. So it is kept
@@ -53,7 +53,7 @@ def has_lasting_locks(descriptor: int) -> bool:
     if sys.platform != "linux":
         return False
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(fcntl.F_RDLCK, WHOLE_FILE))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(fcntl.F_RDLCK, _WHOLE_FILE))
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
@@ -102,6 +102,8 @@ class Locks:
 
 
 class _UnixLocks(Locks):
+    """Marks the files as in use, through descriptors of its own."""
+
     def __init__(self, path: Path, database: int, timeout: float, *, lasting: bool) -> None:
         self._timeout, self._lasting = timeout, lasting
         self._index_path = Path(f"{path}-shm")
@@ -136,7 +138,7 @@ class _UnixLocks(Locks):
         # Ours go first, or SQLite could not tell that it is the last user, and tidy up.
         if self._lasting:
             for descriptor in (self._database, self._index):
-                try_lock(descriptor, fcntl.F_UNLCK, WHOLE_FILE, lasting=True)
+                try_lock(descriptor, fcntl.F_UNLCK, _WHOLE_FILE, lasting=True)
         close_connections()
         for descriptor in (self._database, self._index):
             found = os.fstat(descriptor)
@@ -151,6 +153,8 @@ class _UnixLocks(Locks):
 
 
 class _LastingLocks(_UnixLocks):
+    """For Linux: holds open-file-description locks through each read and write."""
+
     @contextmanager
     def transaction(self, db: sqlite3.Connection) -> Iterator[None]:
         try:
@@ -191,6 +195,8 @@ class _LastingLocks(_UnixLocks):
 
 
 class _CheckedLocks(_UnixLocks):
+    """For other systems: takes the POSIX locks again, and notices if their loss did harm."""
+
     @contextmanager
     def transaction(self, db: sqlite3.Connection) -> Iterator[None]:
         self._mark_in_use()

@@ -6,7 +6,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from treadle.stores import sqlite_values
 from treadle.stores.erasing.changes import Change
@@ -48,7 +47,7 @@ def erase(db: sqlite3.Connection, change: Change, numbers: Mapping[str, int]) ->
 
 
 def _rewrite(db: sqlite3.Connection, n: int, packed: Sequence[Packed]) -> None:
-    write = write_of(packed, partial(sqlite_values.present, db))
+    write = write_of(packed, db.execute, sqlite_values.AMONG)
     loose = sqlite_values.let_go(db, str(n))
     db.execute(_DELETE_LOG, {"n": n})
     db.executemany(

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import sqlite3
-from collections.abc import Sequence
-from functools import partial
 
 from treadle.stores.large.packing import LARGE_FILE, pack_stored
-from treadle.stores.large.writing import Write, write_of
+from treadle.stores.large.writing import Write, present, write_of
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 
@@ -45,21 +42,19 @@ def migrate(db: sqlite3.Connection) -> None:
         except UnicodeDecodeError:
             continue  # it is damaged, and stays as it is
         if packed.values:
-            keep(db, position >> 32, write_of([packed], partial(present, db)))
+            keep(db, position >> 32, write_of([packed], db.execute, AMONG))
             update = "UPDATE treadle_events SET line = ? WHERE position = ?"
             db.execute(update, (packed.line, position))
 
 
-def present(db: sqlite3.Connection, hashes: Sequence[str]) -> list[str]:
-    sql = f"SELECT hash FROM treadle_values WHERE hash {AMONG}"
-    return [hash for (hash,) in db.execute(sql, (json.dumps(hashes),))]
-
-
 def still_has(db: sqlite3.Connection, write: Write) -> bool:
-    return not write.relies_on or len(present(db, write.relies_on)) == len(write.relies_on)
+    """Whether none of the values that the write relies on has been deleted."""
+    hashes = write.relies_on
+    return not hashes or len(present(hashes, db.execute, AMONG)) == len(hashes)
 
 
 def keep(db: sqlite3.Connection, execution: int, write: Write) -> None:
+    """Store the write's new values, and note that the execution uses all of its values."""
     rows = [(value.hash, value.previous, value.data) for value in write.new]
     db.executemany("INSERT OR IGNORE INTO treadle_values VALUES (?, ?, ?)", rows)
     uses = [(str(execution), hash) for hash in write.uses]

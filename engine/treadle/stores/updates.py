@@ -7,14 +7,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from treadle.errors import TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary
-from treadle.stores.queries import Query, every_row
+from treadle.stores.queries import Query, bad_cursor, every_row
 
 _CURSOR = re.compile(r"(-?\d{1,20}(?:\.\d{1,30})?(?:e[+-]\d{1,3})?)_(\d{1,18})", re.ASCII)
 
 
-class Place(NamedTuple):
+class UpdateKey(NamedTuple):
     """Where a row stands in the list. Its number settles ties. As text, it is a cursor."""
 
     updated_at: float
@@ -24,26 +23,26 @@ class Place(NamedTuple):
         return f"{self.updated_at!r}_{self.number}"
 
 
-Placed: TypeAlias = tuple[Place, ExecutionSummary]
+KeyedRow: TypeAlias = tuple[UpdateKey, ExecutionSummary]
 _Select: TypeAlias = Callable[[Query], Sequence[tuple[int, ExecutionSummary]]]
 
 
-def checked_place(cursor: object) -> Place | None:
+def checked_key(cursor: object) -> UpdateKey | None:
     if cursor is None:
         return None
     if isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor)):
-        return Place(float(found[1]), int(found[2]))
-    raise TaskExecutionError(f"cursor must be a page's next_cursor, not {repr(cursor)[:80]}.")
+        return UpdateKey(float(found[1]), int(found[2]))
+    raise bad_cursor(cursor)
 
 
 def by_sorting(
-    select: _Select, query: Query, since: float | None, before: Place | None
-) -> list[Placed]:
+    select: _Select, query: Query, since: float | None, before: UpdateKey | None
+) -> list[KeyedRow]:
     """One page, for a store with no index of this order. It reads every matching row."""
-    rows = ((Place(row.updated_at, number), row) for number, row in every_row(select, query))
+    rows = ((UpdateKey(row.updated_at, number), row) for number, row in every_row(select, query))
     wanted = (
-        (place, row)
-        for place, row in rows
-        if (since is None or place.updated_at >= since) and (before is None or place < before)
+        (key, row)
+        for key, row in rows
+        if (since is None or key.updated_at >= since) and (before is None or key < before)
     )
-    return heapq.nlargest(query.limit, wanted, key=lambda placed: placed[0])
+    return heapq.nlargest(query.limit, wanted, key=lambda keyed: keyed[0])

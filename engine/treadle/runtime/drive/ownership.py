@@ -20,7 +20,7 @@ from treadle.runtime.drive.async_store import AsyncStore, Watcher
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores import saving
 from treadle.stores.base import Store
-from treadle.stores.batches import Batch, HeadMovedError, batch_of, items_of, new_epoch
+from treadle.stores.batches import Batch, HeadMovedError, batch_of, items_of, new_epoch, probe
 
 
 class Ownership:
@@ -136,11 +136,3 @@ class Ownership:
     def _take_back(self) -> None:
         self.refused = True
         self._replica.rewind(self._given)
-
-
-def probe(id: str, epoch: int, *, claim: bool = False) -> Batch:
-    """An append that cannot succeed, and whose error tells who owns the execution.
-
-    A store checks the owner before the head, so `HeadMovedError` means that the owner was right.
-    """
-    return Batch(id, 1 << 62, (), epoch=epoch, claim=claim, release=True)

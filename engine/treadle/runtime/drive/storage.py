@@ -15,10 +15,10 @@ from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive import loading
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.drive.hooks import Audience, Hooks, Listener
-from treadle.runtime.drive.ownership import Ownership, probe
+from treadle.runtime.drive.ownership import Ownership
 from treadle.runtime.loops import OneShot, thread_safe_caller
 from treadle.stores import forgetting, saving
-from treadle.stores.batches import HeadMovedError, new_epoch
+from treadle.stores.batches import HeadMovedError, new_epoch, probe
 from treadle.stores.opening import StoreLike
 
 

@@ -63,7 +63,7 @@ class _Fork(NamedTuple):
 
 
 class Eraser:
-    """One erasure."""
+    """Carries out one erasure, and collects its report."""
 
     def __init__(self, store: _Store, *, force: bool, dry_run: bool) -> None:
         self._store, self._force, self._dry_run = store, force, dry_run
@@ -87,7 +87,7 @@ class Eraser:
         return self._erase(places)
 
     def erase_all(self, query: Query) -> Erasure:
-        """A fork has its parent's tenant and metadata but no session, so it is looked for."""
+        """A fork is in no session, so the forks of a session's tasks are looked for separately."""
         places = self._store._places(query)
         if query.session_id is not None and self._forks:
             alike = self._store._places(attrs.evolve(query, session_id=None))
@@ -117,7 +117,7 @@ class Eraser:
         return attrs.evolve(report, erased=[p.id for p in places if p.id in erased], copies=copies)
 
     def _with_rehearsals(self, places: Sequence[Place]) -> list[Place]:
-        """They go even if the original has been pruned, as long as it is named."""
+        """Adds their rehearsals, and those of ids that were named but have been deleted already."""
         named = {place.id for place in places} | set(self._report.missing)
         ids = [id for id, original in self._originals.items() if original in named]
         return list(dict.fromkeys([*places, *(Place(id, None) for id in ids)]))
@@ -133,6 +133,7 @@ class Eraser:
                 raise TaskConflictError(f"Execution {id!r} is unfinished ({state}).", id)
 
     def _commit(self, plan: Callable[[], Change]) -> None:
+        """Plan a change and commit it, and plan again if the store has changed meanwhile."""
         for tries_left in reversed(range(_TRIES)):
             change = plan()
             try:
@@ -158,6 +159,7 @@ class Eraser:
         return Change(heads={id: heads[id] for id in removed}, removed=removed)
 
     def _change_of(self, session: str) -> Change:
+        """Removes the session's doomed tasks, and rewrites the logs that inherited from them."""
         tasks = self._store._places(_query_of(session))
         change = self._removal_of([task.id for task in tasks if task.id in self._doomed])
         change.newest = tasks[-1] if tasks else None
@@ -180,7 +182,7 @@ class Eraser:
         return change
 
     def _from_first_doomed(self, tasks: Sequence[str], session: str) -> list[str]:
-        """Those tasks, each after its forks. Forks whose task has been deleted come last."""
+        """The tasks from the first doomed one on, each after its forks. Orphaned forks are last."""
         forks: dict[str, list[str]] = defaultdict(list)
         for id in self._forks_by_session[session]:
             if id not in self._doomed:

@@ -32,7 +32,7 @@ class Traces:
         self._cleaned: dict[str, tuple[Conversation | None, bool]] = {}  # by the hash of each link
 
     def add(self, events: Sequence[ev.Event]) -> None:
-        """This log is erased."""
+        """Note what this log, which is to be erased, may have passed on to later tasks."""
         main = fold.replay(events).main
         if history := history_in(events):
             self._clean(_chain_of(history))  # these came before it, however alike they are
@@ -57,7 +57,10 @@ class Traces:
         return [*(cleaned if e is history else _without_derived(e, keys) for e in events), mark]
 
     def _clean(self, chain: Conversation | None) -> tuple[Conversation | None, bool]:
-        """And whether that differs. Each link is looked at once, however many histories have it."""
+        """The history without the erased exchanges, and whether it had any.
+
+        Each link is looked at once, however many histories have it.
+        """
         unseen, cleaned, has_changed = [], None, False
         for link in chain.links() if chain else ():
             if known := self._cleaned.get(link.value.hash):

@@ -28,7 +28,7 @@ Path = tuple[str | int, ...]
 # In characters. A file is worth leaving unread much sooner than a text is worth sharing.
 LARGE_FILE = 4 << 10
 LARGE_TEXT = 32 << 10
-LARGE_PART = 512  # of a request, which most of an agent's executions have in common
+LARGE_PART = 512  # for a part of a request, which most of an agent's executions share
 
 _WITH_FILES = frozenset({ev.ExecutionCreated, ev.ArtifactAdded, ev.MessageSent})
 

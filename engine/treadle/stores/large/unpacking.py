@@ -31,8 +31,9 @@ class Values(Protocol):
 
 
 class Unpacker:
-    """With `leave`, each file stays in the store, and what that gives stands for it.
+    """Fills the holes of packed lines from a store's values.
 
+    With `leave`, each file stays in the store, and what that gives stands for it.
     `known` are conversations that need not be read again, by their hashes.
     """
 

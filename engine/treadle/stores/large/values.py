@@ -70,7 +70,7 @@ class Conversation(Deferred):
         return Conversation(self.value, self.last, self.earlier, self.length, is_detached=True)
 
     def _shared(self) -> tuple[Message, ...]:
-        """It costs only the links since the last conversation that was asked."""
+        """All its messages. Only the links since a conversation that has them are read."""
         memo, known, exchanges = self._memo, None, []
         for link in self.links():
             if (known := link._memo.messages) is not None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from treadle.stores.large.packing import Packed
 from treadle.stores.large.values import Value
 
-Present = Callable[[list[str]], Collection[str]]
+Select = Callable[[str, Sequence[object]], Iterable[Any]]  # gives the rows of a statement
 
 
 class NewValue(NamedTuple):
@@ -33,14 +34,20 @@ class Write(NamedTuple):
     relies_on: Sequence[str] = ()
 
 
-def write_of(packed: Sequence[Packed], present: Present) -> Write:
-    """`present` says which of some hashes the store has, and so has all that they need."""
+def present(hashes: Sequence[str], select: Select, among: str) -> list[str]:
+    """Those that the store has. `among` is its SQL for testing a column against a JSON array."""
+    sql = f"SELECT hash FROM treadle_values WHERE hash {among}"
+    return [hash for (hash,) in select(sql, (json.dumps(hashes),))]
+
+
+def write_of(packed: Sequence[Packed], select: Select, among: str) -> Write:
+    """A store that has a value has all that it needs, so only what it lacks is followed."""
     wanted = {value.hash: value for each in packed for value in each.values}
     uses = list(wanted)
     new: dict[str, NewValue] = {}
     relies_on: set[str] = set()
     while wanted:
-        relies_on.update(present(list(wanted)))
+        relies_on.update(present(list(wanted), select, among))
         lacking = [value for hash, value in wanted.items() if hash not in relies_on]
         new |= {value.hash: _new(value) for value in lacking}
         wanted = {v.hash: v for value in lacking for v in value.needs if v.hash not in new}

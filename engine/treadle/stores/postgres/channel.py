@@ -30,6 +30,8 @@ _NOTIFY = "SELECT count(pg_notify(%s, part)) FROM unnest(%b::text[]) part"
 
 
 class NotifyChannel(Channel):
+    """One end. The table `treadle_followers` says what each follows."""
+
     def __init__(self, database: Database) -> None:
         self._database, self._name = database, f"treadle_{os.urandom(8).hex()}"
         self._listener: Listener | None = None

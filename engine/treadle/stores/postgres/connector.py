@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class Connector(BaseAsyncConnector):
+    """Runs statements on threads. `heard` counts the notices of new jobs."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         # Not the loop's own threads, which tools can fill.

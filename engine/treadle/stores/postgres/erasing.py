@@ -33,7 +33,7 @@ _INSERT_LOG = """INSERT INTO treadle_events
 def lock(connection: psycopg.Connection[Any], change: Change) -> list[tuple[str, str | None]]:
     """Take the locks in the order in which an append does. Gives each id with any refusal."""
     connection.execute("SET LOCAL enable_seqscan = off")  # the statistics may be of empty tables
-    connection.execute("SET LOCAL jit = off")  # which the price put on a scan would set off
+    connection.execute("SET LOCAL jit = off")  # a forbidden scan costs enough to set it off
     if change.newest:
         session = change.newest.session
         name = session.id if isinstance(session, Address) else session

@@ -91,6 +91,8 @@ async def consume(
 
 
 class _Jobs(JobManager):
+    """Fetches, ends and watches jobs by the rules at the top of this file."""
+
     connector: Connector
 
     def __init__(

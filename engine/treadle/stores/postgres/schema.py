@@ -142,6 +142,7 @@ def _missing_steps(
 
 
 def _migrate(connection: Connection, schema: str, location: str) -> None:
+    """Take the missing steps, inside the caller's transaction and under its lock."""
     steps = _missing_steps(connection, schema, location)
     if not steps:
         return  # another process was quicker

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from treadle.stores.large.packing import LARGE_FILE, Packed, pack_stored
@@ -43,7 +42,7 @@ def pack_logs(connection: psycopg.Connection[Any]) -> None:
     """Move the large values of every log into their tables, a line at a time."""
     keys = connection.execute(_TO_PACK).fetchall()
     connection.execute("SET LOCAL enable_seqscan = off")  # the tables grow under the plans
-    connection.execute("SET LOCAL jit = off")  # which the price put on a scan would set off
+    connection.execute("SET LOCAL jit = off")  # a forbidden scan costs enough to set it off
     for key in keys:
         ((line,),) = connection.execute(f"SELECT line FROM treadle_events {_OF_EVENT}", key)
         if (packed := pack_stored(line)).values:
@@ -54,11 +53,6 @@ def pack_logs(connection: psycopg.Connection[Any]) -> None:
 
 def keep(connection: psycopg.Connection[Any], execution: int, packed: Sequence[Packed]) -> None:
     """Store the values of these lines, as used by that execution."""
-    write = write_of(packed, partial(_present, connection))
+    write = write_of(packed, connection.execute, AMONG)
     statement = "SELECT treadle_keep(%s::jsonb, %b::bytea[])"
     connection.execute(statement, arguments([({"execution": execution}, write)]))
-
-
-def _present(connection: psycopg.Connection[Any], hashes: list[str]) -> list[str]:
-    sql = f"SELECT hash FROM treadle_values WHERE hash {AMONG}"
-    return [hash for (hash,) in connection.execute(sql, (json.dumps(hashes),))]

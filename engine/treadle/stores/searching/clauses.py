@@ -23,12 +23,13 @@ class Clause(NamedTuple):
     values: tuple[object, ...] = ()
 
     def within(self, outer: str) -> Clause:
+        """`outer`, with this clause in the place of its three dots."""
         return Clause(outer.replace("...", self.sql), self.values)
 
 
 @attrs.frozen
 class Clauses:
-    """`position` is the SQL function that finds one text in another."""
+    """Writes the clauses of one search. `position` is the SQL function that finds a substring."""
 
     search: Search
     tenant: str | None

@@ -23,7 +23,7 @@ NO_TOOL = ""
 
 
 class Entry(NamedTuple):
-    """An execution's. Nothing in it changes after the first event.
+    """The entry of an execution. Nothing in it changes after the first event.
 
     `ids` are the random ones. They are kept apart, since they hold most short numbers by chance.
     """
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class CallEntry(NamedTuple):
-    """A waiting call's. `facets` holds the `facet` of each thing that a filter may ask about."""
+    """The entry of a waiting call. `facets` has a `facet` for each thing that filters ask about."""
 
     words: str
     ids: str
@@ -44,7 +44,7 @@ class CallEntry(NamedTuple):
 
 
 class MentionEntry(NamedTuple):
-    """A mention's. `tool` is a `facet`, or `NO_TOOL` for a message. All but `words` are its key."""
+    """The entry of a `Mention`. `tool` is a `facet`, or `NO_TOOL` for a message."""
 
     words: str
     ids: str
@@ -60,7 +60,7 @@ class LogEntries(NamedTuple):
 
 
 def facet(name: str, value: str | None) -> str:
-    """JSON has no bare line break, so one facet is never found inside another."""
+    """A fact about a call, as a line. JSON has no bare line break, so none is inside another."""
     return f"\n{name}={json.dumps(value)}\n"
 
 
@@ -102,7 +102,7 @@ def mention_entries(mentions: Iterable[Mention]) -> list[MentionEntry]:
     for each in mentions:
         tool = facet("tool", each.tool) if each.tool else NO_TOOL
         entry = MentionEntry(*_texts_of(each.tool, each.value, each.call_id), tool, each.seq)
-        entries[entry[1:]] = entry
+        entries[each.seq, each.call_id] = entry
     return list(entries.values())
 
 

@@ -46,7 +46,7 @@ class Search:
         return facet("tool", self.tool) if self.tool and not asks_what_waits_now else None
 
     def needed_facets(self, *, with_agent: bool) -> list[list[str]]:
-        """A call must have one of each list."""
+        """A call must have at least one facet from each of these lists."""
         needed = [[facet("tool", self.tool)]] if self.tool else []
         if self.agent_id and with_agent:
             needed.append([facet("agent", self.agent_id)])

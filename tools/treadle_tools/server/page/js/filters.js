@@ -18,7 +18,7 @@ function midnight(day, later = 0) {
 // By the name in the address. `asked` gives the API's parameters, where those are not the same.
 const FILTERS = {
   agent: { label: "Agent", asked: (agent_id) => ({ agent_id }) },
-  tool: { label: "Tool that waits" },
+  tool: { label: "Tool that has waited" },
   kind: { label: "Kind of call", options: KINDS },
   halt: { label: "Halt", options: REASONS, asked: (halt_reason) => ({ halt_reason }) },
   from: { label: "From", type: "date", asked: (day) => ({ since_ms: midnight(day) }) },
