@@ -17,7 +17,7 @@ from tests.golden.pins import pinned
 from tests.golden.team import engine, finish
 from treadle import Event, TaskExecution, open_store, read_jsonl, to_jsonl
 from treadle.execution import events
-from treadle.stores import sqlite_schema
+from treadle.stores.sqlite import schema as sqlite_schema
 from treadle.testing import assert_replays
 
 HERE = Path(__file__).parent
@@ -161,7 +161,7 @@ def test_the_released_steps_make_the_tables_that_they_made(last, name, tmp_path,
     """If this fails: undo the edit, and make the change in a new step."""
     released = {number: sqlite_schema.STEPS[number] for number in range(1, last + 1)}
     monkeypatch.setattr(sqlite_schema, "STEPS", released)
-    monkeypatch.setattr("treadle.stores.sqlite.fill_blanks", lambda store: None)
+    monkeypatch.setattr("treadle.stores.sqlite.store.fill_blanks", lambda store: None)
     open_store(new := tmp_path / "new.db").close()
     assert tables_of(new) == tables_of(shutil.copy(HERE / name, tmp_path))
 

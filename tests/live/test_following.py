@@ -19,7 +19,7 @@ from treadle.runtime.live import feeds, inbox
 from treadle.runtime.live.pieces import MOST_QUEUED
 from treadle.stores import SQLiteStore
 from treadle.stores.channel import LEASE_SECONDS
-from treadle.stores.sqlite_channel import SocketChannel
+from treadle.stores.sqlite.channel import SocketChannel
 
 pytestmark = pytest.mark.anyio
 needs_unix_sockets = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="events only")

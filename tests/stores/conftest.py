@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from treadle import TaskExecution, open_store
-from treadle.stores import Batch, sqlite_schema
+from treadle.stores import Batch
+from treadle.stores.sqlite import schema as sqlite_schema
 
 
 @pytest.fixture

@@ -203,9 +203,9 @@ class LargeValues:
     def test_a_store_of_the_first_release_migrates_whole(self, location, schema, sql, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(schema, "STEPS", {1: schema.STEPS[1]})
-            patch.setattr("treadle.stores.sqlite.new_entry", lambda batch: None)
-            for module in ("sqlite", "postgres.store"):
-                patch.setattr(f"treadle.stores.{module}.fill_blanks", lambda store: None)
+            patch.setattr("treadle.stores.sqlite.store.new_entry", lambda batch: None)
+            for module in ("sqlite", "postgres"):
+                patch.setattr(f"treadle.stores.{module}.store.fill_blanks", lambda store: None)
             patch.setattr(SharingStore, "_write_of", lambda store, batch: Write(batch.lines))
             with open_store(location) as old:
                 old.save(execution := rendered())

@@ -13,12 +13,13 @@ from benchmarks.tenants import fill_session
 from tests.stores import conftest
 from tests.stores.erasing import SECRET, Erasing, chat, clerk, save
 from treadle import Engine, open_store
-from treadle.stores import SQLiteStore, sqlite_file
+from treadle.stores import SQLiteStore
+from treadle.stores.sqlite import file as sqlite_file
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 KILLED = """
 import os, sys, treadle
-from treadle.stores import sqlite_removal
+from treadle.stores.sqlite import removal as sqlite_removal
 setattr(sqlite_removal, sys.argv[2], lambda *_: os.kill(os.getpid(), 9))
 treadle.open_store(sys.argv[1]).erase("a")"""
 

@@ -9,7 +9,8 @@ import pytest
 from tests.stores import conftest, large
 from treadle import Agent, Engine, Reply, StoreError, ToolContext, ToolRequest, open_store, to_jsonl
 from treadle.runtime.drive import async_store, recent
-from treadle.stores import SQLiteStore, sqlite_schema
+from treadle.stores import SQLiteStore
+from treadle.stores.sqlite import schema as sqlite_schema
 from treadle.testing import ScriptedModel
 from treadle.testing.conformance.large import BYTES, PDF, rendered, renderer
 

@@ -14,7 +14,8 @@ import pytest
 
 from tests.stores.conftest import claim, elsewhere, save, sql
 from treadle import StoreError, TaskBusyError, open_store
-from treadle.stores import SQLiteStore, sqlite_locks
+from treadle.stores import SQLiteStore
+from treadle.stores.sqlite import locks as sqlite_locks
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="It tests Linux's locks."),

@@ -6,7 +6,8 @@ import pytest
 
 from tests.stores import conftest, kinds
 from treadle import Store, open_store
-from treadle.stores import RepairReport, sqlite_schema
+from treadle.stores import RepairReport
+from treadle.stores.sqlite import schema as sqlite_schema
 from treadle.testing.conformance.harness import driven
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from treadle.stores.postgres.store import PostgresStore
     from treadle.stores.queries import Query, WakeUp, labels_of
     from treadle.stores.repair import RepairReport
-    from treadle.stores.sqlite import SQLiteStore
+    from treadle.stores.sqlite.store import SQLiteStore
 else:
     on_first_use(
         __name__,
@@ -24,7 +24,7 @@ else:
             "postgres.store": ["PostgresStore"],
             "queries": ["Query", "WakeUp", "labels_of"],
             "repair": ["RepairReport"],
-            "sqlite": ["SQLiteStore"],
+            "sqlite.store": ["SQLiteStore"],
         },
     )
 

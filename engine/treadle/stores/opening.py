@@ -52,6 +52,6 @@ def open_store(path_or_url: str | os.PathLike[str], *, create: bool = True) -> S
             f"There is no store at {location}. Check the path, which the command line takes "
             "from --store or TREADLE_STORE."
         )
-    from treadle.stores.sqlite import SQLiteStore
+    from treadle.stores.sqlite.store import SQLiteStore
 
     return SQLiteStore(location)

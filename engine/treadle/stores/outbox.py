@@ -18,12 +18,12 @@ from treadle.errors import UnreadableLogError
 from treadle.execution.addresses import SEPARATOR
 from treadle.execution.notices import Notice
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
-from treadle.stores import sqlite_notices
 from treadle.stores.base import Store
 from treadle.stores.batches import row_from_text
 from treadle.stores.postgres.store import PostgresStore
 from treadle.stores.sql import log
-from treadle.stores.sqlite import SQLiteStore
+from treadle.stores.sqlite import notices as sqlite_notices
+from treadle.stores.sqlite.store import SQLiteStore
 
 T = TypeVar("T")
 Run = Callable[..., list[Any]]  # a statement, with ? for each of the values after it

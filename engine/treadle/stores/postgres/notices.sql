@@ -1,4 +1,4 @@
--- The outbox of notices, and the triggers that fill it. sqlite_notices.py has the same rules.
+-- The outbox of notices, and the triggers that fill it. sqlite/notices.py has the same rules.
 --
 -- A store that has no receivers gets no rows here.
 

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 
-from treadle.stores import sqlite_values
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.packing import Packed
 from treadle.stores.large.writing import write_of
-from treadle.stores.sqlite_file import CHECKPOINT_PAGES
-from treadle.stores.sqlite_locks import Locks
+from treadle.stores.sqlite import values as large_values
+from treadle.stores.sqlite.file import CHECKPOINT_PAGES
+from treadle.stores.sqlite.locks import Locks
 
 _DELETE_LOG = "DELETE FROM treadle_events WHERE position >= :n << 32 AND position < (:n + 1) << 32"
 # Every row that belongs to execution :n. A new table adds its statement here. If it holds anything
@@ -34,7 +34,7 @@ def remove(db: sqlite3.Connection, n: int) -> None:
     """Inside the caller's transaction, as `erase` is."""
     for statement in _DELETE_ROWS:
         db.execute(statement, {"n": n})
-    sqlite_values.free(db, sqlite_values.let_go(db, str(n)))
+    large_values.free(db, large_values.let_go(db, str(n)))
 
 
 def erase(db: sqlite3.Connection, change: Change, numbers: Mapping[str, int]) -> None:
@@ -47,14 +47,14 @@ def erase(db: sqlite3.Connection, change: Change, numbers: Mapping[str, int]) ->
 
 
 def _rewrite(db: sqlite3.Connection, n: int, packed: Sequence[Packed]) -> None:
-    write = write_of(packed, db.execute, sqlite_values.AMONG)
-    loose = sqlite_values.let_go(db, str(n))
+    write = write_of(packed, db.execute, large_values.AMONG)
+    loose = large_values.let_go(db, str(n))
     db.execute(_DELETE_LOG, {"n": n})
     db.executemany(
         "INSERT INTO treadle_events VALUES (?, ?)", enumerate(write.lines, (n << 32) + 1)
     )
-    sqlite_values.keep(db, n, write)
-    sqlite_values.free(db, loose)
+    large_values.keep(db, n, write)
+    large_values.free(db, loose)
 
 
 def restart_log(db: sqlite3.Connection, locks: Locks) -> None:

@@ -2,7 +2,7 @@
 
 Each store that owns anything holds an exclusive lock on a file of its own, which the operating
 system drops when the process dies. The lock must also outlast a tool that reads that file: see
-sqlite_locks.py.
+locks.py.
 """
 
 from __future__ import annotations

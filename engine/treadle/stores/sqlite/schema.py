@@ -6,8 +6,9 @@ import sqlite3
 from collections.abc import Callable
 
 from treadle.errors import StoreError
-from treadle.stores import sqlite_notices, sqlite_values
 from treadle.stores.migrations import Step, missing, recording, still_in_use, version_after
+from treadle.stores.sqlite import notices
+from treadle.stores.sqlite import values as large_values
 
 APPLICATION_ID = 0x54524C44  # "TRLD"
 
@@ -86,11 +87,11 @@ ALTER TABLE treadle_calls ADD COLUMN words TEXT;
 
 STEPS: dict[int, Step[sqlite3.Connection]] = {
     1: Step(_TABLES),
-    2: Step(sqlite_values.migrate, breaking=True),
+    2: Step(large_values.migrate, breaking=True),
     3: Step(_BY_UPDATE),
     4: Step(_BY_TENANT),
     5: Step(_BY_FORK),
-    6: Step(sqlite_notices.SCHEMA),
+    6: Step(notices.SCHEMA),
     7: Step(_SEARCH, breaking=True),
 }
 

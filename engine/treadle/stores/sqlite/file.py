@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from treadle.errors import StoreError
-from treadle.stores import sqlite_schema
-from treadle.stores.sqlite_locks import LockLostError
+from treadle.stores.sqlite import schema
+from treadle.stores.sqlite.locks import LockLostError
 
 _OLDEST_SQLITE = (3, 31, 0)  # for generated columns
 CHECKPOINT_PAGES = 500  # keeps the -wal file to about 2 MB
@@ -32,8 +32,8 @@ def connect(path: Path | None, timeout: float) -> sqlite3.Connection:
     )
     db.text_factory = lambda data: data.decode(errors="replace")  # damage spoils only its own row
     try:
-        sqlite_schema.declare_version(db)
-        sqlite_schema.missing_steps(db, str(path))  # before anything changes somebody else's file
+        schema.declare_version(db)
+        schema.missing_steps(db, str(path))  # before anything changes somebody else's file
         _use_wal(db, timeout)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
@@ -70,6 +70,6 @@ def failure(verb: str, location: str, error: Exception) -> StoreError:
             "On some systems, a process that reads a store's files loses its locks on them. "
             "Keep the store out of folders that tools read or change, and open it again."
         )
-    elif sqlite_schema.FENCE in problem:
+    elif schema.FENCE in problem:
         problem, advice = "a later Treadle has upgraded it", "Upgrade Treadle."
     return StoreError(f"Cannot {verb} the store {location}: {problem}. {advice}")

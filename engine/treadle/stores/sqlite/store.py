@@ -17,20 +17,12 @@ import attrs
 from treadle.errors import StoreError, TaskExecutionError
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
-from treadle.stores import (
-    forks,
-    sqlite_file,
-    sqlite_notices,
-    sqlite_removal,
-    sqlite_schema,
-    sqlite_values,
-)
+from treadle.stores import forks
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch, busy, changed_calls, head_moved, row_to_text, stale
 from treadle.stores.channel import Channel
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
-from treadle.stores.presence import Presence
 from treadle.stores.queries import WakeUp
 from treadle.stores.searching.entries import (
     Entry,
@@ -42,8 +34,11 @@ from treadle.stores.searching.entries import (
 from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
 from treadle.stores.sql import status_columns, stored_labels, stored_wake_up
-from treadle.stores.sqlite_channel import channel_beside
-from treadle.stores.sqlite_locks import Locks, locks_for
+from treadle.stores.sqlite import file, notices, removal, schema
+from treadle.stores.sqlite import values as large_values
+from treadle.stores.sqlite.channel import channel_beside
+from treadle.stores.sqlite.locks import Locks, locks_for
+from treadle.stores.sqlite.presence import Presence
 
 T = TypeVar("T")
 
@@ -70,7 +65,7 @@ class SQLiteStore(SharingStore, Store):
     _MARK, _BYTES, _POSITION = "?", "CAST({} AS BLOB)", "instr"
     _TENANT, _IN_ANY_SESSION = "e.tenant", "e.session_id >= {} AND e.session_id < {} || ' '"
     _UPDATED_AT, _INDEXED_BY = "e.updated_at", "INDEXED BY {}"
-    _AMONG, _FORKS = sqlite_values.AMONG, sqlite_schema.FORKS
+    _AMONG, _FORKS = large_values.AMONG, schema.FORKS
     _JOIN = "CROSS JOIN treadle_executions e ON"  # so the few open calls lead, not all executions
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 10) -> None:
@@ -95,17 +90,17 @@ class SQLiteStore(SharingStore, Store):
         except BaseException as error:
             self._let_go()
             if isinstance(error, sqlite3.Error | OSError):
-                raise sqlite_file.failure("open", self._location, error) from error
+                raise file.failure("open", self._location, error) from error
             raise
 
     def _open(self, timeout: float) -> None:
         for _ in range(2 if self._path else 1):
-            self._connections.append(sqlite_file.connect(self._path, timeout))
+            self._connections.append(file.connect(self._path, timeout))
         self._writer, self._reader = self._connections[0], self._connections[-1]
         self._locks = locks_for(self._path, timeout)
-        if sqlite_schema.missing_steps(self._writer, self._location):
+        if schema.missing_steps(self._writer, self._location):
             with self._locks.transaction(self._writer):
-                sqlite_schema.migrate(self._writer, self._location, self._presence.is_alive)
+                schema.migrate(self._writer, self._location, self._presence.is_alive)
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._location!r})"
@@ -165,7 +160,7 @@ class SQLiteStore(SharingStore, Store):
 
     def _commit(self, batches: Sequence[Batch], writes: Sequence[Write]) -> Refusals | None:
         def commit(db: sqlite3.Connection) -> Refusals | None:
-            if not all(sqlite_values.still_has(db, write) for write in writes):
+            if not all(large_values.still_has(db, write) for write in writes):
                 return None
             return [self._append(db, *each) for each in zip(batches, writes, strict=True)]
 
@@ -194,7 +189,7 @@ class SQLiteStore(SharingStore, Store):
             enumerate(write.lines, (n << 32) + batch.after + 1),
         )
         if write.uses:
-            sqlite_values.keep(db, n, write)
+            large_values.keep(db, n, write)
         if batch.release:
             db.execute("UPDATE treadle_executions SET owner = NULL, epoch = NULL WHERE n = ?", (n,))
         elif batch.claim and batch.epoch:
@@ -259,7 +254,7 @@ class SQLiteStore(SharingStore, Store):
 
     def _remove(self, id: str, head: int | None) -> None:
         def delete(db: sqlite3.Connection) -> None:
-            sqlite_removal.remove(db, self._require_idle(db, id, head))
+            removal.remove(db, self._require_idle(db, id, head))
 
         self._write(delete)
 
@@ -274,7 +269,7 @@ class SQLiteStore(SharingStore, Store):
     def _commit_erasure(self, change: Change) -> None:
         def commit(db: sqlite3.Connection) -> None:
             numbers = {id: self._require_idle(db, id, head) for id, head in change.heads.items()}
-            sqlite_removal.erase(db, change, numbers)
+            removal.erase(db, change, numbers)
 
         self._write(commit)
 
@@ -283,11 +278,11 @@ class SQLiteStore(SharingStore, Store):
             return None
         if not vacuum:
             with self._write_lock, suppress(sqlite3.Error, OSError):  # the rows have gone anyway
-                sqlite_removal.restart_log(self._writer, self._locks)
+                removal.restart_log(self._writer, self._locks)
             return f"The files of {self._location} may keep deleted text until they are vacuumed."
         try:
             self._locks.check()
-            if sqlite_removal.clear_files(self._writer, self._write_lock, self._timeout):
+            if removal.clear_files(self._writer, self._write_lock, self._timeout):
                 return None
             why = "another program has kept a read of it open, so its -wal file cannot be emptied"
         except (sqlite3.Error, OSError) as error:
@@ -325,7 +320,7 @@ class SQLiteStore(SharingStore, Store):
                 return False
             for table in ("treadle_calls", "treadle_labels", "treadle_search", "treadle_mentions"):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
-            with sqlite_notices.withheld(db):
+            with notices.withheld(db):
                 _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
             _write_entry(db, row[0], entry)
             _write_mentions(db, row[0], mentions)
@@ -359,7 +354,7 @@ class SQLiteStore(SharingStore, Store):
     def _failure(self, verb: str, error: Exception) -> StoreError:
         if self._is_inherited:
             return forks.opened_before_fork(self._location)
-        return sqlite_file.failure(verb, self._location, error)
+        return file.failure(verb, self._location, error)
 
 
 def _reopen(path: Path) -> SQLiteStore:
