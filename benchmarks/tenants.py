@@ -15,7 +15,7 @@ from unittest.mock import patch
 import attrs
 
 from treadle import Agent, Engine, Message, Reply, ToolRequest, open_store, tool
-from treadle.execution.deferred import evolve
+from treadle.execution.data.deferred import evolve
 from treadle.stores import Address, Batch
 from treadle.stores.large.packing import continued, lines_of
 from treadle.testing import ScriptedModel

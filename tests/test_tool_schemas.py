@@ -24,11 +24,11 @@ import msgspec
 import pydantic
 import pytest
 
-from treadle.agents.context import ToolContext
-from treadle.agents.schemas import ArgumentError, Shape
-from treadle.agents.tools import as_tool, tool
+from treadle.agents.functions.context import ToolContext
+from treadle.agents.functions.tools import as_tool, tool
+from treadle.agents.shapes.schemas import ArgumentError, Shape
 from treadle.errors import DefinitionError
-from treadle.execution.values import normalise
+from treadle.execution.data.values import normalise
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -510,7 +510,7 @@ def test_as_tool_remembers_without_leaking():
 
 SCRIPT = '''
 import dataclasses, sys
-from treadle.agents.tools import tool
+from treadle.agents.functions.tools import tool
 @tool
 def plain(a: int, b: str | None = None, c: int = 1):
     """One line."""

@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING
 
 from treadle.agents.agent import Agent
-from treadle.agents.builtins import ask_user
 from treadle.agents.checks import Check, ToolResult, Verdict, check
-from treadle.agents.context import Question, RunContext, ToolContext
+from treadle.agents.functions.builtins import ask_user
+from treadle.agents.functions.context import Question, RunContext, ToolContext
+from treadle.agents.functions.sources import ToolSource
+from treadle.agents.functions.tools import Tool, tool
+from treadle.agents.functions.waits import Wait
 from treadle.agents.instructions import Document
-from treadle.agents.sources import ToolSource
-from treadle.agents.tools import Tool, tool
-from treadle.agents.waits import Wait
 from treadle.errors import (
     DefinitionError,
     ModelError,
@@ -56,8 +56,8 @@ if TYPE_CHECKING:
     from treadle.agents.flow import Flow, Step, workflow
     from treadle.agents.workflow import Workflow
     from treadle.execution.notices import Notice
-    from treadle.models.attachments import attach
     from treadle.models.base import Model
+    from treadle.models.content.attachments import attach
     from treadle.models.prices import Price
     from treadle.models.rates import Rate, RateLimitError
     from treadle.models.retries import Retry
@@ -85,7 +85,7 @@ else:
             "agents.flow": ["Flow", "Step", "workflow"],
             "agents.workflow": ["Workflow"],
             "execution.notices": ["Notice"],
-            "models.attachments": ["attach"],
+            "models.content.attachments": ["attach"],
             "models.base": ["Model"],
             "models.prices": ["Price"],
             "models.rates": ["Rate", "RateLimitError"],

@@ -1,6 +1,5 @@
 """The events of a log, for `match` and `isinstance`, and their JSON form."""
 
-from treadle.execution.codec import event_from_dict, event_to_dict, event_to_json
 from treadle.execution.events import (
     FORMAT_VERSION,
     AgentAssigned,
@@ -72,6 +71,7 @@ from treadle.execution.events import (
     WorkflowReturned,
     WorkflowStarted,
 )
+from treadle.execution.formats.codec import event_from_dict, event_to_dict, event_to_json
 
 __all__ = [
     "FORMAT_VERSION",

@@ -16,7 +16,8 @@ import pytest
 
 from tests.batch.test_files import CLEAN, LINES, ROWS, seen, table
 from treadle import DefinitionError
-from treadle_tools.batch import BadRowsError, BatchError, BatchWarning, Task, TaskLoader, sources
+from treadle_tools.batch import BadRowsError, BatchError, BatchWarning, Task, TaskLoader
+from treadle_tools.batch.formats import sources
 
 pytestmark = pytest.mark.filterwarnings("error::treadle_tools.batch.BatchWarning")
 GRID = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]

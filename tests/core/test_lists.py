@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.kit import agent, ask, call
 from treadle import Engine, Limits, StoreError, TaskExecution, TaskExecutionError
-from treadle.execution import readings
+from treadle.execution.reading import readings
 
 
 @pytest.fixture

@@ -19,8 +19,10 @@ from treadle import (
     open_store,
     tool,
 )
-from treadle.execution import checkpoints, codec, fold
+from treadle.execution import fold
 from treadle.execution.board import BoardState
+from treadle.execution.changing import checkpoints
+from treadle.execution.formats import codec
 from treadle.execution.state import (
     Awaited,
     Call,

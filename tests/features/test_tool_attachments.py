@@ -7,7 +7,7 @@ import pytest
 
 from tests.core.kit import Script, agent, call, reloaded
 from treadle import Agent, Attachment, Engine, Flow, TaskExecution, Verdict, attach, check, workflow
-from treadle.execution.deferred import held
+from treadle.execution.data.deferred import held
 
 pytestmark = pytest.mark.anyio
 

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from treadle.execution.codec import to_json
+from treadle.execution.formats.codec import to_json
 
 
 def _open_calls(execution):

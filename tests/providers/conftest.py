@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.providers.mock import APIS, MockProvider
-from treadle.models.providers import PREFIXES
+from treadle.models.connecting.providers import PREFIXES
 
 VARIABLES = (*(f"{prefix.upper()}_" for prefix in PREFIXES), "GOOGLE_", "CLOUD_ML_", "AWS_")
 

@@ -4,8 +4,8 @@ import pytest
 
 from treadle import attach
 from treadle.errors import TaskCreationError
-from treadle.execution.values import check_size
-from treadle.models import attachments
+from treadle.execution.data.values import check_size
+from treadle.models.content import attachments
 
 
 @pytest.mark.parametrize(

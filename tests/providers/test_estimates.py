@@ -8,8 +8,9 @@ import tiktoken
 
 from tests.providers.asking import WEATHER
 from treadle import Attachment, Message, ToolRequest, TreadleError, attach
-from treadle.models import estimates, fetch_vocabulary, vocabulary
-from treadle.models.estimates import count_message, count_text, count_tools
+from treadle.models import fetch_vocabulary
+from treadle.models.content import estimates, vocabulary
+from treadle.models.content.estimates import count_message, count_text, count_tools
 
 VOCABULARY = b"stands in for the vocabulary"
 ONE_TOKEN_A_BYTE = tiktoken.Encoding(

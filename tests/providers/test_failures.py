@@ -15,7 +15,7 @@ from tests.providers import wire
 from tests.providers.asking import request
 from tests.providers.mock import Answer, Broken, Drip, Raw
 from treadle import DefinitionError, ModelError, Retry
-from treadle.models.failures import failure
+from treadle.models.connecting.failures import failure
 
 pytestmark = pytest.mark.anyio
 

@@ -10,7 +10,7 @@ import pytest
 from tests.providers.asking import HELLO, WEATHER, request, turn
 from tests.providers.mock import Answer, Raw, Think
 from treadle import Message, ModelError, ProviderBlock, ToolRequest, ToolSpec
-from treadle.models.schemas import without_root_union
+from treadle.models.content.schemas import without_root_union
 
 pytestmark = pytest.mark.anyio
 

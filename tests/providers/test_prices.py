@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from treadle import DefinitionError, Price, Usage
-from treadle.models.endpoints import _PROVIDERS
+from treadle.models.connecting.endpoints import _PROVIDERS
 from treadle.models.prices import find_price
 
 USAGE = Usage(1000, 100, cached=600, cache_write=300, reasoning=50)

@@ -18,9 +18,9 @@ from tests.providers.asking import request
 from tests.providers.mock import APIS, Answer, Raw
 from treadle import DefinitionError, ModelError
 from treadle.models import AnthropicMessages, Gemini, OpenAIChat
-from treadle.models.endpoints import url_for
+from treadle.models.connecting.endpoints import url_for
+from treadle.models.connecting.providers import PROVIDERS, find_provider
 from treadle.models.prices import find_price
-from treadle.models.providers import PROVIDERS, find_provider
 from treadle.models.registry import resolve_model
 
 pytestmark = pytest.mark.anyio

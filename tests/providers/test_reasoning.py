@@ -89,7 +89,7 @@ async def test_what_is_asked_for(provider, api, name, options, asked):
 
 @pytest.mark.parametrize(("name", "path"), [("gpt-5", "responses"), ("gpt-4o", "completions")])
 async def test_openai_itself_is_asked_where_it_shows_reasoning(provider, monkeypatch, name, path):
-    monkeypatch.setattr("treadle.models.adapter.provider_at", lambda url: "openai")
+    monkeypatch.setattr("treadle.models.adapting.adapter.provider_at", lambda url: "openai")
     provider.script.append(Answer("Paris."))
     await heard(provider.model("openai", name))
     assert provider.paths[0].endswith(path)

@@ -10,7 +10,7 @@ from tests.providers.asking import HELLO, request, turn
 from tests.providers.mock import Answer, Call, Raw, Think, events
 from tests.providers.wire import chunk
 from treadle import ModelError, Usage
-from treadle.models.think_tags import ThoughtFilter
+from treadle.models.content.think_tags import ThoughtFilter
 
 pytestmark = pytest.mark.anyio
 

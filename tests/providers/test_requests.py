@@ -12,7 +12,7 @@ from tests.providers import rules
 from tests.providers.asking import HELLO, WEATHER, request, turn
 from tests.providers.mock import APIS, Answer, Call, MockProvider, Raw, Think
 from treadle import Attachment, Message, ModelError, ProviderBlock, ToolRequest, attach
-from treadle.models.schemas import is_enforceable
+from treadle.models.content.schemas import is_enforceable
 
 pytestmark = pytest.mark.anyio
 

@@ -10,7 +10,8 @@ import pytest
 from tests.providers.asking import request
 from tests.providers.mock import APIS, Answer, Raw
 from treadle import DefinitionError
-from treadle.models import OpenAIChat, connections
+from treadle.models import OpenAIChat
+from treadle.models.connecting import connections
 from treadle.models.registry import resolve_model
 
 MAKERS = {api: api.split("-")[0] for api in APIS} | {"gemini": "google"}

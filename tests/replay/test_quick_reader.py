@@ -5,7 +5,7 @@ import json
 import pytest
 
 from treadle import Agent, Engine, Reply, ToolRequest, UnreadableLogError, Usage, to_jsonl
-from treadle.execution import codec, quick_reader
+from treadle.execution.formats import codec, quick_reader
 from treadle.testing import ScriptedModel
 
 ODD = [None, True, -1, 0, 1.5, 2**70, 1e300, "", "7", [], [1], {}, {"a": {"b": 1}}, {"a": 1.0}]

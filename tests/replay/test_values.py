@@ -20,7 +20,7 @@ from treadle import (
     read_jsonl,
     to_jsonl,
 )
-from treadle.execution import values
+from treadle.execution.data import values
 from treadle.testing import ScriptedModel
 
 

@@ -10,7 +10,9 @@ import pytest
 
 from tests.server.conftest import TOKEN, until
 from treadle import Agent, Engine, Limits, Reply, TaskNotFoundError, ToolContext, ToolRequest
-from treadle.execution import fold, quick_reader, views
+from treadle.execution import fold
+from treadle.execution.data import views
+from treadle.execution.formats import quick_reader
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
 from treadle_tools.server import DialError, TaskDefinition, TaskDialer

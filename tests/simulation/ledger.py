@@ -14,7 +14,9 @@ from tests.simulation.talk import Talk
 from tests.simulation.tools import RETRY
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
-from treadle.execution import codec, fold, readings
+from treadle.execution import fold
+from treadle.execution.formats import codec
+from treadle.execution.reading import readings
 from treadle.stores import NO_TENANT
 
 _DONE = re.compile(r"done [\w.-]+")

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import treadle.runtime.drive.request
 import treadle.runtime.drive.storage  # noqa: F401 - else these are loaded too late for `seeded`
-from treadle.execution import codec
-from treadle.execution.views import detached
+from treadle.execution.data.views import detached
+from treadle.execution.formats import codec
 from treadle.models import retries
 from treadle.runtime.drive import resources
 

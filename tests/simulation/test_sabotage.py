@@ -9,12 +9,13 @@ import pytest
 from tests.simulation.sabotage import always, is_caught
 from treadle import Tool
 from treadle import events as ev
-from treadle.execution import fold, readings, task_execution
+from treadle.execution import fold, task_execution
 from treadle.execution import limits as limit_values
+from treadle.execution.changing.replica import Replica
 from treadle.execution.fold import board
 from treadle.execution.fold import calls as folded_calls
 from treadle.execution.fold import waits as folded_waits
-from treadle.execution.replica import Replica
+from treadle.execution.reading import readings
 from treadle.execution.state import State
 from treadle.runtime.drive import histories, hooks, sessions
 from treadle.runtime.drive.async_store import AsyncStore

@@ -5,8 +5,9 @@ import pytest
 
 from tests.simulation.sabotage import always, is_caught
 from treadle import events as ev
-from treadle.execution import effects, fold
+from treadle.execution import fold
 from treadle.execution.fold import calls, messages
+from treadle.execution.reading import effects
 from treadle.runtime.drive import driver, histories
 from treadle.runtime.drive.storage import Storage
 from treadle.runtime.plan import answers

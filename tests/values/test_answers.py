@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from treadle.agents.answers import read_answer
-from treadle.agents.schemas import ArgumentError, Shape
+from treadle.agents.shapes.answers import read_answer
+from treadle.agents.shapes.schemas import ArgumentError, Shape
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 shape_of = cache(Shape)

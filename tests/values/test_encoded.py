@@ -24,12 +24,14 @@ from treadle import (
     open_store,
     to_jsonl,
 )
-from treadle.execution import codec, encoded, merge
-from treadle.execution.deferred import Deferred, held, resolved
-from treadle.execution.encoded import Encoded, encode_result, redacted, text_of
+from treadle.execution.changing import merge
+from treadle.execution.data import encoded
+from treadle.execution.data.deferred import Deferred, held, resolved
+from treadle.execution.data.encoded import Encoded, encode_result, redacted, text_of
+from treadle.execution.data.values import UnstorableError, normalise, to_text
+from treadle.execution.data.views import detached
 from treadle.execution.events import CallCompleted
-from treadle.execution.values import UnstorableError, normalise, to_text
-from treadle.execution.views import detached
+from treadle.execution.formats import codec
 from treadle.runtime.secrets import Redactor
 from treadle.testing import ScriptedModel
 

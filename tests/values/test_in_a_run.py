@@ -19,7 +19,7 @@ from treadle import (
     check,
     tool,
 )
-from treadle.execution import values
+from treadle.execution.data import values
 from treadle.testing import assert_replays
 
 

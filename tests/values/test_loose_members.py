@@ -7,8 +7,8 @@ from typing import Any
 import pydantic
 import pytest
 
-from treadle.agents import editions
-from treadle.agents.schemas import ArgumentError, Shape
+from treadle.agents.shapes import editions
+from treadle.agents.shapes.schemas import ArgumentError, Shape
 
 
 @dataclass

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.test_tool_schemas import bind, ready, taking
-from treadle.agents.json_schema import nodes
-from treadle.agents.schemas import ArgumentError
+from treadle.agents.shapes.json_schema import nodes
+from treadle.agents.shapes.schemas import ArgumentError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 tool_of = cache(taking)

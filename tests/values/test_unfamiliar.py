@@ -20,9 +20,9 @@ import pydantic
 import pytest
 import sqlalchemy
 
-from treadle.agents.schemas import Shape
-from treadle.execution import values
-from treadle.execution.values import UnstorableError, normalise
+from treadle.agents.shapes.schemas import Shape
+from treadle.execution.data import values
+from treadle.execution.data.values import UnstorableError, normalise
 
 SALES = pd.DataFrame({"city": ["Oslo", "Bergen"], "n": [1, 2]})
 RECORDS = [{"city": "Oslo", "n": 1}, {"city": "Bergen", "n": 2}]

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 from tests.test_tool_schemas import bind, taking
-from treadle.agents.schemas import ArgumentError, Shape
+from treadle.agents.shapes.schemas import ArgumentError, Shape
 
 
 def dataclass_of(name, fields):

@@ -10,7 +10,7 @@ import pytest
 from tests.core.kit import events_of, reloaded, state, waiting
 from tests.workflows.kit import Plan, double, echo, planner, ran, saying
 from treadle import Engine, Flow, Limits, TaskExecution, tool, workflow
-from treadle.execution import checkpoints
+from treadle.execution.changing import checkpoints
 
 pytestmark = pytest.mark.anyio
 

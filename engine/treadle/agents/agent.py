@@ -20,10 +20,10 @@ from typing import (
 import attrs
 
 from treadle.agents.checks import Check
-from treadle.agents.context import RunContext
+from treadle.agents.functions.context import RunContext
+from treadle.agents.functions.sources import ToolSource
 from treadle.agents.instructions import Document
-from treadle.agents.sources import ToolSource
-from treadle.execution.output_type import Output
+from treadle.execution.data.output_type import Output
 from treadle.execution.requests import ModelSettings
 
 if TYPE_CHECKING:

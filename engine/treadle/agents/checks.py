@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import attrs
 
-from treadle.agents.callables import accepts
+from treadle.agents.functions.callables import accepts
 from treadle.errors import DefinitionError
+from treadle.execution.data.values import Json
 from treadle.execution.events import CheckAction, CheckStage
 from treadle.execution.messages import Attachment
-from treadle.execution.values import Json
 
 _MAX_SEND_BACKS = 5
 

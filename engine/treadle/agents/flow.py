@@ -25,14 +25,14 @@ from typing import (
 
 from treadle.agents.agent import Agent, ToolLike
 from treadle.agents.checks import Check
-from treadle.agents.context import Question, ToolContext
-from treadle.agents.waits import Wait
+from treadle.agents.functions.context import Question, ToolContext
+from treadle.agents.functions.waits import Wait
 from treadle.agents.workflow import Workflow, as_workflow_tool
 from treadle.errors import StepError
+from treadle.execution.data.output_type import Output
+from treadle.execution.data.values import Json, copied
 from treadle.execution.events import Until
-from treadle.execution.output_type import Output
 from treadle.execution.policies import ANYBODY, Approval
-from treadle.execution.values import Json, copied
 
 P = ParamSpec("P")
 T = TypeVar("T")

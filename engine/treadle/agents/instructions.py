@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from treadle.agents.context import RunContext
+from treadle.agents.functions.context import RunContext
 from treadle.errors import DefinitionError
 
 _ABOUT_DOCUMENTS = "These documents are for your reference."

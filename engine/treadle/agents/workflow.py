@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Generic, ParamSpec
 
 import attrs
 
-from treadle.agents import callables
 from treadle.agents.agent import Agent
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.tools import Tool
+from treadle.agents.functions import callables
+from treadle.agents.functions.tools import Tool
+from treadle.agents.shapes.schemas import ArgumentError
 from treadle.errors import DefinitionError, TaskCreationError
-from treadle.execution.output_type import Output
-from treadle.execution.values import Json, UnstorableError
+from treadle.execution.data.output_type import Output
+from treadle.execution.data.values import Json, UnstorableError
 
 P = ParamSpec("P")
 

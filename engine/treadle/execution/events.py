@@ -14,14 +14,14 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 
 from treadle.errors import FailureKind, StepFailure
-from treadle.execution.deferred import deferrable, have_equal_fields
+from treadle.execution.data.deferred import deferrable, have_equal_fields
+from treadle.execution.data.values import Json
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.requests import Purpose, ToolSpec
 from treadle.execution.status import HaltReason
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json
 
 FORMAT_VERSION = 1
 MAIN_THREAD_ID = "__main__"

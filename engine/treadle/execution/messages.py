@@ -7,8 +7,8 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.deferred import deferrable, have_equal_fields
-from treadle.execution.values import Json
+from treadle.execution.data.deferred import deferrable, have_equal_fields
+from treadle.execution.data.values import Json
 
 Role = Literal["user", "assistant", "tool"]
 StopReason = Literal["end", "length", "refusal"]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from treadle.execution.addresses import Address
+from treadle.execution.data.addresses import Address
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 
 NoticeKind = Literal["approval", "question", "doubt", "halted", "finished"]

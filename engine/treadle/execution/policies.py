@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from treadle.errors import DefinitionError
-from treadle.execution.addresses import is_name
+from treadle.execution.data.addresses import is_name
 
 
 def _names(given: Iterable[str | None]) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from typing import Literal
 
 import attrs
 
+from treadle.execution.data.values import Json
 from treadle.execution.messages import Citation, Message, ProviderBlock, StopReason, ToolRequest
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json
 
 Purpose = Literal["turn", "summary", "routing"]
 

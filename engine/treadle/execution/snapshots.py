@@ -8,15 +8,15 @@ from typing import Literal
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.addresses import Address
 from treadle.execution.board import Board
-from treadle.execution.deferred import deferrable, held
-from treadle.execution.files import FileData
+from treadle.execution.data.addresses import Address
+from treadle.execution.data.deferred import deferrable, held
+from treadle.execution.data.files import FileData
+from treadle.execution.data.values import Json
 from treadle.execution.messages import Message
 from treadle.execution.policies import ANYBODY, Approval
 from treadle.execution.status import FINAL, HaltReason, Status, wakes_by_itself
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json
 
 CallKind = Literal["approval", "doubt", "question", "wait"]
 _REFUSALS = ((HaltReason.CHECK_FAILED, "input"), (HaltReason.ERROR, "invalid_request"))

@@ -17,8 +17,9 @@ from typing import Literal, NamedTuple
 import attrs
 
 from treadle.errors import StepFailure
-from treadle.execution.addresses import Address
 from treadle.execution.board import BoardState
+from treadle.execution.data.addresses import Address
+from treadle.execution.data.values import Json
 from treadle.execution.events import (
     FLOW_WAITS,
     MAIN_THREAD_ID,
@@ -42,7 +43,6 @@ from treadle.execution.policies import ANYBODY, Approval, Approver
 from treadle.execution.snapshots import OpenCall
 from treadle.execution.status import NEEDS_A_RESUME, WAITS_ON_A_PERSON, Halt, HaltReason, Status
 from treadle.execution.usage import Tally, Usage, total_of
-from treadle.execution.values import Json
 
 # The fold's module has the table of the ways from one stage to another.
 Stage = Literal[

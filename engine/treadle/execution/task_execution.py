@@ -14,26 +14,21 @@ from treadle.errors import (
     TaskExecutionError,
     TaskNotFoundError,
 )
-from treadle.execution import (
-    codec,
-    creation,
-    definition,
-    fold,
-    forks,
-    logged_requests,
-    merge,
-    policies,
-    readings,
-)
 from treadle.execution import events as ev
+from treadle.execution import fold, policies
 from treadle.execution.board import Board
-from treadle.execution.creation import Arguments, History, Input
-from treadle.execution.decision_fields import DecisionFields
+from treadle.execution.changing import creation, forks, merge
+from treadle.execution.changing.creation import Arguments, History, Input
+from treadle.execution.changing.decision_fields import DecisionFields
+from treadle.execution.changing.replica import Replica
+from treadle.execution.data.output_type import Output
+from treadle.execution.data.values import Json, copied
+from treadle.execution.data.views import DetachedView, detached
+from treadle.execution.formats import codec, definition
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message
-from treadle.execution.output_type import Output
 from treadle.execution.policies import Approver
-from treadle.execution.replica import Replica
+from treadle.execution.reading import logged_requests, readings
 from treadle.execution.requests import Request, ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
@@ -46,8 +41,6 @@ from treadle.execution.snapshots import (
 from treadle.execution.state import Call, State, ThreadState, tokens_by_agent, tokens_by_model
 from treadle.execution.status import FINAL, HaltReason, Status
 from treadle.execution.usage import Usage, total_of
-from treadle.execution.values import Json, copied
-from treadle.execution.views import DetachedView, detached
 
 P = ParamSpec("P")
 

@@ -3,21 +3,21 @@
 from typing import TYPE_CHECKING
 
 from treadle.exports import on_first_use
-from treadle.models.estimates import fetch_vocabulary
+from treadle.models.content.estimates import fetch_vocabulary
 
 if TYPE_CHECKING:
-    from treadle.models.anthropic_messages import AnthropicMessages
-    from treadle.models.gemini import Gemini
-    from treadle.models.openai_chat import OpenAIChat
-    from treadle.models.openai_responses import OpenAIResponses
+    from treadle.models.apis.anthropic_messages import AnthropicMessages
+    from treadle.models.apis.gemini import Gemini
+    from treadle.models.apis.openai_chat import OpenAIChat
+    from treadle.models.apis.openai_responses import OpenAIResponses
 else:
     on_first_use(
         __name__,
         {
-            "anthropic_messages": ["AnthropicMessages"],
-            "gemini": ["Gemini"],
-            "openai_chat": ["OpenAIChat"],
-            "openai_responses": ["OpenAIResponses"],
+            "apis.anthropic_messages": ["AnthropicMessages"],
+            "apis.gemini": ["Gemini"],
+            "apis.openai_chat": ["OpenAIChat"],
+            "apis.openai_responses": ["OpenAIResponses"],
         },
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 from treadle import models
 from treadle.errors import DefinitionError, TreadleError, describe
 from treadle.models.base import Model
-from treadle.models.providers import PREFIXES, find_provider
+from treadle.models.connecting.providers import PREFIXES, find_provider
 
 ENTRY_POINT_GROUP = "treadle.models"
 

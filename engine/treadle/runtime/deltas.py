@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.values import Json
+from treadle.execution.data.values import Json
 
 
 @attrs.frozen

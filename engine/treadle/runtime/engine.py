@@ -22,11 +22,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
 from treadle.errors import TaskBusyError, TaskNotFoundError
-from treadle.execution.addresses import Address, checked_tenant
-from treadle.execution.creation import Arguments, Input
+from treadle.execution.changing.creation import Arguments, Input
+from treadle.execution.data.addresses import Address, checked_tenant
+from treadle.execution.data.output_type import Output
 from treadle.execution.events import AnyEvent, Event
 from treadle.execution.limits import Limits
-from treadle.execution.output_type import Output
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import Status
 from treadle.execution.task_execution import NO_RESULT, TaskExecution, replica_of

@@ -9,10 +9,10 @@ import anyio
 import anyio.lowlevel
 
 from treadle.errors import TaskExecutionError, TaskNotFoundError
+from treadle.execution.data.views import detached
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
-from treadle.execution.views import detached
 from treadle.runtime.deltas import Delta, without_unchecked_text
 from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
 from treadle.runtime.live.feeds import Feed

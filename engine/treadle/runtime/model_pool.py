@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from treadle.errors import DefinitionError
 from treadle.execution.usage import Usage
 from treadle.models.base import Model
+from treadle.models.connecting.providers import names_meant_by
 from treadle.models.prices import Price, find_price
-from treadle.models.providers import names_meant_by
 from treadle.models.rates import Rate
 from treadle.models.registry import resolve_model
 from treadle.os_threads import start_daemon
@@ -74,7 +74,7 @@ class ModelPool:
 
         A cost that the user's own model gives is the user's word too, and the more exact one.
         """
-        from treadle.models.adapter import Adapter
+        from treadle.models.adapting.adapter import Adapter
 
         return model.name in self._own_prices and isinstance(model, Adapter)
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import attrs
 
-from treadle.execution.values import Json
+from treadle.execution.data.values import Json
 
 MARK = "[redacted]"
 _SHORTEST = 8

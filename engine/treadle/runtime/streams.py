@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Generic, Self, TypeAlias, cast
 import anyio
 
 from treadle.errors import TaskExecutionError
+from treadle.execution.data.output_type import Output
 from treadle.execution.events import AnyEvent, Event
-from treadle.execution.output_type import Output
 from treadle.execution.task_execution import TaskExecution
 from treadle.runtime.blocking import Background
 from treadle.runtime.deltas import Delta

@@ -19,7 +19,7 @@ import anyio
 import attrs
 
 from treadle.models.base import Model
-from treadle.models.providers import names_meant_by
+from treadle.models.connecting.providers import names_meant_by
 from treadle.models.rates import Rate
 from treadle.runtime.loops import OneShot, thread_safe_caller
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.exports import on_first_use
 from treadle.stores.batches import Batch, HeadMovedError
 

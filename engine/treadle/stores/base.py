@@ -23,10 +23,11 @@ from treadle.errors import (
     TaskNotFoundError,
     UnreadableLogError,
 )
-from treadle.execution import fold, merge
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution import fold
+from treadle.execution.changing import merge
+from treadle.execution.changing.replica import DrivenError, Replica
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.execution.events import ExecutionForked
-from treadle.execution.replica import DrivenError, Replica
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of

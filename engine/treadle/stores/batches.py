@@ -11,9 +11,10 @@ from typing import Any, TypeVar, get_args
 import attrs
 
 from treadle.errors import TaskBusyError, TaskConflictError, UnreadableLogError
-from treadle.execution import codec, readings
 from treadle.execution import events as ev
-from treadle.execution.deferred import Deferred, deferrable, held
+from treadle.execution.data.deferred import Deferred, deferrable, held
+from treadle.execution.formats import codec
+from treadle.execution.reading import readings
 from treadle.execution.snapshots import CallKind, ExecutionSummary, OpenCall
 from treadle.execution.state import Mention, State
 from treadle.stores.large.packing import Lines, length_of, lines_of

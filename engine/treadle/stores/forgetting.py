@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Protocol, Unpack
 
 from treadle.errors import TaskConflictError, TaskNotFoundError
-from treadle.execution.addresses import NO_TENANT
+from treadle.execution.data.addresses import NO_TENANT
 from treadle.execution.events import ApprovalForgotten, ExecutionCreated
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.task_execution import TaskExecution, replica_of

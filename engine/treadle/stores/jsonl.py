@@ -13,11 +13,12 @@ import attrs
 import msgspec
 
 from treadle.errors import UnreadableLogError
-from treadle.execution import codec, fold
-from treadle.execution.replica import Replica
+from treadle.execution import fold
+from treadle.execution.changing.replica import Replica
+from treadle.execution.data.values import MAX_LINE_BYTES
+from treadle.execution.formats import codec
 from treadle.execution.state import State
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.values import MAX_LINE_BYTES
 
 # No decoder yields a lone surrogate, so one can stand for bytes that are not text. Raising at
 # once would lose the line's number, and a torn line may well end inside a character.

@@ -10,9 +10,9 @@ from typing import Any, Unpack
 
 import attrs
 
-from treadle.execution import codec
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.execution.events import Event
+from treadle.execution.formats import codec
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.stores import search_by_reading, updates
 from treadle.stores.batches import CALL_KINDS, INBOX_KINDS

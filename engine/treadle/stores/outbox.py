@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from treadle.errors import UnreadableLogError
-from treadle.execution.addresses import SEPARATOR
+from treadle.execution.data.addresses import SEPARATOR
 from treadle.execution.notices import Notice
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.stores.base import Store

@@ -9,9 +9,9 @@ from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, overload
 import attrs
 
 from treadle.errors import TaskExecutionError
-from treadle.execution.addresses import NO_TENANT, Address, checked_tenant, is_name
+from treadle.execution.data.addresses import NO_TENANT, Address, checked_tenant, is_name
+from treadle.execution.data.values import UnstorableError, normalise
 from treadle.execution.status import HaltReason, Status
-from treadle.execution.values import UnstorableError, normalise
 from treadle.stores.searching.search import Search, checked_approver, checked_name, checked_words
 
 T = TypeVar("T")

@@ -7,8 +7,10 @@ from typing import Protocol
 import attrs
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
-from treadle.execution import codec, fold, readings
 from treadle.execution import events as ev
+from treadle.execution import fold
+from treadle.execution.formats import codec
+from treadle.execution.reading import readings
 from treadle.stores.batches import Batch
 
 

@@ -12,10 +12,11 @@ from typing import Protocol
 import msgspec
 
 from treadle.errors import StoreError, TaskConflictError, TaskExecutionError, TaskNotFoundError
-from treadle.execution import checkpoints, fold, merge
 from treadle.execution import events as ev
-from treadle.execution.addresses import Address
-from treadle.execution.replica import News, Owner, Position, Replica, id_taken
+from treadle.execution import fold
+from treadle.execution.changing import checkpoints, merge
+from treadle.execution.changing.replica import News, Owner, Position, Replica, id_taken
+from treadle.execution.data.addresses import Address
 from treadle.execution.state import State
 from treadle.stores.batches import Batch, HeadMovedError, batch_of, new_epoch, stale
 

@@ -16,10 +16,11 @@ from functools import partial
 from typing import ClassVar, TypeVar
 
 from treadle.errors import StoreError, TaskExecutionError, UnreadableLogError
-from treadle.execution import codec, files
 from treadle.execution import events as ev
-from treadle.execution.deferred import held
-from treadle.execution.files import StoredFile
+from treadle.execution.data import files
+from treadle.execution.data.deferred import held
+from treadle.execution.data.files import StoredFile
+from treadle.execution.formats import codec
 from treadle.stores.batches import Batch, items_of
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.packing import is_stored_as_it_is, pack

@@ -14,9 +14,9 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from treadle.errors import TaskNotFoundError, UnreadableLogError
-from treadle.execution import codec
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.execution.events import Event, ExecutionForked
+from treadle.execution.formats import codec
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.status import HaltReason, Status
 from treadle.stores.base import Store

@@ -6,7 +6,7 @@ import time
 from datetime import timedelta
 from typing import Self, TypeVar, Unpack
 
-from treadle.agents.waits import seconds
+from treadle.agents.functions.waits import seconds
 from treadle.execution.task_execution import TaskExecution
 from treadle.runtime.drive.options import DriveOptions
 from treadle.runtime.engine import Engine

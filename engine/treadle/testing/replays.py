@@ -8,9 +8,9 @@ from typing import Any, TypeVar, Unpack
 
 from treadle.agents.agent import Agent
 from treadle.agents.checks import Check
-from treadle.execution import codec
+from treadle.execution.data.values import excerpt, to_text
+from treadle.execution.formats import codec
 from treadle.execution.task_execution import TaskExecution
-from treadle.execution.values import excerpt, to_text
 from treadle.runtime.blocking import Background
 from treadle.runtime.drive.options import DriveOptions, VerifyOptions
 from treadle.runtime.engine import Engine

@@ -2,10 +2,10 @@
 
 from treadle_tools.batch.api import run_batch, run_batch_sync
 from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, BatchWarning
-from treadle_tools.batch.loader import TaskLoader
 from treadle_tools.batch.results import BatchInterrupted, BatchReport, Progress, RowResult
-from treadle_tools.batch.scoring import any_of, choice, contains, exact, numeric
-from treadle_tools.batch.task import StorageTaskResult, Task, TaskStatus
+from treadle_tools.batch.scores.scoring import any_of, choice, contains, exact, numeric
+from treadle_tools.batch.tasks.loader import TaskLoader
+from treadle_tools.batch.tasks.task import StorageTaskResult, Task, TaskStatus
 
 __all__ = [
     "BadRow",

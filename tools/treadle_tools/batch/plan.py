@@ -14,18 +14,18 @@ from typing import Any, TypeAlias, TypedDict
 import attrs
 
 from treadle import Agent, Limits, Message, TaskCreationError, TaskExecution
-from treadle_tools.batch.arguments import arguments_for
-from treadle_tools.batch.building import digest_of
-from treadle_tools.batch.chats import chat_in
 from treadle_tools.batch.errors import BadRow, BadRowsError, BatchError, BatchWarning, brief
-from treadle_tools.batch.loader import TaskLoader
+from treadle_tools.batch.formats.sources import plain_name
 from treadle_tools.batch.names import TRUTH_NAME, as_text, key_of
 from treadle_tools.batch.output import check_destination
-from treadle_tools.batch.prompts import AsWritten, Prompt, fields_in, prompt_of, value_of
 from treadle_tools.batch.results import Progress
-from treadle_tools.batch.scoring import Scorer, check_notation, check_truth, exact, scorer_of
-from treadle_tools.batch.sources import plain_name
-from treadle_tools.batch.task import Task
+from treadle_tools.batch.scores.scoring import Scorer, check_notation, check_truth, exact, scorer_of
+from treadle_tools.batch.tasks.arguments import arguments_for
+from treadle_tools.batch.tasks.building import digest_of
+from treadle_tools.batch.tasks.chats import chat_in
+from treadle_tools.batch.tasks.loader import TaskLoader
+from treadle_tools.batch.tasks.prompts import AsWritten, Prompt, fields_in, prompt_of, value_of
+from treadle_tools.batch.tasks.task import Task
 
 Tasks: TypeAlias = str | os.PathLike[str] | TaskLoader[Any]
 

@@ -25,10 +25,10 @@ from treadle import (
 )
 from treadle.stores import Address
 from treadle_tools.batch.budget import Budget, lack_of_a_price
-from treadle_tools.batch.building import digest_of
 from treadle_tools.batch.job import Job
 from treadle_tools.batch.plan import Settings
-from treadle_tools.batch.scoring import as_truth, scored
+from treadle_tools.batch.scores.scoring import as_truth, scored
+from treadle_tools.batch.tasks.building import digest_of
 from treadle_tools.batch.trials import Trial, Trials, trial_of
 
 _PAGE = 500

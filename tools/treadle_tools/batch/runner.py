@@ -36,7 +36,7 @@ from treadle_tools.batch.job import Job
 from treadle_tools.batch.names import as_text
 from treadle_tools.batch.plan import Plan, Row, has_truth
 from treadle_tools.batch.results import BatchReport, RowResult
-from treadle_tools.batch.scoring import is_built_in, scored
+from treadle_tools.batch.scores.scoring import is_built_in, scored
 
 _INTERRUPTED = "The batch was interrupted."
 # What --retry-failed resumes. The other halts wait for a decision or for a higher limit.

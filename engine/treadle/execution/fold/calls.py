@@ -14,13 +14,13 @@ import re
 from collections.abc import Sequence
 
 from treadle.errors import StepFailure
-from treadle.execution import deferred
 from treadle.execution import events as ev
-from treadle.execution.deferred import held
-from treadle.execution.encoded import text_of
+from treadle.execution.data import deferred
+from treadle.execution.data.deferred import held
+from treadle.execution.data.encoded import text_of
+from treadle.execution.data.values import Json, to_text
 from treadle.execution.messages import Attachment, Message, ToolRequest
 from treadle.execution.state import Call, InvalidEvent, Mention, Stage, State, ThreadState
-from treadle.execution.values import Json, to_text
 
 _STAGE_IN_WORDS = {
     "new": "has not started",

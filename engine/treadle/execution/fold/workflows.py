@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from treadle.execution import events as ev
+from treadle.execution.data.values import to_text
 from treadle.execution.fold import calls, threads
 from treadle.execution.messages import Message
 from treadle.execution.state import Awaited, InvalidEvent, State, ThreadState, WorkflowState
-from treadle.execution.values import to_text
 
 
 def workflow_started(state: State, thread: ThreadState, event: ev.WorkflowStarted) -> None:

@@ -21,7 +21,7 @@ from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from treadle.errors import StoreError, describe
-from treadle.execution import codec
+from treadle.execution.formats import codec
 from treadle.os_threads import run_into
 from treadle.runtime.drive.recent import Recent
 from treadle.runtime.drive.store_threads import StoreThread, Work, report_done

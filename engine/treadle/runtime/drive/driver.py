@@ -23,8 +23,8 @@ import anyio
 import anyio.lowlevel
 
 from treadle.errors import TaskBusyError, TaskExecutionError
-from treadle.execution import merge
-from treadle.execution.replica import Replica
+from treadle.execution.changing import merge
+from treadle.execution.changing.replica import Replica
 from treadle.runtime.drive import sessions
 from treadle.runtime.drive.hooks import Audience
 from treadle.runtime.drive.options import Flag

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json, excerpt, to_text
 from treadle.execution.messages import Attachment, Message, ToolRequest
 from treadle.execution.requests import Request
-from treadle.execution.values import Json, excerpt, to_text
 
 _LONGEST = 32_000  # characters of content in one attribute
 _SHORTEST_EXCERPT = 100

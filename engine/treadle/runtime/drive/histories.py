@@ -12,14 +12,14 @@ from typing import Any, Literal
 
 import attrs
 
-from treadle.execution import effects
 from treadle.execution import events as ev
-from treadle.execution.deferred import held
+from treadle.execution.data.deferred import held
+from treadle.execution.data.values import MAX_VALUE_BYTES, excerpt
 from treadle.execution.fold import threads
 from treadle.execution.messages import Message
+from treadle.execution.reading import effects
 from treadle.execution.state import State
 from treadle.execution.status import HaltReason
-from treadle.execution.values import MAX_VALUE_BYTES, excerpt
 from treadle.runtime.plan.step import SessionHistory
 from treadle.stores.erasing.traces import UNANSWERED
 from treadle.stores.large.packing import continued

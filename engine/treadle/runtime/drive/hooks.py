@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
-from treadle.agents.callables import accepts
+from treadle.agents.functions.callables import accepts
 from treadle.errors import DefinitionError
+from treadle.execution.data.views import detached
 from treadle.execution.events import Event
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.views import detached
 from treadle.runtime.deltas import without_unchecked_text
 from treadle.runtime.log import logger
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 
 from treadle.errors import TaskNotFoundError
-from treadle.execution import checkpoints
-from treadle.execution.replica import Past, Replica
+from treadle.execution.changing import checkpoints
+from treadle.execution.changing.replica import Past, Replica
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive.async_store import LONG_READ, AsyncStore
 from treadle.runtime.drive.recent import Recent

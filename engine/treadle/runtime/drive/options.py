@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from treadle.agents.checks import Check
-from treadle.execution.creation import History
+from treadle.execution.changing.creation import History
 from treadle.execution.limits import Limits
 from treadle.execution.requests import ToolSpec
 from treadle.execution.task_execution import TaskExecution

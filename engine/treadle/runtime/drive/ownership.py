@@ -15,7 +15,7 @@ import anyio
 
 from treadle.errors import TaskBusyError, TaskExecutionError, TaskNotFoundError, TreadleError
 from treadle.execution import events as ev
-from treadle.execution.replica import News, Owner, Replica
+from treadle.execution.changing.replica import News, Owner, Replica
 from treadle.runtime.drive.async_store import AsyncStore, Watcher
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores import saving

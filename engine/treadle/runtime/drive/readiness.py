@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from treadle.agents.team import Member
+from treadle.agents.teams.team import Member
 from treadle.errors import DefinitionError, TaskExecutionError
 from treadle.execution.state import Call, State, ThreadState
 from treadle.runtime.jobs.setups import ask_setup, connected

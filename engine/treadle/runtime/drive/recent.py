@@ -19,9 +19,9 @@ from typing import Any
 
 import attrs
 
-from treadle.execution.deferred import Deferred
-from treadle.execution.files import FileData
-from treadle.execution.replica import Past, Replica
+from treadle.execution.changing.replica import Past, Replica
+from treadle.execution.data.deferred import Deferred
+from treadle.execution.data.files import FileData
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.stores.large.values import Conversation
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from treadle.errors import TaskBusyError, TaskConflictError, TaskExecutionError, TaskNotFoundError
 from treadle.execution import events as ev
-from treadle.execution import merge
-from treadle.execution.replica import not_saved
+from treadle.execution.changing import merge
+from treadle.execution.changing.replica import not_saved
 from treadle.execution.state import State
 from treadle.execution.status import HaltReason, Status, wakes_by_itself
 from treadle.execution.task_execution import TaskExecution, replica_of

@@ -8,19 +8,19 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from treadle.agents import placement
 from treadle.agents.agent import Agent
-from treadle.agents.callables import accepts, is_function
 from treadle.agents.checks import by_stage
-from treadle.agents.client_tools import client_tools
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Team
+from treadle.agents.functions.callables import accepts, is_function
+from treadle.agents.shapes.schemas import ArgumentError
+from treadle.agents.teams import placement
+from treadle.agents.teams.client_tools import client_tools
+from treadle.agents.teams.team import Team
 from treadle.agents.workflow import checked_input
 from treadle.errors import DefinitionError, TaskCreationError, TaskExecutionError
-from treadle.execution.creation import Arguments, Input
-from treadle.execution.recording import Recording
+from treadle.execution.changing.creation import Arguments, Input
+from treadle.execution.data.values import Json
+from treadle.execution.reading.recording import Recording
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.values import Json
 from treadle.models.base import Model
 from treadle.runtime.drive.hooks import Audience, Hooks
 from treadle.runtime.drive.options import EngineOptions, TaskOptions, VerifyOptions

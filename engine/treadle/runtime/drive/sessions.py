@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.execution.events import ExecutionCreated
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.state import State

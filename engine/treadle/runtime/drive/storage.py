@@ -8,8 +8,8 @@ from contextlib import suppress
 import anyio
 
 from treadle.errors import TaskConflictError, TaskCreationError
+from treadle.execution.changing.replica import DrivenError, ReadOutput, Replica
 from treadle.execution.events import Event
-from treadle.execution.replica import DrivenError, ReadOutput, Replica
 from treadle.execution.status import Status
 from treadle.execution.task_execution import TaskExecution, replica_of
 from treadle.runtime.drive import loading

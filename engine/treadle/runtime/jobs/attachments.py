@@ -8,12 +8,12 @@ from collections.abc import Iterable
 import attrs
 
 from treadle.errors import TaskCreationError
-from treadle.execution import files
-from treadle.execution.creation import user_message
-from treadle.execution.deferred import held
+from treadle.execution.changing.creation import user_message
+from treadle.execution.data import files
+from treadle.execution.data.deferred import held
+from treadle.execution.data.values import UnstorableError
 from treadle.execution.messages import Attachment, Message
 from treadle.execution.requests import Request
-from treadle.execution.values import UnstorableError
 from treadle.os_threads import in_thread
 from treadle.runtime.secrets import Redactor
 

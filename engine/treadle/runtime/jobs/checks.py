@@ -6,14 +6,14 @@ from typing import Any, get_args
 
 import attrs
 
-from treadle.agents.answers import read_answer, write_answer
-from treadle.agents.callables import accepts
 from treadle.agents.checks import Check, ToolResult, Verdict, name_of
-from treadle.agents.context import RunContext
-from treadle.agents.schemas import Shape
+from treadle.agents.functions.callables import accepts
+from treadle.agents.functions.context import RunContext
+from treadle.agents.shapes.answers import read_answer, write_answer
+from treadle.agents.shapes.schemas import Shape
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json, copied
 from treadle.execution.requests import Request
-from treadle.execution.values import Json, copied
 from treadle.runtime.jobs.attachments import fetch, fetch_attachments
 from treadle.runtime.loops import call_user, raise_if_cancelled
 from treadle.runtime.plan.environment import Environment

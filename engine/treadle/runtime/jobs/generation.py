@@ -12,7 +12,7 @@ import attrs
 from treadle.errors import FailureKind, ModelError
 from treadle.execution.requests import Reply
 from treadle.models.base import Model
-from treadle.models.estimates import USUAL_OUTPUT, count_request
+from treadle.models.content.estimates import USUAL_OUTPUT, count_request
 from treadle.models.rates import RateLimitError
 from treadle.models.retries import Retry
 from treadle.runtime.jobs.attachments import fetch_attachments

@@ -8,11 +8,7 @@ import attrs
 import msgspec
 
 from treadle.errors import ModelError
-from treadle.execution import codec
-from treadle.execution.messages import CITATION, Citation, ProviderBlock, StopReason, ToolRequest
-from treadle.execution.requests import Reply
-from treadle.execution.usage import COUNTS, Usage, is_plain
-from treadle.execution.values import (
+from treadle.execution.data.values import (
     MAX_CALLS_PER_REPLY,
     MAX_VALUE_BYTES,
     Json,
@@ -22,6 +18,10 @@ from treadle.execution.values import (
     excerpt,
     normalise,
 )
+from treadle.execution.formats import codec
+from treadle.execution.messages import CITATION, Citation, ProviderBlock, StopReason, ToolRequest
+from treadle.execution.requests import Reply
+from treadle.execution.usage import COUNTS, Usage, is_plain
 from treadle.runtime.plan.step import Replied
 
 _STOP_REASONS = get_args(StopReason)

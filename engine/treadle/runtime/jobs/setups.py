@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
-from treadle.agents.callables import is_function
-from treadle.agents.context import RunContext
-from treadle.agents.sources import connect
-from treadle.agents.team import Member
+from treadle.agents.functions.callables import is_function
+from treadle.agents.functions.context import RunContext
+from treadle.agents.functions.sources import connect
+from treadle.agents.teams.team import Member
 from treadle.errors import DefinitionError
 from treadle.execution.state import State
 from treadle.runtime.loops import awaited, raise_if_cancelled

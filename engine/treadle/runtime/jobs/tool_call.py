@@ -13,13 +13,13 @@ from typing import Any, Literal
 import anyio
 import msgspec
 
-from treadle.agents.context import Question, ToolContext
-from treadle.agents.toolbox import AnyTool
-from treadle.agents.waits import Wait
+from treadle.agents.functions.context import Question, ToolContext
+from treadle.agents.functions.waits import Wait
+from treadle.agents.teams.toolbox import AnyTool
 from treadle.errors import OutcomeUnknown
-from treadle.execution.encoded import Encoded, encode_result, redacted
+from treadle.execution.data.encoded import Encoded, encode_result, redacted
+from treadle.execution.data.values import Json, UnstorableError, drain_async, normalise, to_text
 from treadle.execution.messages import Attachment
-from treadle.execution.values import Json, UnstorableError, drain_async, normalise, to_text
 from treadle.os_threads import in_thread
 from treadle.runtime.jobs.attachments import as_message
 from treadle.runtime.jobs.running import Drive, Running

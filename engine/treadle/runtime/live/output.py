@@ -13,9 +13,9 @@ import anyio
 import msgspec
 
 from treadle.execution import events as ev
-from treadle.execution.addresses import Address
+from treadle.execution.data.addresses import Address
+from treadle.execution.data.values import Json, clean_text
 from treadle.execution.requests import Request
-from treadle.execution.values import Json, clean_text
 from treadle.runtime.deltas import Delta, TextDelta
 from treadle.runtime.live.feeds import Feed
 from treadle.runtime.live.pieces import Kind, Piece, Source

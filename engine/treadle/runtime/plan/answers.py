@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from treadle.agents.answers import read_answer
-from treadle.agents.schemas import ArgumentError
+from treadle.agents.shapes.answers import read_answer
+from treadle.agents.shapes.schemas import ArgumentError
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json, to_text
 from treadle.execution.status import Halt, HaltReason
-from treadle.execution.values import Json, to_text
 from treadle.runtime.deltas import TextDelta
 from treadle.runtime.plan import boards, messages, twins
 from treadle.runtime.plan.draft import Draft

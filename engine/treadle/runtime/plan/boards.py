@@ -8,10 +8,10 @@ import attrs
 
 from treadle.execution import events as ev
 from treadle.execution.board import BoardState
+from treadle.execution.data.values import excerpt
 from treadle.execution.events import BoardStatus, BoardTask
 from treadle.execution.state import ThreadState
 from treadle.execution.status import HaltReason
-from treadle.execution.values import excerpt
 from treadle.runtime.plan import limits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.notes import ThreadNotes

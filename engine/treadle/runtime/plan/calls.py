@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 
-from treadle.agents import builtins
 from treadle.agents.checks import ToolResult
-from treadle.agents.toolbox import Toolbox
+from treadle.agents.functions import builtins
+from treadle.agents.teams.toolbox import Toolbox
 from treadle.execution import events as ev
-from treadle.execution.deferred import resolved
+from treadle.execution.data.deferred import resolved
+from treadle.execution.data.values import copied, to_text
+from treadle.execution.data.views import detached
 from treadle.execution.state import Call
-from treadle.execution.values import copied, to_text
-from treadle.execution.views import detached
 from treadle.runtime.plan import board_tools, boards, limits, messages, twins, waits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.flow_steps import wait_of

@@ -6,7 +6,7 @@ import os
 from collections import OrderedDict
 from typing import Any, Literal, NamedTuple, ParamSpec
 
-from treadle.agents import editions
+from treadle.agents.shapes import editions
 from treadle.execution import events as ev
 from treadle.execution import fold
 from treadle.execution.state import Call, State, ThreadState

@@ -8,19 +8,19 @@ from typing import Any
 
 import msgspec
 
-from treadle.agents.callables import is_function
 from treadle.agents.checks import Check, Checks
-from treadle.agents.context import RunContext, ToolContext
-from treadle.agents.team import Member, Team
-from treadle.agents.toolbox import AnyTool, Toolbox, digest
+from treadle.agents.functions.callables import is_function
+from treadle.agents.functions.context import RunContext, ToolContext
+from treadle.agents.teams.team import Member, Team
+from treadle.agents.teams.toolbox import AnyTool, Toolbox, digest
 from treadle.errors import describe
+from treadle.execution.data.values import Json, clean_text, excerpt, normalise
 from treadle.execution.events import MAIN_THREAD_ID, RequestPart
-from treadle.execution.readings import idempotency_key
-from treadle.execution.recording import Recording
+from treadle.execution.reading.readings import idempotency_key
+from treadle.execution.reading.recording import Recording
 from treadle.execution.state import Call, State, ThreadState
-from treadle.execution.values import Json, clean_text, excerpt, normalise
 from treadle.models.base import Model
-from treadle.models.estimates import count_text, count_tools
+from treadle.models.content.estimates import count_text, count_tools
 from treadle.runtime.model_pool import ModelPool
 from treadle.runtime.secrets import Redactor
 

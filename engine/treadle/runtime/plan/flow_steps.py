@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from treadle.agents import callables, waits
 from treadle.agents.agent import Agent
-from treadle.agents.builtins import ask_agent
 from treadle.agents.flow import Awaiting, GivenUp, Step
-from treadle.agents.schemas import ArgumentError, Shape
-from treadle.agents.team import Member, Team
-from treadle.agents.toolbox import AnyTool, Toolbox
-from treadle.agents.tools import Tool, as_tool
+from treadle.agents.functions import callables, waits
+from treadle.agents.functions.builtins import ask_agent
+from treadle.agents.functions.tools import Tool, as_tool
+from treadle.agents.shapes.schemas import ArgumentError, Shape
+from treadle.agents.teams.team import Member, Team
+from treadle.agents.teams.toolbox import AnyTool, Toolbox
 from treadle.errors import StepError
 from treadle.execution import events as ev
-from treadle.execution.deferred import resolved
+from treadle.execution.data.deferred import resolved
+from treadle.execution.data.values import Json, UnstorableError, copied, normalise
 from treadle.execution.state import Awaited, Call
-from treadle.execution.values import Json, UnstorableError, copied, normalise
 
 StepCall = tuple[str, dict[str, Json]]  # a call's name and arguments
 

@@ -14,14 +14,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from treadle.agents.flow import Awaiting, Flow, Step
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Member, Team
-from treadle.agents.toolbox import Toolbox
+from treadle.agents.shapes.schemas import ArgumentError
+from treadle.agents.teams.team import Member, Team
+from treadle.agents.teams.toolbox import Toolbox
 from treadle.agents.workflow import call_function
 from treadle.errors import StepError, describe
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json, excerpt, normalise, to_text
 from treadle.execution.state import State, WorkflowState
-from treadle.execution.values import Json, excerpt, normalise, to_text
 from treadle.runtime.plan.flow_steps import Mistake, StepCall, Steps
 from treadle.runtime.plan.isolation import isolated
 

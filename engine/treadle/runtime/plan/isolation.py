@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from treadle.agents.tools import in_workflow_code
+from treadle.agents.functions.tools import in_workflow_code
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from treadle.execution.requests import Request
 from treadle.execution.state import ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
-from treadle.models.estimates import USUAL_OUTPUT
+from treadle.models.content.estimates import USUAL_OUTPUT
 from treadle.runtime.plan.draft import Draft, Hold
 from treadle.runtime.plan.notes import ThreadNotes
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from treadle.execution import effects
 from treadle.execution import events as ev
 from treadle.execution.fold.messages import WAITING
+from treadle.execution.reading import effects
 from treadle.execution.state import ThreadState
 from treadle.execution.status import HaltReason
 from treadle.runtime.plan.draft import Draft

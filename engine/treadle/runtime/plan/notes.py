@@ -7,16 +7,16 @@ from typing import Any
 import attrs
 import msgspec
 
-from treadle.agents.builtins import handover_to_agent
 from treadle.agents.checks import Checks
-from treadle.agents.schemas import Shape
-from treadle.agents.team import Member
-from treadle.agents.toolbox import AnyTool, offer_agents
+from treadle.agents.functions.builtins import handover_to_agent
+from treadle.agents.shapes.schemas import Shape
+from treadle.agents.teams.team import Member
+from treadle.agents.teams.toolbox import AnyTool, offer_agents
+from treadle.execution.data.values import Json
 from treadle.execution.messages import Message
 from treadle.execution.requests import ModelSettings, Request
 from treadle.execution.state import ThreadState
-from treadle.execution.values import Json
-from treadle.models.estimates import count_request
+from treadle.models.content.estimates import count_request
 from treadle.runtime.plan.environment import Setup
 from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.step import Ruled

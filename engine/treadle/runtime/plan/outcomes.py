@@ -10,12 +10,12 @@ from msgspec.structs import asdict
 
 from treadle.errors import ModelError
 from treadle.execution import events as ev
-from treadle.execution import merge
+from treadle.execution.changing import merge
 from treadle.execution.messages import Message, ToolRequest
 from treadle.execution.state import InvalidEvent, ThreadState
 from treadle.execution.status import Halt, HaltReason
 from treadle.execution.usage import Usage
-from treadle.models.estimates import count_message, count_request
+from treadle.models.content.estimates import count_message, count_request
 from treadle.models.retries import Retry, pause_in_outage
 from treadle.runtime.plan import step, twins, waits
 from treadle.runtime.plan.draft import Draft

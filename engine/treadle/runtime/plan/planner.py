@@ -7,7 +7,7 @@ is never committed, the driver comes back with a state that lacks those events.
 from __future__ import annotations
 
 from treadle.execution import events as ev
-from treadle.execution import merge
+from treadle.execution.changing import merge
 from treadle.execution.state import InvalidEvent, State
 from treadle.execution.status import PRECEDENCE, Halt, HaltReason
 from treadle.runtime.plan import calls, messages, outcomes, turns, twins, waits, workflows

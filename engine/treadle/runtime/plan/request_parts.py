@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from treadle.execution import events as ev
-from treadle.execution.logged_requests import LoggedShowing, parts_of, spans_of
+from treadle.execution.reading.logged_requests import LoggedShowing, parts_of, spans_of
 from treadle.execution.requests import Request
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Setup

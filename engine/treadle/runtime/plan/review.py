@@ -12,17 +12,17 @@ from contextlib import suppress
 
 import attrs
 
-from treadle.agents.builtins import ask_agent, handover_to_agent
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Member
-from treadle.agents.toolbox import AnyTool, Toolbox
+from treadle.agents.functions.builtins import ask_agent, handover_to_agent
+from treadle.agents.shapes.schemas import ArgumentError
+from treadle.agents.teams.team import Member
+from treadle.agents.teams.toolbox import AnyTool, Toolbox
 from treadle.agents.workflow import arguments_for_text
 from treadle.execution import events as ev
-from treadle.execution import merge
+from treadle.execution.changing import merge
+from treadle.execution.data.values import Json, copied
 from treadle.execution.messages import ToolRequest
 from treadle.execution.policies import Approval, is_restricted, is_satisfied
 from treadle.execution.state import Call
-from treadle.execution.values import Json, copied
 from treadle.runtime.plan import twins
 from treadle.runtime.plan.draft import FOR_A_JOB, Draft
 from treadle.runtime.plan.environment import Environment

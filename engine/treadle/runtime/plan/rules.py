@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Awaitable
 from typing import Any
 
-from treadle.agents.context import ToolContext
-from treadle.agents.toolbox import AnyTool
+from treadle.agents.functions.context import ToolContext
+from treadle.agents.teams.toolbox import AnyTool
+from treadle.execution.data.values import Json
 from treadle.execution.policies import ANYBODY, Approval
-from treadle.execution.values import Json
 from treadle.runtime.plan.step import Ruled
 
 

@@ -12,18 +12,18 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from treadle.agents.checks import Check
-from treadle.agents.context import RunContext, ToolContext
-from treadle.agents.schemas import Shape
-from treadle.agents.team import Member
-from treadle.agents.toolbox import AnyTool
+from treadle.agents.functions.context import RunContext, ToolContext
+from treadle.agents.shapes.schemas import Shape
+from treadle.agents.teams.team import Member
+from treadle.agents.teams.toolbox import AnyTool
 from treadle.errors import FailureKind
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json
 from treadle.execution.messages import Attachment, Message, ProviderBlock, StopReason
 from treadle.execution.policies import Approval
-from treadle.execution.recording import Twin
+from treadle.execution.reading.recording import Twin
 from treadle.execution.requests import Request
 from treadle.execution.usage import Usage
-from treadle.execution.values import Json
 from treadle.models.base import Model
 from treadle.models.retries import Retry
 from treadle.runtime.deltas import TextDelta

@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 
 from treadle.agents.agent import Agent
+from treadle.execution.reading.transcript import Transcript
 from treadle.execution.state import ThreadState
-from treadle.execution.transcript import Transcript
-from treadle.models.estimates import count_message
+from treadle.models.content.estimates import count_message
 
 
 class CountedTranscript(Transcript):

@@ -6,14 +6,14 @@ import re
 
 import attrs
 
-from treadle.agents.placement import cannot_route
-from treadle.agents.team import Team
-from treadle.agents.toolbox import digest
+from treadle.agents.teams.placement import cannot_route
+from treadle.agents.teams.team import Team
+from treadle.agents.teams.toolbox import digest
 from treadle.execution import events as ev
+from treadle.execution.data.views import View, detached
 from treadle.execution.requests import Request
 from treadle.execution.state import State, ThreadState
 from treadle.execution.status import Halt, HaltReason
-from treadle.execution.views import View, detached
 from treadle.models.base import Model
 from treadle.runtime.plan import answers, boards, limits, messages, request_parts, twins, workflows
 from treadle.runtime.plan.draft import Draft

@@ -11,11 +11,17 @@ from __future__ import annotations
 from operator import countOf
 
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json, excerpt, to_text
 from treadle.execution.policies import Approval, is_satisfied
-from treadle.execution.recording import Recording, Result, Twin, point_of, replies_since_input
+from treadle.execution.reading.recording import (
+    Recording,
+    Result,
+    Twin,
+    point_of,
+    replies_since_input,
+)
 from treadle.execution.state import Call, ThreadState
 from treadle.execution.status import Halt, HaltReason
-from treadle.execution.values import Json, excerpt, to_text
 from treadle.runtime.plan.draft import Draft, Hold
 from treadle.runtime.plan.notes import Cleared
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from treadle.agents.waits import Wait, deadline_of
+from treadle.agents.functions.waits import Wait, deadline_of
 from treadle.execution import events as ev
 from treadle.execution.state import Call, ThreadState
 from treadle.runtime.plan.draft import Draft

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import msgspec
 
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Member
+from treadle.agents.shapes.schemas import ArgumentError
+from treadle.agents.teams.team import Member
 from treadle.agents.workflow import arguments_for_text
 from treadle.errors import StepError
 from treadle.execution import events as ev
+from treadle.execution.data.values import Json
 from treadle.execution.messages import ToolRequest
 from treadle.execution.state import State, ThreadState
 from treadle.execution.status import Halt, HaltReason
-from treadle.execution.values import Json
 from treadle.runtime.plan import limits
 from treadle.runtime.plan.draft import Draft
 from treadle.runtime.plan.environment import Environment

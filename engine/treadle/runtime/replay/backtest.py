@@ -13,16 +13,16 @@ import attrs
 import msgspec
 
 from treadle.agents.checks import name_of
-from treadle.agents.schemas import ArgumentError
+from treadle.agents.shapes.schemas import ArgumentError
 from treadle.errors import TaskExecutionError, TaskNotFoundError, UnreadableLogError
 from treadle.execution import events as ev
 from treadle.execution import fold
-from treadle.execution.addresses import Address
+from treadle.execution.changing.replica import Replica
+from treadle.execution.data.addresses import Address
+from treadle.execution.data.values import Json, copied
 from treadle.execution.policies import ANYBODY, Approval, same_people
-from treadle.execution.replica import Replica
 from treadle.execution.state import Call, ThreadState
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.values import Json, copied
 from treadle.runtime.drive import Resources
 from treadle.runtime.drive.options import VerifyOptions
 from treadle.runtime.jobs.setups import connect_sources

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from treadle.agents.checks import ToolResult, name_of
-from treadle.agents.schemas import ArgumentError
+from treadle.agents.shapes.schemas import ArgumentError
 from treadle.execution import events as ev
+from treadle.execution.data.values import copied, to_text
+from treadle.execution.data.views import detached
 from treadle.execution.messages import ToolRequest
 from treadle.execution.state import Call, ThreadState
-from treadle.execution.values import copied, to_text
-from treadle.execution.views import detached
 from treadle.runtime.jobs.checks import run_checks
 from treadle.runtime.plan.notes import ThreadNotes
 from treadle.runtime.plan.step import RunChecks

@@ -8,19 +8,20 @@ from typing import Any
 
 import attrs
 
-from treadle.agents import builtins
-from treadle.agents.team import Team
+from treadle.agents.functions import builtins
+from treadle.agents.teams.team import Team
 from treadle.errors import TaskConflictError, TaskExecutionError, TaskNotFoundError
-from treadle.execution import creation, fold
 from treadle.execution import events as ev
-from treadle.execution.addresses import Address, is_name
-from treadle.execution.deferred import evolve
+from treadle.execution import fold
+from treadle.execution.changing import creation
+from treadle.execution.changing.replica import Replica
+from treadle.execution.data.addresses import Address, is_name
+from treadle.execution.data.deferred import evolve
+from treadle.execution.data.values import Json, copied
 from treadle.execution.limits import Limits
-from treadle.execution.recording import Recording, Twin
-from treadle.execution.replica import Replica
+from treadle.execution.reading.recording import Recording, Twin
 from treadle.execution.state import State
 from treadle.execution.task_execution import TaskExecution, replica_of
-from treadle.execution.values import Json, copied
 from treadle.runtime.drive import DriveRequest, Resources
 from treadle.runtime.drive.options import DriveOptions
 

@@ -14,16 +14,16 @@ import anyio.lowlevel
 import attrs
 
 from treadle.agents.checks import name_of
-from treadle.agents.schemas import ArgumentError
-from treadle.agents.team import Member
-from treadle.agents.toolbox import Toolbox
+from treadle.agents.shapes.schemas import ArgumentError
+from treadle.agents.teams.team import Member
+from treadle.agents.teams.toolbox import Toolbox
 from treadle.errors import TaskExecutionError
 from treadle.execution import events as ev
-from treadle.execution.logged_requests import text_of_part
+from treadle.execution.data.values import Json, excerpt, to_text
+from treadle.execution.data.views import detached
 from treadle.execution.policies import is_satisfied, same_people
+from treadle.execution.reading.logged_requests import text_of_part
 from treadle.execution.state import Call, State, ThreadState
-from treadle.execution.values import Json, excerpt, to_text
-from treadle.execution.views import detached
 from treadle.runtime.jobs.setups import connected
 from treadle.runtime.plan import workflows
 from treadle.runtime.plan.answers import output_of

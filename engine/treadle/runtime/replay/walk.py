@@ -8,8 +8,8 @@ from typing import Literal
 import attrs
 import msgspec
 
-from treadle.agents.team import Member
-from treadle.agents.toolbox import Toolbox
+from treadle.agents.teams.team import Member
+from treadle.agents.teams.toolbox import Toolbox
 from treadle.execution import events as ev
 from treadle.execution import fold
 from treadle.execution.requests import Reply, Request

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from treadle.execution.addresses import Address
+from treadle.execution.data.addresses import Address
 from treadle.execution.events import Event
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.stores.batches import head_moved

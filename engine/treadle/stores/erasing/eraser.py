@@ -16,7 +16,7 @@ import attrs
 
 from treadle.errors import TaskBusyError, TaskConflictError, TaskNotFoundError, UnreadableLogError
 from treadle.execution import events as ev
-from treadle.execution.addresses import NO_TENANT, Address
+from treadle.execution.data.addresses import NO_TENANT, Address
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.stores.batches import HeadMovedError
 from treadle.stores.erasing.changes import Change, Place, Rehearsed

@@ -13,7 +13,7 @@ from typing import Any
 
 from treadle.execution import events as ev
 from treadle.execution import fold
-from treadle.execution.deferred import evolve, held
+from treadle.execution.data.deferred import evolve, held
 from treadle.execution.messages import Message
 from treadle.stores.large.packing import continued
 from treadle.stores.large.values import Conversation

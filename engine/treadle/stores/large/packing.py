@@ -15,11 +15,11 @@ from typing import NamedTuple
 import msgspec
 
 from treadle.errors import UnreadableLogError
-from treadle.execution import codec
 from treadle.execution import events as ev
-from treadle.execution.deferred import Deferred, evolve, held
-from treadle.execution.encoded import text_of
-from treadle.execution.files import StoredFile, hash_of, size_of
+from treadle.execution.data.deferred import Deferred, evolve, held
+from treadle.execution.data.encoded import text_of
+from treadle.execution.data.files import StoredFile, hash_of, size_of
+from treadle.execution.formats import codec
 from treadle.execution.messages import Attachment, Message
 from treadle.stores.large.values import Conversation, Value, hash_of_link
 

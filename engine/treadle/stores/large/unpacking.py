@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import msgspec
 
 from treadle.errors import UnreadableLogError
-from treadle.execution import codec
 from treadle.execution import events as ev
-from treadle.execution.deferred import evolve, held
-from treadle.execution.files import StoredFile
+from treadle.execution.data.deferred import evolve, held
+from treadle.execution.data.files import StoredFile
+from treadle.execution.formats import codec
 from treadle.execution.messages import Message
 from treadle.stores.large.packing import Hole, Path, link, value_of
 from treadle.stores.large.values import Conversation

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from treadle.execution import views
-from treadle.execution.deferred import Deferred
-from treadle.execution.files import hash_of
+from treadle.execution.data import views
+from treadle.execution.data.deferred import Deferred
+from treadle.execution.data.files import hash_of
 from treadle.execution.messages import Message
 
 _MOST_CHARACTERS_REMEMBERED = 16 << 20

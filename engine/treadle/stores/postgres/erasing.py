@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from treadle.execution.addresses import Address
+from treadle.execution.data.addresses import Address
 from treadle.stores.erasing.changes import Change
 from treadle.stores.large.packing import Packed
 from treadle.stores.postgres import values

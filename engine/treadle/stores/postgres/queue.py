@@ -23,7 +23,7 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 
 from treadle.errors import StoreError
-from treadle.execution.addresses import SEPARATOR, Address
+from treadle.execution.data.addresses import SEPARATOR, Address
 from treadle.slots import Slots
 from treadle.stores.postgres.connector import Connector
 from treadle.stores.postgres.database import Database

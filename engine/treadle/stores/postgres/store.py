@@ -10,7 +10,7 @@ import attrs
 import msgspec
 
 from treadle.errors import StoreError, TaskExecutionError, missing_extra
-from treadle.execution.addresses import Address
+from treadle.execution.data.addresses import Address
 from treadle.execution.snapshots import ExecutionSummary
 from treadle.execution.status import Status
 from treadle.stores.base import Store

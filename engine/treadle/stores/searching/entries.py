@@ -9,12 +9,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.errors import UnreadableLogError
-from treadle.execution import codec, fold
+from treadle.execution import fold
+from treadle.execution.data.values import Json
 from treadle.execution.events import Event, ExecutionCreated
-from treadle.execution.readings import INPUT_IN_SUMMARY
+from treadle.execution.formats import codec
+from treadle.execution.reading.readings import INPUT_IN_SUMMARY
 from treadle.execution.snapshots import ExecutionSummary, OpenCall
 from treadle.execution.state import Mention
-from treadle.execution.values import Json
 from treadle.stores.batches import Batch, items_of, mentions_after
 from treadle.stores.searching.words import indexed, texts_in, words_in
 

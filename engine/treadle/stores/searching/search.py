@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from treadle.errors import TaskExecutionError
-from treadle.execution.addresses import is_name
+from treadle.execution.data.addresses import is_name
 from treadle.execution.policies import Approver
 from treadle.stores.searching.entries import CallEntry, Entry, MentionEntry, facet
 from treadle.stores.searching.words import words_in

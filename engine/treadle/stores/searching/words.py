@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from treadle.execution.values import Json
+from treadle.execution.data.values import Json
 
 MOST_INDEXED = 20_000
 """Characters of one input, or of one call's arguments."""

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from unittest import SkipTest
 
 from treadle.agents.agent import Agent
-from treadle.agents.builtins import ask_user
-from treadle.agents.tools import tool
+from treadle.agents.functions.builtins import ask_user
+from treadle.agents.functions.tools import tool
 from treadle.errors import OutcomeUnknown, TaskExecutionError
 from treadle.execution import events as ev
 from treadle.execution.messages import ToolRequest

@@ -6,8 +6,8 @@ import pickle
 from typing import Any
 
 from treadle.agents.agent import Agent
-from treadle.agents.context import ToolContext
-from treadle.execution.creation import Input
+from treadle.agents.functions.context import ToolContext
+from treadle.execution.changing.creation import Input
 from treadle.execution.messages import Attachment, ToolRequest
 from treadle.execution.requests import Reply, Request
 from treadle.execution.task_execution import TaskExecution

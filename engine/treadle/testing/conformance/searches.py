@@ -6,8 +6,8 @@ from typing import Any
 from unittest import SkipTest
 
 from treadle.agents.agent import Agent
-from treadle.agents.tools import tool
-from treadle.execution.addresses import NO_TENANT
+from treadle.agents.functions.tools import tool
+from treadle.execution.data.addresses import NO_TENANT
 from treadle.execution.messages import ToolRequest
 from treadle.execution.policies import Approval
 from treadle.execution.requests import Reply

@@ -5,9 +5,9 @@ from __future__ import annotations
 from unittest import SkipTest
 
 from treadle.agents.agent import Agent
-from treadle.agents.tools import tool
+from treadle.agents.functions.tools import tool
 from treadle.errors import StoreError, TaskExecutionError, TaskNotFoundError
-from treadle.execution.addresses import NO_TENANT
+from treadle.execution.data.addresses import NO_TENANT
 from treadle.execution.messages import ToolRequest
 from treadle.execution.policies import Approval
 from treadle.execution.requests import Reply

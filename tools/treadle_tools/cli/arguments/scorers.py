@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from treadle_tools.batch import scoring
-from treadle_tools.batch.scoring import NAMED, Scorer
+from treadle_tools.batch.scores import scoring
+from treadle_tools.batch.scores.scoring import NAMED, Scorer
 from treadle_tools.cli.arguments.apps import import_source
 from treadle_tools.cli.errors import CommandError, UsageError
 

@@ -12,15 +12,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from treadle import Limits
-from treadle_tools.batch import (
-    BatchInterrupted,
-    BatchWarning,
-    Task,
-    TaskLoader,
-    run_batch_sync,
-    scoring,
-)
+from treadle_tools.batch import BatchInterrupted, BatchWarning, Task, TaskLoader, run_batch_sync
 from treadle_tools.batch.plan import fields_used
+from treadle_tools.batch.scores import scoring
 from treadle_tools.cli.arguments.apps import open_engine
 from treadle_tools.cli.arguments.options import (
     NO_LIMIT_OPTIONS,

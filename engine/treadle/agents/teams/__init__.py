@@ -1,0 +1,1 @@
+"""An engine's agents taken together: checked, and each given its toolbox."""

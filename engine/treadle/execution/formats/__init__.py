@@ -1,0 +1,1 @@
+"""An execution as text: the lines of its log, and its definition."""

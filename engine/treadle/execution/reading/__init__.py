@@ -1,0 +1,1 @@
+"""What is worked out from a state on request: snapshots, transcripts and recordings."""

@@ -1,0 +1,1 @@
+"""What every adapter shares: one attempt, and the mends for a refused request."""

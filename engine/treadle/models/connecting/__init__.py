@@ -1,0 +1,1 @@
+"""Reaching a provider: its address, its client, and what its failures mean."""

@@ -1,0 +1,1 @@
+"""Finds the answer in a reply, and compares it with the truth."""
