@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the public names: `python -m tests.public_api`.
+"""Writes docs/reference/api.md from the public names: `python -m tests.public_api`.
 
 That page is also the pin. What is on it stays for good, so a change may only add to it.
 """
@@ -15,7 +15,7 @@ import attrs
 
 from treadle.stores import queries
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 MODULES = (
     "treadle",
     "treadle.events",

@@ -135,7 +135,7 @@ def test_text_stays_text_in_a_spreadsheet(treadle, run, audit):
     treadle("audit", "-o", "out.jsonl")
     assert json.loads(Path("out.jsonl").read_text())["detail"] == reason
     assert "exists, and was kept" in treadle("audit", "-o", "out.csv", status=1).err
-    manual = (Path(__file__).parents[2] / "docs" / "audit.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "guides" / "audit.md").read_text("utf-8")
     assert [name for name in row if f"`{name}`" not in manual] == []
 
 

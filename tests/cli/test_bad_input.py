@@ -95,7 +95,7 @@ def test_an_app_named_like_a_module_does_not_replace_it():
 
 
 def test_the_manual_has_every_command_and_flag():
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "cli.md").read_text("utf-8")
     app, names = build(), {name for group in COMMANDS.values() for name in group}
     for name in names - {"batch", "serve", "worker"}:
         assert f"treadle {name}" in manual

@@ -167,7 +167,7 @@ def test_the_released_steps_make_the_tables_that_they_made(last, name, tmp_path,
 
 
 def test_the_format_page_lists_every_event_and_field():
-    page = (HERE.parent.parent / "docs" / "log-format.md").read_text(encoding="utf-8")
+    page = (HERE.parent.parent / "docs" / "reference" / "log-format.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", page, re.MULTILINE))
     common = {field.name for field in attrs.fields(Event)}
     missing = {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "trying-a-change.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guides" / "trying-a-change.md"
 
 
 @pytest.mark.real_model

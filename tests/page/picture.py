@@ -1,4 +1,4 @@
-"""Draws docs/page.png: `python -m tests.page.picture`. It needs Pillow."""
+"""Draws docs/guides/page.png: `python -m tests.page.picture`. It needs Pillow."""
 
 import asyncio
 from pathlib import Path
@@ -12,7 +12,7 @@ from tests.page.conftest import QUIET, find_chromium
 from tests.server.conftest import TOKEN, listening
 from treadle_tools.server import create_app
 
-PICTURE = Path(__file__).parents[2] / "docs" / "page.png"
+PICTURE = Path(__file__).parents[2] / "docs" / "guides" / "page.png"
 
 
 async def draw(folder):
