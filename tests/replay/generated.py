@@ -11,7 +11,7 @@ from itertools import count
 import anyio
 import attrs
 
-from tests.core.kit import ask, call, hand_to, line
+from tests.core.kit import ask, call, events_of, hand_to, line
 from treadle import (
     MAIN_THREAD_ID,
     Agent,
@@ -85,6 +85,12 @@ def essence(request):
 
 def heard(messages):
     return [(line(each), [file.name for file in each.attachments]) for each in messages]
+
+
+def has_just_summarised(execution):
+    """A message that was read after a summary comes before it in a rehearsal, and changes it."""
+    replies = events_of(execution, "GenerationCompleted")
+    return bool(replies) and replies[-1].purpose == "summary"
 
 
 class World:
@@ -260,7 +266,7 @@ class World:
                 rng.choice((send, execution.add_follow_up_user_message))("And?")
             elif rng.random() < chance_to_leave:
                 return execution
-            elif can_talk and rng.random() < 0.08:
+            elif can_talk and rng.random() < 0.08 and not has_just_summarised(execution):
                 execution.send("Hurry.", interrupt=rng.random() < 0.5, by=self._sender())
             else:
                 self._decide(execution, clock)

@@ -13,7 +13,8 @@ from tests.replay.generated import World, essence, heard
 from treadle import MAIN_THREAD_ID, Rehearsal
 from treadle.testing import Clock
 
-SEEDS = range(30 * int(os.environ.get("TREADLE_TEST_EFFORT", 1)))
+RARE = 958, 1250, 2254  # each once found a fault that hundreds of others did not
+SEEDS = sorted({*range(30 * int(os.environ.get("TREADLE_TEST_EFFORT", 1))), *RARE})
 
 
 async def replays_as_it_ran(seed):

@@ -72,7 +72,8 @@ class Said(NamedTuple):
 class Recording:
     """`live` names the tools whose bodies run. Each twin is taken once.
 
-    `interrupted` has the `point_of` each sub-thread that an interrupt stopped.
+    `interrupted` has the `point_of` each sub-thread that an interrupt stopped, and
+    `interrupted_calls` the calls that one ended, by their thread's point, their index and name.
     """
 
     def __init__(self, events: Sequence[ev.Event], live: Collection[str] = ()) -> None:
@@ -80,7 +81,7 @@ class Recording:
         self.twins: dict[str, Twin] = {}
         self.said: list[Said] = []
         self.interrupted: set[object] = set()
-        self.has_interrupted_calls = False
+        self.interrupted_calls: dict[object, Twin] = {}
         state = fold.replay(events[:1])
         for event in events[1:]:
             self._fold(state, event)
@@ -118,7 +119,8 @@ class Recording:
         sent = state.unread[0] if type(event) is ev.MessageRead else None
         if type(event) is ev.ThreadInterrupted:
             self.interrupted.add(point_of(state.threads[event.thread_id]))
-        self.has_interrupted_calls |= type(event) is ev.CallInterrupted
+        elif type(event) is ev.CallInterrupted and call and twin:
+            self.interrupted_calls[point_of(call.thread), call.index, call.name] = twin
         was_halted, inputs = main.input_halted, main.input_index
         change = call.change if call else None
         fold.apply(state, event)

@@ -69,6 +69,8 @@ def _take_turn(draft: Draft, notes: ThreadNotes) -> bool:
         return thread.answer is None and not thread.ending
     if state.unread and (state.is_interrupted if thread.parent else thread.agent_id is not None):
         return True  # its board has sent its answer back
+    if draft.env.recording and twins.awaits_interrupt(draft, thread):  # for the same reason
+        return False
     if limits.may_generate(draft, thread):
         _generate(draft, notes)
     return False

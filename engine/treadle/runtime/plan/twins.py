@@ -50,7 +50,8 @@ def clears(
 ) -> bool:
     """Whether it may start. `policy` is today's, and `runs_anew` says that it is no tool's call."""
     if runs_anew and not (policy or call.edited):
-        return not _was_interrupted(draft, call, cleared)
+        _twin(draft, call, cleared.shown)  # in a log, a workflow that never began looks like a tool
+        return not _was_interrupted(draft, call)
     is_live = not runs_anew and call.name in _recording(draft).live
     twin = _twin(draft, call, cleared.shown, takes_edit=bool(policy) and not is_live)
     if is_live:
@@ -71,10 +72,10 @@ def clears(
     return True
 
 
-def _was_interrupted(draft: Draft, call: Call, cleared: Cleared) -> bool:
-    """Ends a call that would run anew, if an interrupt came before its twin had started."""
-    twin = _twin(draft, call, cleared.shown) if _recording(draft).has_interrupted_calls else None
-    if twin and twin.result and twin.result.failure == "cancelled" and not twin.has_started:
+def _was_interrupted(draft: Draft, call: Call) -> bool:
+    """Ends a call that would run anew, if an interrupt kept it from starting at this point."""
+    twin = _recording(draft).interrupted_calls.get((point_of(call.thread), call.index, call.name))
+    if twin and twin.result:
         record_result(draft, call.thread, call.id, twin.result, held=False)
         return True
     return False
