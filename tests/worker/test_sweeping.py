@@ -1,6 +1,7 @@
 """Workers on stores that have no queue."""
 
 import asyncio
+import logging
 import subprocess
 import sys
 
@@ -17,6 +18,7 @@ from treadle.slots import Slots
 from treadle.stores import SQLiteStore
 from treadle_tools.worker import Worker, dispatcher
 from treadle_tools.worker.backlog import Backlog
+from treadle_tools.worker.waker import Role, Waker
 
 pytestmark = pytest.mark.anyio
 
@@ -178,3 +180,15 @@ def test_each_tenant_leaves_some_slots_to_the_next(capacity, shares):
         while slots.room_for(tenant):
             slots.take(tenant)
         assert slots.held[tenant] == share
+
+
+async def test_a_halt_that_needs_an_operator_is_logged_once(store, caplog):
+    async with Engine(kinds.waiter_that_fails("invalid_request"), store) as engine:
+        waker = Waker(engine, Role("It", logging.getLogger("it"), lambda error: 0))
+        for id in ("fails", "waits"):
+            await engine.submit("3600", id=id)
+            await waker.wake(id, 0)
+            await waker.wake(id, 0)  # a spare wake-up
+    assert store.summary("waits").halt_reason == "waiting"
+    (line,) = (record.getMessage() for record in caplog.records if record.name == "it")
+    assert line.startswith("Execution 'fails' has halted (error)")

@@ -20,6 +20,7 @@ from treadle import (
     StoreError,
     TaskBusyError,
     TaskConflictError,
+    TaskExecution,
     TaskNotFoundError,
     TreadleError,
     UnreadableLogError,
@@ -32,6 +33,16 @@ MAX_CRASHES = 4
 SUSPECT_CRASHES = 2
 PROBATION_SECONDS = 30
 _FORGET_FAILURES_SECONDS = 1200  # by then somebody else has seen to the execution
+# These halts are part of ordinary work. Any other means that something has gone wrong.
+_ORDINARY_HALTS = (
+    HaltReason.COMPLETED,
+    HaltReason.CANCELLED,
+    HaltReason.PAUSED,
+    HaltReason.CHECK_FAILED,
+    HaltReason.APPROVAL_REQUIRED,
+    HaltReason.INPUT_REQUIRED,
+    HaltReason.WAITING,
+)
 
 
 def store_of(engine: Engine) -> Store:
@@ -81,8 +92,9 @@ class Waker:
         return True
 
     async def _drive(self, id: str, seconds: float) -> None:
+        began, stop = time.time(), _StopOrTimeUp(self, time.monotonic() + seconds)
         try:
-            await self.engine.wake(id, stop=_StopOrTimeUp(self, time.monotonic() + seconds))
+            execution = await self.engine.wake(id, stop=stop)
         except (TaskBusyError, TaskNotFoundError, StoreError, UnreadableLogError):
             raise
         except Exception as error:
@@ -100,6 +112,23 @@ class Waker:
             left = await self.engine.load(id)
             if left.halt_reason is None or left.wake_at is not None:
                 await self._halt(id, why)
+        else:
+            self._log_if_stuck(execution, began)
+
+    def _log_if_stuck(self, execution: TaskExecution, began: float) -> None:
+        """Tell the operator of a halt that came about since `began`, and that needs their help.
+
+        Its detail is left out, since it may quote a user, whom erasure could not reach in a log.
+        """
+        reason = execution.halt_reason
+        if reason is None or reason in _ORDINARY_HALTS or execution.wake_at is not None:
+            return
+        if execution.summary.updated_at >= began:
+            self.log.warning(
+                "Execution %r has halted (%s), and will not go on by itself. "
+                "`treadle show` says why.",
+                *(execution.address, reason.value),
+            )
 
     async def _seconds_failing(self, id: str) -> float:
         """For how long this process has been failing to start it."""
