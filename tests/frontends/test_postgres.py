@@ -7,6 +7,8 @@ from tests.frontends.conftest import opened
 from tests.frontends.desk import make_engine
 from tests.frontends.test_ai_sdk import body, decided, post, said, user
 from tests.postgres.conftest import postgres  # noqa: F401
+from tests.server.conftest import client_for
+from tests.server.test_command import serving
 from treadle_tools.worker import Worker
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -35,3 +37,11 @@ async def test_pieces_and_approvals_cross_from_a_worker(http, desk, url):
             assert said(await post(http, approved)).endswith("refunded 120")
             group.cancel_scope.cancel()
     assert desk.payments == ["120"]
+
+
+async def test_a_server_that_only_queues_says_that_it_needs_a_worker(tmp_path, url):
+    with serving(tmp_path, "--store", url) as (child, address, _):
+        async with client_for(address) as http:
+            await http.get(f"{address}/health/live")  # by now it has said all that it will
+        child.terminate()
+        assert "start `treadle worker`" in child.stdout.read()

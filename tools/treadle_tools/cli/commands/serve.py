@@ -106,10 +106,12 @@ def serve(
             shutdown_seconds=shutdown_seconds,
             notify=notify,
         )
-        if isinstance(served, Engine):
-            store_of(served)  # one that cannot be opened is an error here, not inside uvicorn
+        # A store that cannot be opened is an error here, and not inside uvicorn.
+        has_queue = isinstance(served, Engine) and store_of(served).has_queue
         tune_interpreter()
         _announce(listener, made)
+        if has_queue and drive is None:
+            say("Tasks are only queued here. To run them, start `treadle worker` or add --drive.")
         _run(application, listener)
     _leave_behind(set(threading.enumerate()) - threads_before)
 
