@@ -223,7 +223,7 @@ async def get_session(call: Call) -> wire.Session:
 
 
 async def delete_session(call: Call) -> Response:
-    """Erase a session's tasks, and their forks, for good. All of them must have ended."""
+    """Erase a session's tasks and their rehearsals. All must have ended. Their forks stay."""
     await call.service.delete_session(call.caller, call.path["session_id"])
     return Response(status_code=204)
 
