@@ -81,11 +81,11 @@ def _milliseconds(work, repeat=3):
     return min(timeit.repeat(work, number=1, repeat=repeat)) * 1000
 
 
-def _indexing(store):
+def _indexing(store, location):
     """Without the reading of the logs, which are not real here."""
     tables = ("treadle_search", "treadle_calls")
     store._update({f"UPDATE {table} SET words = NULL": [()] for table in tables})
-    return _milliseconds(lambda: open_store(store.location).close(), repeat=1)
+    return _milliseconds(lambda: open_store(location).close(), repeat=1)
 
 
 def measure(location, size):
@@ -104,7 +104,7 @@ def measure(location, size):
             name: [_milliseconds(partial(read, **filters)) for read in reads]
             for name, filters in SEARCHES.items()
         }
-        return times | {"indexing": [_indexing(store)]}
+        return times | {"indexing": [_indexing(store, location)]}
 
 
 def compare(new_location, sizes):

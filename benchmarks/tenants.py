@@ -103,7 +103,7 @@ def _buffers(store, read):
         touched.append(sum(plans[0]["Plan"][f"Shared {how} Blocks"] for how in ("Hit", "Read")))
         return []
 
-    with patch.object(store, "_select", explained):
+    with patch.multiple(store, _select=explained, _select_for=lambda _, *sql: explained(*sql)):
         read()
     return sum(touched)
 

@@ -103,11 +103,16 @@ class SQLStore(Store):
     def _count(self, query: Query) -> int:
         where = self._searched(query, Clauses.for_executions)
         sql = f"SELECT count(*) {self._from_executions(query)} {where}"
-        return int(self._select(sql, where.values)[0][0])
+        return int(self._select_for(query, sql, where.values)[0][0])
 
     def _count_calls(self, query: Query, kinds: Sequence[str]) -> int:
         where = self._of_calls(query, kinds)
-        return int(self._select(f"SELECT count(*) {self._from_calls} {where}", where.values)[0][0])
+        sql = f"SELECT count(*) {self._from_calls} {where}"
+        return int(self._select_for(query, sql, where.values)[0][0])
+
+    def _select_for(self, query: Query, sql: str, values: Sequence[object]) -> list[Any]:
+        """`_select`, for a statement that may hold the query's search."""
+        return self._select(sql, values)
 
     def _from_executions(self, query: Query) -> str:
         is_narrow = query.statuses or query.halt_reasons or query.session_id or query.labels
@@ -153,7 +158,7 @@ class SQLStore(Store):
             if after is not None:
                 where.add(f"{number} {beyond} {{}}", after)
             statement = f"{sql} {where} ORDER BY {number} {order} LIMIT {self._MARK}"
-            return self._select(statement, [*where.values, limit])
+            return self._select_for(query, statement, [*where.values, limit])
 
         return _readable(read, query.after, query.limit, decode)
 

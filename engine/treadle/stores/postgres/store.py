@@ -20,7 +20,7 @@ from treadle.stores.erasing.changes import Change
 from treadle.stores.large.writing import Write
 from treadle.stores.postgres import erasing
 from treadle.stores.postgres import values as large_values
-from treadle.stores.queries import WakeUp
+from treadle.stores.queries import Query, WakeUp
 from treadle.stores.searching.entries import call_entry, mention_entries, new_entry
 from treadle.stores.searching.indexing import fill_blanks
 from treadle.stores.sharing import Refusals, SharingStore
@@ -229,6 +229,15 @@ class PostgresStore(SharingStore, Store):
 
     def _select(self, sql: str, values: Sequence[object]) -> list[Any]:
         return self._database.run(sql, values)
+
+    def _select_for(self, query: Query, sql: str, values: Sequence[object]) -> list[Any]:
+        """The planner prices a search so highly that it would spend seconds compiling it."""
+
+        def search(connection: psycopg.Connection[Any]) -> list[Any]:
+            connection.execute("SET LOCAL jit = off")
+            return connection.execute(sql, values).fetchall()
+
+        return self._database.atomically(search) if query._search else self._select(sql, values)
 
     def _update(self, rows_by_sql: Mapping[str, Sequence[Sequence[object]]]) -> None:
         def update(connection: psycopg.Connection[Any]) -> None:
