@@ -189,6 +189,22 @@ async def test_retrying_a_doubt_is_asked_again_only_if_the_policy_says_who(polic
     assert await engine.verify(execution)
 
 
+async def test_a_retry_that_awaits_approval_is_in_doubt_again_in_a_fork():
+    @tool(approval=Approval("finance"), approval_timeout=60)
+    def charge() -> str:
+        raise OutcomeUnknown("No answer.")
+
+    engine = Engine(agent("a", call("charge"), tools=[charge]))
+    execution = await engine.run("Go.")
+    execution.approve(waiting(execution).id, **FINANCE)
+    execution.resolve(doubted(await engine.resume(execution)).id, retry=True)
+    fork = (await engine.resume(execution)).fork()
+    assert (fork.tool_calls_with_pending_approvals, fork.wake_at) == ([], None)
+    fork.resolve(doubted(await engine.resume(fork)).id, retry=True)
+    assert waiting(await engine.resume(fork)).detail == waiting(execution).detail
+    assert await engine.verify(fork)
+
+
 async def test_a_retry_whose_request_expires_does_not_deny_the_first_attempt(monkeypatch):
     @tool(approval=Approval("finance"), approval_timeout=60)
     def charge() -> str:

@@ -46,6 +46,7 @@ class Ledger:
         self._depths = {MAIN_THREAD_ID: 0}
         self._boards = {}  # by the leader's thread, then by task
         self._turns = Counter()
+        self._has_answered = set()  # the threads whose last reply asked for no call
         self._stopped = False
         self._rows = None  # as they were last written
         self._writer = None  # the process whose batch is being judged
@@ -173,6 +174,7 @@ class Ledger:
         self._require(not is_late, "stop", f"{event.type} after its process was told to stop")
 
     def _generation_started(self, event):
+        self._has_answered.discard(event.thread_id)
         self._may_start(event)
         self.generations[event.thread_id] += 1
         self._within("max_generations", self.generations.total() - self.places_freed)
@@ -183,6 +185,16 @@ class Ledger:
             waits = any(board[each].status != "completed" for each in task.dependencies)
             self._require(task.status != "blocked" or waits, "board", f"{id} is blocked by nothing")
             self._require(not task.returned, "board", f"{id} still {task.status} after its thread")
+
+    def _replied(self, event):
+        self._calls_made(event, event.tool_calls)
+        if not event.tool_calls:
+            self._has_answered.add(event.thread_id)
+
+    def _message_read(self, event):
+        """After an answer, it is a new request, as a follow-up is."""
+        if event.thread_id in self._has_answered:
+            self._turns[event.thread_id] = 0
 
     def _calls_made(self, event, calls):
         for call in calls:
@@ -322,7 +334,8 @@ _JUDGES = {
     ev.ExecutionCreated: Ledger._created,
     ev.LimitsChanged: lambda ledger, event: ledger._set_limits(event.changes),
     ev.GenerationStarted: Ledger._generation_started,
-    ev.GenerationCompleted: lambda ledger, event: ledger._calls_made(event, event.tool_calls),
+    ev.GenerationCompleted: Ledger._replied,
+    ev.MessageRead: Ledger._message_read,
     ev.StepsBegan: lambda ledger, event: ledger._calls_made(event, event.steps),
     ev.WaitBegan: Ledger._wait_began,
     ev.QuestionAsked: lambda ledger, event: ledger.states.returned(event.call_id),

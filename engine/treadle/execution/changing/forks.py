@@ -29,6 +29,6 @@ def fork_of(parent: State, copied: Sequence[ev.Event], id: object) -> State:
 
 
 def _is_asked_again(call: Call) -> bool:
-    """Whether it waits for approval, or has an approval that it has not used."""
+    """Whether it waits for approval, or has one that it has not used, and has never started."""
     was_asked = bool(call.schema)
-    return call.stage == "approval" or (call.stage == "new" and was_asked and not call.attempts)
+    return not call.attempts and (call.stage == "approval" or (call.stage == "new" and was_asked))

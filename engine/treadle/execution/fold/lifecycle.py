@@ -94,7 +94,7 @@ def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None
             if call.deadline is not None:
                 call.deadline += event.time - call.since
             calls.wait(state, call, "approval", event.time, None)
-        elif call.stage == "running" or (call.stage == "new" and call.attempts):
+        elif call.stage == "running" or (call.stage in ("new", "approval") and call.attempts):
             call.retrying = False
             state.decided.pop(("doubt", call.id), None)  # that settled the parent's doubt only
             calls.wait(state, call, "doubt", event.time, "It had started before the fork.")

@@ -35,6 +35,8 @@ _INCOMPLETE = {
     "refusal": "The reply was a refusal, so its calls did not run.",
 }
 
+_RUNS_AGAIN = "It is to run again, and nobody knows whether its last attempt took effect."
+
 
 def bind(member: Member, toolbox: Toolbox, call: Call) -> Cleared:
     """The call, ready for its tool. Raises `ArgumentError` with words for the model."""
@@ -149,10 +151,12 @@ def _apply(
     """Clear the call or ask about it, by what today's rule says of its final arguments."""
     policy, why_again = ruled.policy, None
     if call.schema is not None and not call.approved:
-        policy, why_again = policy or call.policy, "A check changed its arguments."
+        is_a_retry = call.attempts and is_restricted(call.policy)
+        why_again = _RUNS_AGAIN if is_a_retry else "A check changed its arguments."
+        policy = policy or call.policy
     elif call.attempts and not call.approvers:  # somebody has resolved its doubt with a retry
         policy = next(filter(is_restricted, (policy, call.policy)), None)
-        why_again = "It is to run again, and nobody knows whether its last attempt took effect."
+        why_again = _RUNS_AGAIN
     elif policy and call.approved:
         why_again = f"It now needs the approval of {policy}."
         policy = None if is_satisfied(policy, call.approvers) else policy
