@@ -57,4 +57,4 @@ async def test_a_plainly_mounted_app_notifies_though_it_does_not_drive(engine):
         await engine.run("hello")
         with anyio.fail_after(60):
             await heard.wait()
-        inner._fallback.cancel()
+        inner._late_start.cancel()

@@ -16,7 +16,7 @@ from treadle.execution.formats import quick_reader
 from treadle.stores import SQLiteStore
 from treadle.testing import ScriptedModel
 from treadle_tools.server import DialError, TaskDefinition, TaskDialer
-from treadle_tools.server.tasks import records, streaming
+from treadle_tools.server.tasks import records, states, stream_items, streaming
 from treadle_tools.server.tasks.reading import Reader
 
 pytestmark = pytest.mark.anyio
@@ -140,7 +140,7 @@ def counted(monkeypatch, module, name):
 async def test_streams_fold_nothing_and_share_their_work(long_log, monkeypatch):
     site, head = long_log
     folded = counted(monkeypatch, fold, "apply")
-    encoded = counted(monkeypatch, streaming, "event_to_json")
+    encoded = counted(monkeypatch, stream_items, "event_to_json")
     seen = []
 
     async def read():
@@ -160,7 +160,7 @@ async def test_streams_fold_nothing_and_share_their_work(long_log, monkeypatch):
 
 async def test_a_stream_reads_a_page_at_a_time_and_can_start_anywhere(long_log, monkeypatch):
     site, head = long_log
-    monkeypatch.setattr(streaming, "_PAGE_BYTES", 10_000)
+    monkeypatch.setattr(stream_items, "_PAGE_BYTES", 10_000)
     await site.dialer.cancel("t")
     whole = [item async for item in site.dialer.stream("t")]
     assert [item.index for item in whole] == list(range(1, head + 2))
@@ -170,7 +170,7 @@ async def test_a_stream_reads_a_page_at_a_time_and_can_start_anywhere(long_log, 
 
 async def test_a_stream_that_nobody_reads_has_read_one_page(long_log, tmp_path, monkeypatch):
     decoded = counted(monkeypatch, quick_reader, "packed")
-    encoded = counted(monkeypatch, streaming, "event_to_json")
+    encoded = counted(monkeypatch, stream_items, "event_to_json")
     with Engine(Agent("a", ScriptedModel([])), tmp_path / "l.db") as engine:
         await (await streaming.Streams(Reader(engine)).open("t", 0)).aclose()
     assert 0 < len(decoded) <= 16 and len(encoded) == 64
@@ -203,7 +203,7 @@ async def test_a_decision_and_a_reconnect_look_at_few_events(long_log, monkeypat
     site, head = long_log
     await site.dialer.set_limits("t", max_delegations=1)
     copied = counted(monkeypatch, views, "detached")
-    followed = counted(monkeypatch, records, "is_final")
+    followed = counted(monkeypatch, states, "may_end_task")
     await site.dialer.set_limits("t", max_delegations=2)
     async with aclosing(site.dialer.stream("t", head)) as items:
         assert (await anext(items)).index == head + 1
@@ -229,7 +229,7 @@ async def test_the_stream_of_a_fork_goes_on_past_the_end_of_its_parent(site, eng
 
 
 async def test_a_store_that_reads_to_the_end_is_read_once(long_log, serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "_PAGE_BYTES", 10_000)
+    monkeypatch.setattr(stream_items, "_PAGE_BYTES", 10_000)
     site, head = long_log
     await site.dialer.cancel("t")
     whole, lines = [item async for item in site.dialer.stream("t")], []

@@ -29,7 +29,10 @@ T = TypeVar("T")
 
 
 class Connection:
-    """`open` and `close` block. A session that has ended is replaced before the next call."""
+    """Lists and calls one server's tools, from any thread or event loop.
+
+    `open` and `close` block. A session that has ended is replaced before the next call.
+    """
 
     _portal: BlockingPortal
 

@@ -26,7 +26,9 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-def _texts(endpoint: object, field: attrs.Attribute[Mapping[str, str]], value: object) -> None:
+def _check_texts(
+    endpoint: object, field: attrs.Attribute[Mapping[str, str]], value: object
+) -> None:
     if not isinstance(value, Mapping):
         raise DefinitionError(f"An MCP server's {field.name} must be a dict of strings.")
     for key, text in value.items():
@@ -37,10 +39,12 @@ def _texts(endpoint: object, field: attrs.Attribute[Mapping[str, str]], value: o
 
 
 @attrs.frozen(repr=False)
-class Program:
+class StdioEndpoint:
+    """A program to start, which speaks on its standard input and output."""
+
     command: str
     args: tuple[str, ...]
-    env: Mapping[str, str] = attrs.field(validator=_texts)
+    env: Mapping[str, str] = attrs.field(validator=_check_texts)
     cwd: str | None
 
     def __str__(self) -> str:
@@ -51,9 +55,11 @@ class Program:
 
 
 @attrs.frozen(repr=False)
-class Address:
+class HttpEndpoint:
+    """A server that speaks streamable HTTP."""
+
     url: str
-    headers: Mapping[str, str] = attrs.field(validator=_texts)
+    headers: Mapping[str, str] = attrs.field(validator=_check_texts)
 
     def __attrs_post_init__(self) -> None:
         try:
@@ -77,12 +83,12 @@ class Address:
         words = [word.rstrip(";,") for value in values for word in value.split()]
         return [*words, *(word.partition("=")[2] for word in words)]
 
-    async def for_user(self, headers: HeadersFunction, ctx: RunContext[Any]) -> Address:
+    async def for_user(self, headers: HeadersFunction, ctx: RunContext[Any]) -> HttpEndpoint:
         """This address, with the headers of one execution."""
         given = headers(ctx)
         given = await given if inspect.isawaitable(given) else given
         # A copy, since the function may fill the same dict again for the next user.
-        return Address(self.url, dict(given) if isinstance(given, Mapping) else given)
+        return HttpEndpoint(self.url, dict(given) if isinstance(given, Mapping) else given)
 
 
-Endpoint = Program | Address
+Endpoint = StdioEndpoint | HttpEndpoint

@@ -21,11 +21,11 @@ _MAX_ATTACHED = 20 << 20
 def unpack(result: types.CallToolResult, ctx: ToolContext[Any], secrets: Sequence[str]) -> object:
     """The call's result, less any `secrets`. Raises if the server says that the tool failed."""
     files = _Files(ctx, secrets)
-    lines = [_shown(block, n, files) for n, block in enumerate(result.content, 1)]
+    lines = [_text_for(block, n, files) for n, block in enumerate(result.content, 1)]
     data = result.structured_content
     if lines and data not in (None, {}) and not _repeats(data, result.content):
         lines.append(_without_media(json.dumps(data, ensure_ascii=False), result.content))
-    value = _cleared("\n".join(lines) if lines else data, secrets)
+    value = _without_secrets("\n".join(lines) if lines else data, secrets)
     if result.is_error:
         raise TreadleError(str(value or "The tool failed, and the server did not say why."))
     if files.attachments:
@@ -61,19 +61,21 @@ def _without_media(text: str, blocks: Sequence[types.ContentBlock]) -> str:
     return text
 
 
-def _cleared(value: Any, secrets: Sequence[str]) -> Any:
+def _without_secrets(value: Any, secrets: Sequence[str]) -> Any:
     if not secrets:
         return value
     if isinstance(value, dict):
-        return {redacted(key, secrets): _cleared(item, secrets) for key, item in value.items()}
+        return {
+            redacted(key, secrets): _without_secrets(item, secrets) for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [_cleared(item, secrets) for item in value]
+        return [_without_secrets(item, secrets) for item in value]
     if isinstance(value, bytes):  # Latin-1 gives back every byte as it was
         return redacted(value.decode("latin-1"), secrets).encode("latin-1")
     return redacted(value, secrets) if isinstance(value, str) else value
 
 
-def _shown(block: types.ContentBlock, number: int, files: _Files) -> str:
+def _text_for(block: types.ContentBlock, number: int, files: _Files) -> str:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
@@ -100,7 +102,7 @@ class _Files:
         """Keep a file, and return the words that stand for it in the text."""
         media_type = media_type or "application/octet-stream"
         try:
-            data = _cleared(base64.b64decode(encoded), self._secrets)
+            data = _without_secrets(base64.b64decode(encoded), self._secrets)
         except ValueError:  # the tool has run, so this must not look like a failure
             return f"[{media_type} content was left out: it is not valid base64]"
         # The name is ours, since a server's could be a path.

@@ -1,67 +1,22 @@
-"""`MCPServer`: which of a server's tools an agent gets, and under what rules."""
+"""`MCPServer`: a source of tools, which connects for a drive or is held open."""
 
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
 import anyio
-import attrs
 
-from treadle import DefinitionError, RunContext, Tool, ToolContext, TreadleError, tool
+from treadle import DefinitionError, RunContext, Tool, TreadleError
 from treadle.os_threads import in_thread
 from treadle_tools.mcp.connection import Connection
-from treadle_tools.mcp.endpoints import Address, Endpoint, HeadersFunction, Program, redacted
-from treadle_tools.mcp.names import usable_names
-from treadle_tools.mcp.results import unpack
+from treadle_tools.mcp.endpoints import Endpoint, HeadersFunction, HttpEndpoint, StdioEndpoint
+from treadle_tools.mcp.rules import Options, Rules, Tools, tools_from
 
-if TYPE_CHECKING:
-    from mcp import types
-
-Tools = list[Tool[..., Any]]
 StrPath = str | os.PathLike[str]
-
-
-class _Options(TypedDict, total=False):
-    tools: Sequence[str] | None
-    prefix: str
-    trusted: bool
-    overrides: Mapping[str, Mapping[str, Any]]
-    timeout: float | None
-    connect_timeout: float | None
-
-
-@attrs.frozen(kw_only=True)
-class _Rules:
-    tools: Sequence[str] | None = None
-    prefix: str = ""
-    trusted: bool = False
-    overrides: Mapping[str, Mapping[str, Any]] = attrs.Factory(dict)
-    timeout: float | None = 60
-    connect_timeout: float | None = 30
-
-    def __attrs_post_init__(self) -> None:
-        tools, overrides, seconds = self.tools, self.overrides, "seconds above 0, or None"
-        for name, fits, expected in (
-            ("tools", tools is None or isinstance(tools, list | tuple), "a list of names"),
-            ("prefix", isinstance(self.prefix, str), "text"),
-            ("trusted", isinstance(self.trusted, bool), "True or False"),
-            (
-                "overrides",
-                isinstance(overrides, Mapping)
-                and all(isinstance(each, Mapping) for each in overrides.values()),
-                "a dict of @tool's keywords for each tool's name",
-            ),
-            ("timeout", _is_duration(self.timeout), seconds),
-            ("connect_timeout", _is_duration(self.connect_timeout), seconds),
-        ):
-            if not fits:
-                found = repr(getattr(self, name))[:80]
-                raise DefinitionError(f"An MCP server's {name} must be {expected}, not {found}.")
 
 
 class MCPServer:
@@ -80,13 +35,13 @@ class MCPServer:
         connect_timeout: Seconds for the server to start and answer. By default 30.
     """
 
-    def __init__(self, _endpoint: Endpoint, /, **options: Unpack[_Options]) -> None:
-        if not isinstance(_endpoint, Program | Address):
+    def __init__(self, _endpoint: Endpoint, /, **options: Unpack[Options]) -> None:
+        if not isinstance(_endpoint, StdioEndpoint | HttpEndpoint):
             raise DefinitionError("Make a server with MCPServer.stdio(...) or MCPServer.http(...).")
-        for name in options.keys() - _Options.__optional_keys__:
-            known = ", ".join(_Options.__annotations__)
+        for name in options.keys() - Options.__optional_keys__:
+            known = ", ".join(Options.__annotations__)
             raise DefinitionError(f"An MCP server has no option `{name}`. It has: {known}.")
-        self._endpoint, self._rules = _endpoint, _Rules(**options)
+        self._endpoint, self._rules = _endpoint, Rules(**options)
         self._held: list[tuple[Connection, Tools]] = []
         self._headers_of: HeadersFunction | None = None
 
@@ -97,7 +52,7 @@ class MCPServer:
         *args: StrPath,
         env: Mapping[str, str] | None = None,
         cwd: StrPath | None = None,
-        **options: Unpack[_Options],
+        **options: Unpack[Options],
     ) -> Self:
         """A program to start. It gets `env`, and of our own variables only PATH, HOME and such."""
         if not all(isinstance(each, str | os.PathLike) for each in (command, *args)):
@@ -106,7 +61,7 @@ class MCPServer:
             )
         folder = None if cwd is None else os.fspath(cwd)
         words = tuple(os.fspath(each) for each in args)
-        return cls(Program(os.fspath(command), words, env or {}, folder), **options)
+        return cls(StdioEndpoint(os.fspath(command), words, env or {}, folder), **options)
 
     @classmethod
     def http(
@@ -114,7 +69,7 @@ class MCPServer:
         url: str,
         *,
         headers: Mapping[str, str] | HeadersFunction | None = None,
-        **options: Unpack[_Options],
+        **options: Unpack[Options],
     ) -> Self:
         """A server that speaks streamable HTTP. `headers` go with every request.
 
@@ -122,8 +77,8 @@ class MCPServer:
         called as each drive begins, and that drive has a connection of its own.
         """
         if not callable(headers):
-            return cls(Address(url, headers or {}), **options)
-        server = cls(Address(url, {}), **options)
+            return cls(HttpEndpoint(url, headers or {}), **options)
+        server = cls(HttpEndpoint(url, {}), **options)
         server._headers_of = headers
         return server
 
@@ -173,7 +128,7 @@ class MCPServer:
 
     async def _connect(self, ctx: RunContext[Any] | None = None) -> tuple[Connection, Tools]:
         endpoint, secrets = self._endpoint, []
-        if ctx and self._headers_of and isinstance(endpoint, Address):
+        if ctx and self._headers_of and isinstance(endpoint, HttpEndpoint):
             endpoint = await endpoint.for_user(self._headers_of, ctx)
             # What comes from the context, such as a user's name, is in the log already.
             stored = json.dumps(ctx.context, ensure_ascii=False)
@@ -199,56 +154,9 @@ class MCPServer:
             raise DefinitionError(
                 f"Connecting to {self._endpoint} failed. {error}{advice}"
             ) from None
-        chosen = offered if self._rules.tools is None else self._rules.tools
-        for name in (*chosen, *self._rules.overrides):
-            if name not in offered:
-                raise DefinitionError(
-                    f"The MCP server has no tool named {name!r}. It has: {', '.join(offered)}."
-                )
-        rules = self._rules
-        renamed = {name: each["name"] for name, each in rules.overrides.items() if "name" in each}
-        names = usable_names([name for name in chosen if name not in renamed], rules.prefix)
-        names |= renamed
-        return [
-            _wrap(offered[name], names[name], connection, rules, secrets)
-            for name in dict.fromkeys(chosen)
-        ]
+        return tools_from(offered, connection, self._rules, secrets)
 
 
 async def _close(connection: Connection) -> None:
     with anyio.CancelScope(shield=True):
         await in_thread(connection.close)
-
-
-def _wrap(
-    remote: types.Tool, name: str, connection: Connection, rules: _Rules, secrets: Sequence[str]
-) -> Tool[..., Any]:
-    overrides = rules.overrides.get(remote.name, {})
-    timeout = None if "timeout" in overrides else rules.timeout
-
-    # A server's own parameter may well be named `ctx`.
-    async def call(_treadle_ctx: ToolContext[Any], **arguments: Any) -> object:
-        result = await connection.call(remote.name, arguments, timeout)
-        return unpack(result, _treadle_ctx, secrets)
-
-    read_only = bool(remote.annotations and remote.annotations.read_only_hint)
-    is_safe = read_only and rules.trusted
-    options: dict[str, Any] = {
-        "name": name,
-        "description": redacted(remote.description or remote.title or "", secrets),
-        "parameters": {"type": "object", "properties": {}, **remote.input_schema},
-        "approval": not is_safe,
-        "idempotent": is_safe,
-        "sequential": not read_only,  # "make a folder, then move a file there" must not race
-        **overrides,
-    }
-    made = tool(call, **options)
-    try:
-        _ = made.parameters
-    except DefinitionError as error:
-        raise DefinitionError(f"{error} To leave it out, list the others in tools=.") from None
-    return made
-
-
-def _is_duration(value: Any) -> bool:
-    return value is None or (type(value) in (int, float) and 0 < value < math.inf)

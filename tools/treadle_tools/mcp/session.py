@@ -22,7 +22,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 
 from treadle import OutcomeUnknown, TreadleError
-from treadle_tools.mcp.endpoints import Address, Endpoint, Program, redacted
+from treadle_tools.mcp.endpoints import Endpoint, HttpEndpoint, StdioEndpoint, redacted
 
 # Without a handler, Python prints the SDK's tracebacks, of failures that are reported here anyway.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -44,7 +44,10 @@ class SessionExpired(TreadleError):
 
 
 class Session:
-    """`serve` is a task of its own, so that the SDK's task groups never enclose a caller."""
+    """One session, from connecting until it has `ended`.
+
+    `serve` runs as a task of its own, so that the SDK's task groups never enclose a caller.
+    """
 
     _client: Client
 
@@ -58,7 +61,11 @@ class Session:
         responses: list[httpx2.Response] = []
         _responses.set(responses)
         endpoint, is_connected = self._endpoint, False
-        transport = self._run(endpoint) if isinstance(endpoint, Program) else self._dial(endpoint)
+        transport = (
+            self._stdio_transport(endpoint)
+            if isinstance(endpoint, StdioEndpoint)
+            else self._http_transport(endpoint)
+        )
         problem = f"It did not answer within its connect_timeout of {timeout} s."
         with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as self._stderr:
             try:
@@ -68,14 +75,14 @@ class Session:
                         task_status.started()
                         await self.ended.wait()
             except Exception as error:  # noqa: BLE001 - calls in flight get errors of their own
-                problem = _words(error, responses)
+                problem = _describe(error, responses)
             finally:
                 self.ended.set()
             if not is_connected:
                 raise TreadleError(self._explained(problem))
 
     @asynccontextmanager
-    async def _run(self, program: Program) -> AsyncIterator[Any]:
+    async def _stdio_transport(self, program: StdioEndpoint) -> AsyncIterator[Any]:
         assert self._stderr
         parameters = StdioServerParameters(
             command=program.command, args=list(program.args), env=dict(program.env), cwd=program.cwd
@@ -99,7 +106,7 @@ class Session:
                 group.cancel_scope.cancel()
 
     @asynccontextmanager
-    async def _dial(self, address: Address) -> AsyncIterator[Any]:
+    async def _http_transport(self, address: HttpEndpoint) -> AsyncIterator[Any]:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":
                 _responses.get([]).append(response)
@@ -127,7 +134,7 @@ class Session:
                 try:
                     page = await self._client.list_tools(cursor=cursor)
                 except Exception as error:  # noqa: BLE001
-                    raise TreadleError(self._explained(_words(error, []))) from None
+                    raise TreadleError(self._explained(_describe(error, []))) from None
                 tools += page.tools
                 if not (cursor := page.next_cursor):
                     return tools
@@ -145,11 +152,14 @@ class Session:
                 self.ended.set()
                 raise SessionExpired("The MCP server lost its session. Nothing ran.") from None
             except Exception as error:  # noqa: BLE001
-                raise self._meaning(error, responses) from None
+                raise self._failure_of_call(error, responses) from None
         raise OutcomeUnknown(f"The MCP server did not answer within {timeout} s.")
 
-    def _meaning(self, error: Exception, responses: list[httpx2.Response]) -> TreadleError:
-        words, status = _words(error, responses), responses[-1].status_code if responses else None
+    def _failure_of_call(self, error: Exception, responses: list[httpx2.Response]) -> TreadleError:
+        words, status = (
+            _describe(error, responses),
+            responses[-1].status_code if responses else None,
+        )
         if status is None and isinstance(error.__cause__, _NOT_CONNECTED):
             return TreadleError(self._redacted(f"The call was not sent. {words}"))
         if status and 300 <= status < 500:
@@ -179,7 +189,7 @@ def _holds_a_message(response: httpx2.Response) -> bool:
     return response.is_success and response.status_code != 202 and kind.startswith(_MESSAGE_TYPES)
 
 
-def _words(error: BaseException, responses: list[httpx2.Response]) -> str:
+def _describe(error: BaseException, responses: list[httpx2.Response]) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error.__cause__, httpx2.RequestError):

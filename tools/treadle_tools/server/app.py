@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import importlib
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
-from itertools import groupby
-from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import unquote
+from typing import Any, Literal
 
 import anyio
 import anyio.to_thread
@@ -18,14 +15,13 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Mount, Route
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from treadle import Agent, DefinitionError, Engine, Limits, Store, StoreError, TreadleError
-from treadle.errors import missing_extra
-from treadle_tools.server import frontends
-from treadle_tools.server.api import routes
-from treadle_tools.server.tasks.driving import Dispatcher, log
+from treadle_tools.server import api, frontends
+from treadle_tools.server.a2a.routes import a2a_routes
+from treadle_tools.server.tasks.driving import dispatcher_for, log
 from treadle_tools.server.tasks.service import Service
 from treadle_tools.server.viewing import routes as views
 from treadle_tools.server.viewing.static import page_routes
@@ -33,12 +29,11 @@ from treadle_tools.server.viewing.talk import routes as talk
 from treadle_tools.server.viewing.trials import routes as trials
 from treadle_tools.server.web import openapi
 from treadle_tools.server.web.guards import Authenticate, Guard
-from treadle_tools.server.web.operations import Operation, json_response, perform, refusal
+from treadle_tools.server.web.operations import Operation
+from treadle_tools.server.web.responses import json_response, refusal
+from treadle_tools.server.web.routing import escaped_path, routes_for
 from treadle_tools.server.web.tokens import Tokens, TokenSpec
 from treadle_tools.worker.notifier import Notifier, Receiver
-
-if TYPE_CHECKING:
-    from treadle_tools.server.a2a.endpoint import Endpoint
 
 
 def create_app(
@@ -96,7 +91,7 @@ def create_app(
         engine,
         has_agents=has_agents,
         drive=has_agents and drive,
-        dispatcher=Dispatcher(engine, max_running, shutdown_seconds),
+        dispatcher=dispatcher_for(engine, max_running, shutdown_seconds),
         limits=limits,
         history=history,
         max_streams=max_streams,
@@ -128,18 +123,16 @@ class TreadleApp(Starlette):
     def __init__(
         self, _service: Service, _guard: Guard, _a2a: bool | str, _notifier: Notifier, /
     ) -> None:
-        self._service, self._guard, self._notifier = _service, _guard, _notifier
-        self._fallback: asyncio.Task[None] | None = None
-        self._a2a: Endpoint | None = None
-        self._is_hybrid = _a2a == "hybrid"
-        modules = routes, views, talk, trials, frontends
+        self._service, self._notifier = _service, _notifier
+        self._late_start: asyncio.Task[None] | None = None
+        modules = api, views, talk, trials, frontends
         operations: list[Operation] = [each for module in modules for each in module.OPERATIONS]
         self._document = openapi.document(operations)
         super().__init__(
             routes=[
-                *self._api_routes(operations),
+                *routes_for(operations, _service, _guard),
                 Route("/openapi.json", self._send_document),
-                *(self._a2a_routes() if _a2a else ()),
+                *(a2a_routes(_service, _guard, hybrid=_a2a == "hybrid") if _a2a else ()),
                 *page_routes(),
             ],
             exception_handlers={HTTPException: self._refuse, TreadleError: self._refuse},
@@ -177,7 +170,7 @@ class TreadleApp(Starlette):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._ensure_driving()
-            scope = {**scope, "path": _escaped_path(scope)}
+            scope = {**scope, "path": escaped_path(scope)}
         await super().__call__(scope, receive, send)
 
     async def _ensure_driving(self) -> None:
@@ -188,7 +181,7 @@ class TreadleApp(Starlette):
             return  # a route that needs the store says so
         dispatcher = self._service.dispatcher
         should_start = self._notifier.should_start or (dispatcher and not dispatcher.is_running)
-        if not should_start or (self._fallback and not self._fallback.done()):
+        if not should_start or (self._late_start and not self._late_start.done()):
             return
         log.warning(
             "Treadle's app got no start-up event, so it starts driving only now, and cannot let "
@@ -199,43 +192,8 @@ class TreadleApp(Starlette):
             async with self.lifespan():
                 await anyio.sleep_forever()
 
-        self._fallback = asyncio.create_task(drive(), context=contextvars.Context())
+        self._late_start = asyncio.create_task(drive(), context=contextvars.Context())
         await asyncio.sleep(0)
-
-    def _api_routes(self, operations: list[Operation]) -> list[BaseRoute]:
-        """One route for each path, so that a 405 names all of its methods."""
-        ordered = sorted(operations, key=lambda each: each.path)
-        return [
-            self._route(path, {each.method: each for each in group})
-            for path, group in groupby(ordered, lambda each: each.path)
-        ]
-
-    def _route(self, path: str, by_method: dict[str, Operation]) -> Route:
-        async def endpoint(request: Request) -> Any:
-            operation = by_method["GET" if request.method == "HEAD" else request.method]
-            return await perform(operation, request, self._service, self._guard)
-
-        return Route(path, endpoint, methods=list(by_method))
-
-    def _a2a_routes(self) -> list[BaseRoute]:
-        async def card(request: Request) -> Response:
-            return await (await self._load_a2a()).card(request)
-
-        async def methods(scope: Scope, receive: Receive, send: Send) -> None:
-            await (await self._load_a2a())(scope, receive, send)
-
-        return [Route("/.well-known/agent-card.json", card), Mount("/a2a", methods)]
-
-    async def _load_a2a(self) -> Endpoint:
-        """On first use, and off the loop: the SDK is slow to import, and large."""
-        if self._a2a is None:
-            name = "treadle_tools.server.a2a.endpoint"
-            try:
-                module = await anyio.to_thread.run_sync(importlib.import_module, name)
-            except ModuleNotFoundError:
-                raise HTTPException(404, str(missing_extra("A2A", "a2a"))) from None
-            self._a2a = module.Endpoint(self._service, self._guard, self._is_hybrid)
-        return self._a2a
 
     async def _send_document(self, request: Request) -> Response:
         servers = [{"url": request.scope.get("root_path") or "/"}]
@@ -243,14 +201,3 @@ class TreadleApp(Starlette):
 
     async def _refuse(self, request: Request, error: Exception) -> Response:
         return refusal(error, self._service)
-
-
-def _escaped_path(scope: Scope) -> str:
-    """The path with `%` and the slashes inside a segment still escaped: an id may hold both."""
-    path, root = scope["path"], scope.get("root_path", "")
-    root = root if path.startswith(root) else ""
-    rest = path[len(root) :]
-    sent = [unquote(part) for part in (scope.get("raw_path") or b"").decode("latin-1").split("/")]
-    tails = (["", *sent[start:]] for start in range(1, min(len(sent), 32)))
-    segments = next((tail for tail in tails if "/".join(tail) == rest), rest.split("/"))
-    return str(root + "/".join(s.replace("%", "%25").replace("/", "%2F") for s in segments))

@@ -111,7 +111,7 @@ class TaskDialer:
         tenant: str | None = None,
     ) -> AgentTaskRecord:
         """Give a message to a task that is not final. With a `key`, it is safe to send again."""
-        return await self._decide(
+        return await self._post_to_task(
             task_id,
             "messages",
             text=text,
@@ -168,7 +168,7 @@ class TaskDialer:
         query = {"session_id": session_id, "state": state, "cursor": cursor, "limit": limit}
         query |= {"metadata": _as_json(metadata), "tenant": tenant}
         query |= {"kind": kind, "halt_reason": halt_reason, "rehearsal_of": rehearsal_of}
-        query |= _searching(search)
+        query |= _search_query(search)
         return await self._call("GET", ["tasks"], Listing[wire.TaskSummary], query=query)
 
     async def count(self, **filters: Any) -> int:
@@ -190,7 +190,7 @@ class TaskDialer:
         """One page of the calls that wait on a person, oldest first."""
         query = {"session_id": session_id, "kind": kind, "cursor": cursor, "limit": limit}
         query |= {"metadata": _as_json(metadata), "tenant": tenant, "halt_reason": halt_reason}
-        query |= _searching(search)
+        query |= _search_query(search)
         return await self._call("GET", ["approvals"], Listing[wire.WaitingCall], query=query)
 
     async def count_approvals(self, **filters: Any) -> int:
@@ -198,7 +198,7 @@ class TaskDialer:
         return await self._total("approvals", filters)
 
     async def _total(self, path: str, filters: Mapping[str, Any]) -> int:
-        query = {**_searching(filters), "metadata": _as_json(filters.get("metadata"))}
+        query = {**_search_query(filters), "metadata": _as_json(filters.get("metadata"))}
         query |= {"limit": 1, "total": "true"}
         return (await self._call("GET", [path], wire.CountedListing[Any], query=query)).total or 0
 
@@ -214,23 +214,27 @@ class TaskDialer:
         """If its policy needs more approvers, the call is still among the record's `waiting`."""
         given = {"remember": True} if remember else {}  # an older server refuses the field
         path = task_id, "calls", call_id, "approve"
-        return await self._decide(*path, tenant=tenant, arguments=arguments, **given)
+        return await self._post_to_task(*path, tenant=tenant, arguments=arguments, **given)
 
     async def forget(
         self, task_id: str, tool_name: str, *, tenant: str | None = None
     ) -> AgentTaskRecord:
         """End the remembered approvals of a tool, in this task's whole conversation."""
-        return await self._decide(task_id, "forget", tenant=tenant, tool=tool_name)
+        return await self._post_to_task(task_id, "forget", tenant=tenant, tool=tool_name)
 
     async def reject(
         self, task_id: str, call_id: str, reason: str | None = None, *, tenant: str | None = None
     ) -> AgentTaskRecord:
-        return await self._decide(task_id, "calls", call_id, "reject", reason=reason, tenant=tenant)
+        return await self._post_to_task(
+            task_id, "calls", call_id, "reject", reason=reason, tenant=tenant
+        )
 
     async def answer(
         self, task_id: str, call_id: str, text: str, *, tenant: str | None = None
     ) -> AgentTaskRecord:
-        return await self._decide(task_id, "calls", call_id, "answer", text=text, tenant=tenant)
+        return await self._post_to_task(
+            task_id, "calls", call_id, "answer", text=text, tenant=tenant
+        )
 
     async def resolve(
         self,
@@ -245,7 +249,7 @@ class TaskDialer:
         """Settle a call in doubt: it gave `result`, it failed with `error`, or run it again."""
         given = {} if result is _UNSET else {"result": result}
         path = task_id, "calls", call_id, "resolve"
-        return await self._decide(*path, error=error, retry=retry, tenant=tenant, **given)
+        return await self._post_to_task(*path, error=error, retry=retry, tenant=tenant, **given)
 
     async def signal(
         self,
@@ -257,15 +261,17 @@ class TaskDialer:
         tenant: str | None = None,
     ) -> AgentTaskRecord:
         """Send `value` to a wait for `name`. With a `key`, it is safe to send again."""
-        return await self._decide(task_id, "signals", name, value=value, key=key, tenant=tenant)
+        return await self._post_to_task(
+            task_id, "signals", name, value=value, key=key, tenant=tenant
+        )
 
     async def set_limits(
         self, task_id: str, *, tenant: str | None = None, **changes: float | None
     ) -> AgentTaskRecord:
-        return await self._decide(task_id, "limits", tenant=tenant, **changes)
+        return await self._post_to_task(task_id, "limits", tenant=tenant, **changes)
 
     async def resume(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
-        return await self._decide(task_id, "resume", tenant=tenant)
+        return await self._post_to_task(task_id, "resume", tenant=tenant)
 
     async def resume_all(
         self,
@@ -291,13 +297,13 @@ class TaskDialer:
             body["cursor"] = page.next_cursor
 
     async def cancel(self, task_id: str, *, tenant: str | None = None) -> AgentTaskRecord:
-        return await self._decide(task_id, "cancel", tenant=tenant)
+        return await self._post_to_task(task_id, "cancel", tenant=tenant)
 
     async def fork(
         self, task_id: str, at: int, *, fork_id: str | None = None, tenant: str | None = None
     ) -> AgentTaskRecord:
         """A paused copy up to event `at`. With a `fork_id`, it is safe to send again."""
-        return await self._decide(task_id, "fork", at=at, task_id=fork_id, tenant=tenant)
+        return await self._post_to_task(task_id, "fork", at=at, task_id=fork_id, tenant=tenant)
 
     async def me(self) -> Principal:
         """Who the server takes this caller for."""
@@ -330,8 +336,11 @@ class TaskDialer:
     async def _listen(
         self, task_id: str, after: int, query: Mapping[str, Any]
     ) -> AsyncGenerator[wire.TaskStream | bool, None]:
-        """One connection: whether the stream has ended already, and then its items."""
-        url = self._address(["tasks", task_id, "stream"])
+        """The items of one connection.
+
+        A bool comes first, once the server has answered: whether the stream had ended already.
+        """
+        url = self._url_of(["tasks", task_id, "stream"])
         headers = {**self._headers, "Last-Event-ID": str(after)}
         timeout = httpx2.Timeout(self._timeout, read=_SILENCE_SECONDS)
         try:
@@ -359,7 +368,9 @@ class TaskDialer:
             "GET", ["tasks", task_id], AgentTaskRecord, query={**form, "tenant": tenant}
         )
 
-    async def _decide(self, *path: str, tenant: str | None, **body: object) -> AgentTaskRecord:
+    async def _post_to_task(
+        self, *path: str, tenant: str | None, **body: object
+    ) -> AgentTaskRecord:
         query = {**self._form, "tenant": tenant}
         return await self._call("POST", ["tasks", *path], AgentTaskRecord, body, query)
 
@@ -384,7 +395,7 @@ class TaskDialer:
         try:
             response = await self._client.request(
                 method,
-                self._address(path),
+                self._url_of(path),
                 content=None if body is None else msgspec.json.encode(body),
                 params=_params(query or {}),
                 headers=self._headers,
@@ -396,7 +407,7 @@ class TaskDialer:
             raise _refusal(response)
         return response
 
-    def _address(self, path: Sequence[str]) -> str:
+    def _url_of(self, path: Sequence[str]) -> str:
         # A bare "." or ".." would be resolved, and the request sent to another route.
         parts = ("%2E" * len(p) if p in (".", "..") else quote(p, safe="") for p in path)
         return "/".join([self._url, *parts])
@@ -409,7 +420,7 @@ def _params(query: Mapping[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in query.items() if value is not None}
 
 
-def _searching(filters: Mapping[str, Any]) -> dict[str, Any]:
+def _search_query(filters: Mapping[str, Any]) -> dict[str, Any]:
     return {**filters, "mine": "true" if filters.get("mine") else None}
 
 

@@ -14,7 +14,7 @@ from treadle.stores import NO_TENANT, Address, WakeUp
 _NOT_COMPLETED = [status for status in Status if status is not Status.COMPLETED]
 
 
-class _Line(NamedTuple):
+class _SessionQueue(NamedTuple):
     """A session's unfinished tasks: the oldest, and the rest."""
 
     first: str
@@ -29,8 +29,9 @@ class Backlog:
     """
 
     def __init__(self) -> None:
-        self._lines: dict[str, _Line] = {}  # by session
-        self._heads: dict[str, int] = {}  # of the first tasks, from before their lines were read
+        self._queues: dict[str, _SessionQueue] = {}  # by session
+        # How long each first task's log was before its session was last read.
+        self._heads: dict[str, int] = {}
         self._needs_history: dict[str, bool] = {}
         self.awaited: set[str] = set()
         """The tasks that others were last found to wait for."""
@@ -38,17 +39,19 @@ class Backlog:
     def find(
         self, store: Store, *, limit: int, skip: Container[str], moved: Set[str], fully: bool
     ) -> list[WakeUp]:
-        """Up to `limit` of each tenant's that can run, in order.
+        """The executions that can run, in order, and up to `limit` of them for each tenant.
 
-        `moved` has those driven here since the last call. Only `fully` does it notice a driver's
-        death, or the end of a task in another process.
+        `moved` has those driven here since the last call. Only with `fully` does it notice a
+        driver's death, or the end of a task in another process.
         """
         found = store.wake_ups(abandoned=fully)
         if fully:
             self._forget_all_but(found)
             moved = {*moved, *self._moved_elsewhere(store)}
         if moved:
-            self._lines = {s: line for s, line in self._lines.items() if line.first not in moved}
+            self._queues = {
+                s: queue for s, queue in self._queues.items() if queue.first not in moved
+            }
         for id in moved:
             self._needs_history.pop(id, None)
         self.awaited = set()
@@ -63,10 +66,10 @@ class Backlog:
     def _forget_all_but(self, found: list[WakeUp]) -> None:
         ids, sessions = {each.id for each in found}, {each.session_id for each in found}
         self._needs_history = {id: does for id, does in self._needs_history.items() if id in ids}
-        self._lines = {s: line for s, line in self._lines.items() if s in sessions}
+        self._queues = {s: queue for s, queue in self._queues.items() if s in sessions}
 
     def _moved_elsewhere(self, store: Store) -> list[str]:
-        firsts = [line.first for line in self._lines.values() if line.behind]
+        firsts = [queue.first for queue in self._queues.values() if queue.behind]
         before, self._heads = self._heads, store.heads(firsts) if firsts else {}
         return [id for id in firsts if id not in before or before[id] != self._heads.get(id)]
 
@@ -74,20 +77,20 @@ class Backlog:
         id, session = wake_up.id, wake_up.session_id
         if session is None:
             return False
-        line = self._lines.get(session)
-        if line is None or not (id == line.first or id in line.behind):
+        queue = self._queues.get(session)
+        if queue is None or not (id == queue.first or id in queue.behind):
             tenant = None if isinstance(session, Address) else NO_TENANT
             tasks = store.scan(
                 status=_NOT_COMPLETED, session_id=session, tenant=tenant, oldest_first=True
             )
             first, *behind = [t.address for t in tasks if not (t.finished or t.refused)] or [id]
-            line = self._lines[session] = _Line(first, frozenset(behind))
-        if id not in line.behind:
+            queue = self._queues[session] = _SessionQueue(first, frozenset(behind))
+        if id not in queue.behind:
             return False
         if id not in self._needs_history:
             self._needs_history[id] = _needs_history(store, id)
         if self._needs_history[id]:
-            self.awaited.add(line.first)
+            self.awaited.add(queue.first)
         return self._needs_history[id]
 
 
@@ -96,6 +99,7 @@ def tenant_of(id: str) -> str:
 
 
 def _needs_history(store: Store, id: str) -> bool:
+    """Whether it has yet to be given its session's history, and so must wait for its turn."""
     with suppress(TaskNotFoundError, UnreadableLogError):  # waking it deals with these
         created, *later = store.load(id).events
         has_begun = any(isinstance(event, HistoryAdded | GenerationStarted) for event in later)

@@ -27,11 +27,14 @@ from treadle_tools.worker.backlog import Backlog, tenant_of
 from treadle_tools.worker.waker import SUSPECT_CRASHES, Waker, store_of
 
 SWEEP_SECONDS = 0.25
-RETRY_SECONDS = 2.0  # between full sweeps, and the shortest rest of what could not be driven
+RETRY_SECONDS = 2.0  # between full sweeps, and the least before a failed drive is retried
 TAKEOVER_SECONDS = 15.0
-_SWEEP_SHARE = 0.01  # of the time; slower sweeps are spaced out, up to four times as far
-_FOUND_AHEAD = 1000  # more than there is room for, so that no slot waits for the next sweep
-_SIGNS_OF_LIFE = (
+# Sweeps should take no more than this share of the time. Slower ones are spaced out, to as much as
+# four times `SWEEP_SECONDS`.
+_SWEEP_SHARE = 0.01
+# A sweep finds this many more than there is room for, so that no slot waits for the next sweep.
+_FOUND_AHEAD = 1000
+_PROGRESS_OR_STOP = (
     events.GenerationCompleted,
     events.CallCompleted,
     events.ExecutionHalted,
@@ -39,7 +42,7 @@ _SIGNS_OF_LIFE = (
 )
 
 
-class _Rest(NamedTuple):
+class _BackOff(NamedTuple):
     """Since when an execution has failed to be driven, and until when sweeps pass it over."""
 
     since: float
@@ -61,12 +64,12 @@ class Dispatcher:
         self._context = contextvars.Context()
         self._backlog = Backlog()
         self._slots = Slots(capacity)
-        self._found: dict[str, deque[WakeUp]] = {}  # by tenant, in the order of their turns
+        self._waiting: dict[str, deque[WakeUp]] = {}  # by tenant, in the order of their turns
         self._active: set[str] = set()
-        self._moved: set[str] = set()
-        self._resting: dict[str, _Rest] = {}
+        self._moved: set[str] = set()  # driven here since the last sweep began
+        self._backing_off: dict[str, _BackOff] = {}
         self._pause: anyio.CancelScope | None = None
-        self._hurried_for: set[str] = set()
+        self._swept_early_for: set[str] = set()
         self._one_suspect = anyio.Lock()
         self._cannot_sweep = False
 
@@ -122,13 +125,13 @@ class Dispatcher:
 
     def _fill_slots(self) -> None:
         while (tenant := self._next_tenant()) is not None:
-            waiting = self._found.pop(tenant)
+            waiting = self._waiting.pop(tenant)
             found = waiting.popleft()
-            self._found[tenant] = waiting
+            self._waiting[tenant] = waiting
             self.wake(found.id, is_abandoned=found.status is Status.RUNNING)
 
     def _next_tenant(self) -> str | None:
-        ready = (tenant for tenant, its in self._found.items() if its and self.room_for(tenant))
+        ready = (tenant for tenant, line in self._waiting.items() if line and self.room_for(tenant))
         return min(ready, key=self._slots.held.__getitem__, default=None) if self.room else None
 
     async def _drive(self, id: str, is_abandoned: bool) -> None:
@@ -139,23 +142,25 @@ class Dispatcher:
             self._slots.give_back(tenant_of(id))
         self._moved.add(id)
         if not is_done:
-            self._rest(id)
+            self._back_off(id)
         else:
-            self._resting.pop(id, None)
+            self._backing_off.pop(id, None)
             if id in self._backlog.awaited:
-                self._hurry(id)
+                self._sweep_early(id)
         self._fill_slots()
 
-    def _hurry(self, id: str) -> None:
-        """Sweep now, for the next task of its session.
+    def _sweep_early(self, id: str) -> None:
+        """Sweep now, since the next task of its session may have been waiting for this one.
 
-        Not twice running for one task: if its wake-ups are spare ones, that would never end.
+        One task cannot cause two early sweeps in a row. If waking it does nothing, each sweep would
+        find it and wake it again, without end.
         """
-        if self._pause and id not in self._hurried_for:
-            self._hurried_for.add(id)
+        if self._pause and id not in self._swept_early_for:
+            self._swept_early_for.add(id)
             self._pause.cancel()
 
     async def _take_over(self, id: str) -> bool:
+        """Drive what a dead driver left. Those that may have killed it go one at a time."""
         crashes = 0
         with suppress(Exception):  # the waker meets the same error, and deals with it
             crashes = _crashes_in((await self._waker.engine.load(id)).events)
@@ -164,11 +169,12 @@ class Dispatcher:
         async with self._one_suspect:
             return self._waker.is_stopping or await self._waker.wake(id, crashes)
 
-    def _rest(self, id: str) -> None:
+    def _back_off(self, id: str) -> None:
+        """Pass it over for half as long as it has been failing, within bounds."""
         now = time.monotonic()
-        since = self._resting[id].since if id in self._resting else now
+        since = self._backing_off[id].since if id in self._backing_off else now
         seconds = min(max((now - since) / 2, RETRY_SECONDS), self._takeover)
-        self._resting[id] = _Rest(since, now + seconds)
+        self._backing_off[id] = _BackOff(since, now + seconds)
 
     async def _sweep_forever(self) -> None:
         thread, next_full = anyio.CapacityLimiter(1), 0.0
@@ -188,13 +194,15 @@ class Dispatcher:
             with anyio.CancelScope() as self._pause:
                 await anyio.sleep(seconds)
             if time.monotonic() >= next_full or not self._pause.cancel_called:
-                self._hurried_for.clear()
+                self._swept_early_for.clear()
 
     async def _sweep(self, thread: anyio.CapacityLimiter, fully: bool) -> None:
         now = time.monotonic()
-        # One that has not failed again long after its rest has been seen to by somebody else.
-        self._resting = {i: r for i, r in self._resting.items() if now < r.until + self._takeover}
-        skip = self._active | {id for id, rest in self._resting.items() if now < rest.until}
+        # One that has not failed again long after its back-off has been driven by somebody else.
+        self._backing_off = {
+            id: each for id, each in self._backing_off.items() if now < each.until + self._takeover
+        }
+        skip = self._active | {id for id, each in self._backing_off.items() if now < each.until}
         moved, self._moved = self._moved, set()
         limit = self._capacity + _FOUND_AHEAD
         find = partial(self._backlog.find, limit=limit, skip=skip, moved=moved, fully=fully)
@@ -202,24 +210,24 @@ class Dispatcher:
             lambda: find(store_of(self._waker.engine)), limiter=thread
         )
         # Only a full sweep finds the abandoned, which must not lose their place to the next one.
-        earlier = () if fully else chain.from_iterable(self._found.values())
+        earlier = () if fully else chain.from_iterable(self._waiting.values())
         self._line_up([*(each for each in earlier if each.status is Status.RUNNING), *found])
         self._fill_slots()
 
     def _line_up(self, found: Sequence[WakeUp]) -> None:
         """Replace what waits. The tenants that were waiting already keep their turns."""
-        lines: dict[str, deque[WakeUp]] = {tenant: deque() for tenant in self._found}
+        lines: dict[str, deque[WakeUp]] = {tenant: deque() for tenant in self._waiting}
         for each in found:
             if each.id not in self._moved:
                 lines.setdefault(tenant_of(each.id), deque()).append(each)
-        self._found = {tenant: line for tenant, line in lines.items() if line}
+        self._waiting = {tenant: line for tenant, line in lines.items() if line}
 
 
 def _crashes_in(log: Sequence[events.Event]) -> int:
     """How many drives in a row began, and then neither got anything done nor ended."""
     crashes = 0
     for event in reversed(log):
-        if isinstance(event, _SIGNS_OF_LIFE):
+        if isinstance(event, _PROGRESS_OR_STOP):
             break
         crashes += isinstance(event, events.ExecutionResumed)
     return crashes

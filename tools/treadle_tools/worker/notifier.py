@@ -73,7 +73,11 @@ class Notifier:
             raise failure
 
     def _register(self) -> list[_Deliverer]:
-        """It blocks the loop on purpose: what halted there meanwhile would get no notice."""
+        """Write the list of receivers to the store.
+
+        This blocks the event loop on purpose. An execution that halted on that loop before the
+        list was written would get no notice.
+        """
         outbox = Outbox.of(store := store_of(self._engine))
         if outbox is None:
             raise DefinitionError(
@@ -111,11 +115,11 @@ class _Deliverer:
                 deliveries.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
         finally:
             with anyio.CancelScope(shield=True):
-                await self._exchange(0)
+                await self._settle_and_claim(0)
 
     async def _round(self, deliveries: TaskGroup) -> None:
         self._one_ended = anyio.Event()
-        for claim in await self._exchange(AT_ONCE - self._under_way):
+        for claim in await self._settle_and_claim(AT_ONCE - self._under_way):
             self._under_way += 1
             deliveries.start_soon(self._deliver, claim)
         with anyio.move_on_after(POLL_SECONDS):
@@ -123,7 +127,7 @@ class _Deliverer:
         if self._failures_in_a_row >= _DOWN_AFTER:
             await anyio.sleep(FIRST_RETRY_SECONDS)
 
-    async def _exchange(self, wanted: int) -> list[Claim]:
+    async def _settle_and_claim(self, wanted: int) -> list[Claim]:
         """Record outcomes and claim more. If the store fails, the claims lapse and come again."""
         delivered, put_back = self._delivered, self._put_back
         self._delivered, self._put_back = [], []

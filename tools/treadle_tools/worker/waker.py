@@ -28,8 +28,9 @@ from treadle import (
 from treadle.events import ExecutionHalted, GenerationCompleted
 
 MAX_CRASHES = 4
-# Executions that were at this many deaths are suspects, and run one at a time. One that lasts
-# for its probation is left pending, so that it goes on as any other and the next has its turn.
+# An execution that was running when this many workers died may be the cause. Such suspects run one
+# at a time. One that runs for `PROBATION_SECONDS` without a crash is left pending, so that it goes
+# on like any other, and the next suspect has its turn.
 SUSPECT_CRASHES = 2
 PROBATION_SECONDS = 30
 _FORGET_FAILURES_SECONDS = 1200  # by then somebody else has seen to the execution
@@ -46,7 +47,7 @@ _ORDINARY_HALTS = (
 
 
 def store_of(engine: Engine) -> Store:
-    """Asked each time, so that nothing opens the store before a fork or keeps it after one."""
+    """Call it at each use, so that nothing opens the store before a fork or keeps it after one."""
     assert engine.store is not None
     return engine.store
 
@@ -150,7 +151,7 @@ class Waker:
         await self.engine.wake(id)  # runs nothing, and records what a dead driver left in doubt
 
     def _explain(self, id: str, error: BaseException) -> str:
-        """Words for the execution's log. The app's own errors may quote its secrets."""
+        """What to store as the halt's detail. An app's error is only named: it may hold secrets."""
         if isinstance(error, TreadleError):
             return str(error)
         self.log.error("Execution %r cannot be driven.", id, exc_info=error)
@@ -159,6 +160,8 @@ class Waker:
 
 @attrs.frozen
 class _StopOrTimeUp:
+    """Stands in for the event that tells a drive to start no more calls."""
+
     waker: Waker
     until: float
 

@@ -29,7 +29,7 @@ class Worker:
         takeover_seconds: If this worker dies, others take over within this time. On PostgreSQL
             they do if it freezes, too.
         shutdown_seconds: How long calls in flight may take to finish after `stop`.
-        max_crashes: An execution that was at the death of this many workers in a row is halted.
+        max_crashes: An execution is halted once this many workers in a row died running it.
         notify: Functions of a `Notice`, sync or async, and `Webhook`s. Every process of the store
             that has any must list the same.
     """

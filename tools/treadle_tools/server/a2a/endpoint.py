@@ -15,16 +15,18 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
-from treadle_tools.server.a2a.handler import Handler, Visit
-from treadle_tools.server.a2a.shapes import card_of
+from treadle_tools.server.a2a.card import card_of
+from treadle_tools.server.a2a.handler import Handler, RequestState
 from treadle_tools.server.tasks.service import Service
 from treadle_tools.server.web.guards import Guard
 
 
 class _Contexts(DefaultServerCallContextBuilder):
+    """Passes each request's state through the SDK to the handler."""
+
     def build(self, request: Request) -> ServerCallContext:
         context = super().build(request)
-        context.state["visit"] = request.scope["treadle.visit"]
+        context.state["request"] = request.scope["treadle.request"]
         return context
 
 
@@ -57,15 +59,15 @@ class Endpoint:
             return unread.pop() if unread else await receive()
 
         async def send_with_status(message: Message) -> None:
-            if visit.status and message["type"] == "http.response.start":
-                again = [(b"retry-after", b"1")] if visit.status == 429 else []
+            if state.status and message["type"] == "http.response.start":
+                again = [(b"retry-after", b"1")] if state.status == 429 else []
                 headers = [*message["headers"], *again]
-                message = {**message, "status": visit.status, "headers": headers}
+                message = {**message, "status": state.status, "headers": headers}
             await send(message)
 
         async with AsyncExitStack() as held:
-            visit = Visit(caller, held)
-            scope = {**scope, "path": unquote(scope["path"]), "treadle.visit": visit}
+            state = RequestState(caller, held)
+            scope = {**scope, "path": unquote(scope["path"]), "treadle.request": state}
             try:
                 await self._router(scope, receive_again, send_with_status)
             except UnicodeEncodeError:  # the SDK repeats the request's id in its answer

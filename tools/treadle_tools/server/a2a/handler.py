@@ -27,18 +27,18 @@ from treadle import (
     UnreadableLogError,
 )
 from treadle.events import GenerationCompleted, StepsBegan
-from treadle_tools.server.a2a import listing, messages, shapes, updates
+from treadle_tools.server.a2a import listing, messages, parts, shapes, updates
 from treadle_tools.server.a2a.updates import Update
 from treadle_tools.server.principal import Permission
 from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.bounds import OverloadedError
 from treadle_tools.server.tasks.deciding import Decider
 from treadle_tools.server.tasks.service import Service
-from treadle_tools.server.tasks.slots import OverloadedError
-from treadle_tools.server.web.operations import words_for
+from treadle_tools.server.web.responses import words_for
 
 
 @attrs.define
-class Visit:
+class RequestState:
     """One HTTP request. `held` is let go when its response has ended, however it ends.
 
     A2A has no error for a full server or a missing permission, and leaves those to HTTP's `status`.
@@ -49,9 +49,9 @@ class Visit:
     status: int | None = None
 
 
-def _visit(context: ServerCallContext) -> Visit:
-    visit: Visit = context.state["visit"]
-    return visit
+def _state_of(context: ServerCallContext) -> RequestState:
+    state: RequestState = context.state["request"]
+    return state
 
 
 class Handler(RequestHandler):
@@ -67,18 +67,18 @@ class Handler(RequestHandler):
         needs: Permission | None,
         conflict: type[errors.A2AError] = errors.UnsupportedOperationError,
     ) -> Iterator[Caller]:
-        """Gives the caller, in the tenant that the request names, and makes errors A2A's."""
-        visit = _visit(context)
+        """Gives the caller, in the tenant that the request names, and raises errors as A2A's."""
+        state = _state_of(context)
         try:
-            caller = visit.caller.naming(context.tenant) if context.tenant else visit.caller
+            caller = state.caller.naming(context.tenant) if context.tenant else state.caller
             if needs:
                 caller.require(needs)
             yield caller
         except NotAllowedError as error:
-            visit.status = 403
+            state.status = 403
             raise errors.InvalidRequestError(str(error)) from None
         except TreadleError as error:
-            visit.status = 429 if isinstance(error, OverloadedError) else None
+            state.status = 429 if isinstance(error, OverloadedError) else None
             words = words_for(error, self._service)
             if isinstance(error, OverloadedError | StoreError | UnreadableLogError):
                 raise errors.InternalError(words) from None
@@ -86,6 +86,9 @@ class Handler(RequestHandler):
                 raise errors.TaskNotFoundError(words) from None
             kind = conflict if isinstance(error, TaskConflictError) else errors.InvalidParamsError
             raise kind(words) from None
+
+    def _count_as_stream(self, context: ServerCallContext, caller: Caller) -> None:
+        _state_of(context).held.enter_context(self._service.bounds.stream(caller))
 
     async def _task(self, caller: Caller, address: str) -> pb.Task:
         task_of = partial(shapes.task_of, with_content=caller.can("read"))
@@ -103,7 +106,7 @@ class Handler(RequestHandler):
     ) -> pb.Task:
         with self._admitted(context, "submit", errors.TaskNotCancelableError) as caller:
             address = caller.address(params.id)
-            await self._service.decided(caller, address, Decider.cancel)
+            await self._service.decide(caller, address, Decider.cancel)
             return await self._task(caller, address)
 
     @validate_request_params
@@ -134,9 +137,9 @@ class Handler(RequestHandler):
         self, params: pb.SendMessageRequest, context: ServerCallContext
     ) -> pb.Task | pb.Message:
         waits = not params.configuration.return_immediately
-        with self._admitted(context, None) as caller:  # it depends on what the message says
+        with self._admitted(context, None) as caller:  # `_accept` checks the permission
             if waits:
-                _visit(context).held.enter_context(self._service.stream_slot(caller))
+                self._count_as_stream(context, caller)
             address = await self._accept(params, caller)
             if waits:
                 async for _ in self._updates(address, context, text=False):
@@ -159,7 +162,7 @@ class Handler(RequestHandler):
         self, params: pb.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update, None]:
         with self._admitted(context, "read") as caller:
-            _visit(context).held.enter_context(self._service.stream_slot(caller))
+            self._count_as_stream(context, caller)
             address = await self._accept(params, caller, streams=True)
             async for update in self._updates(address, context):
                 is_task = isinstance(update, pb.Task)
@@ -170,7 +173,7 @@ class Handler(RequestHandler):
         self, params: pb.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update, None]:
         with self._admitted(context, "read") as caller:
-            _visit(context).held.enter_context(self._service.stream_slot(caller))
+            self._count_as_stream(context, caller)
             address = caller.address(params.id)
             await self._service.reader.look(address, messages.require_unfinished)
             async for update in self._updates(address, context, through_halts=True):
@@ -196,7 +199,7 @@ class Handler(RequestHandler):
             messages.deliver(decider, message, key)
 
         if message.task_id:
-            await self._service.decided(caller, address, deliver)
+            await self._service.decide(caller, address, deliver)
         else:
             await self._begin(params, caller, key)
         return address
@@ -205,7 +208,7 @@ class Handler(RequestHandler):
         """The message's key is the task's id, so the store lets only one of its copies in."""
         service = self._service
         try:
-            await service.submit(caller, *shapes.definition_of(params, id, service.is_workflow))
+            await service.submit(caller, *parts.definition_of(params, id, service.is_workflow))
         except TaskConflictError:  # a copy with other metadata may have come first
             if not await service.exists(caller.address(id)):
                 raise
@@ -220,7 +223,7 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Update, None]:
         stream = updates.follow(self._service, address, through_halts=through_halts, text=text)
         # The SDK leaves a stream that its reader has left to the garbage collector.
-        _visit(context).held.push_async_callback(stream.aclose)
+        _state_of(context).held.push_async_callback(stream.aclose)
         return stream
 
     async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:

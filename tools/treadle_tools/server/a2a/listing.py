@@ -11,7 +11,8 @@ from a2a.utils.errors import InvalidParamsError
 from treadle import ExecutionSummary, Store
 from treadle_tools.server import wire
 from treadle_tools.server.a2a.shapes import STATE_OF
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks import states
+from treadle_tools.server.tasks.times import ms
 
 MOST_READ = 10_000  # rows for a page, and for its total, so that a large store stays quick
 _ROWS_PER_READ = 1000
@@ -39,18 +40,19 @@ class Filter:
 
     def page(self, store: Store, cursor: str | None, size: int) -> wire.Listing[str]:
         """The addresses of up to `size` tasks."""
-        ids: list[str] = []
+        addresses: list[str] = []
         read, limit = 0, size
         while True:
             rows, after = self._read(store, cursor, limit)
             found = [row.address for row in rows if self._matches(row)]
-            if len(found) > size - len(ids):  # a cursor can only stand at the end of a read
-                last = found[size - len(ids) - 1]
+            if len(found) > size - len(addresses):
+                # A cursor can only stand at the end of a read, so read again, and less.
+                last = found[size - len(addresses) - 1]
                 limit = [row.address for row in rows].index(last) + 1
                 continue
-            ids, cursor, read = ids + found, after, read + len(rows)
-            if cursor is None or len(ids) == size or read >= MOST_READ:
-                return wire.Listing(ids, cursor)
+            addresses, cursor, read = addresses + found, after, read + len(rows)
+            if cursor is None or len(addresses) == size or read >= MOST_READ:
+                return wire.Listing(addresses, cursor)
             limit = min(2 * limit, _ROWS_PER_READ)
 
     def count(self, store: Store) -> int:
@@ -73,10 +75,10 @@ class Filter:
             tenant=self.tenant,
             cursor=cursor,
             limit=limit,
-            **records.filter_for(self.state),
+            **states.filter_for(self.state),
         )
         return page.items, page.next_cursor
 
     def _matches(self, row: ExecutionSummary) -> bool:
-        is_in_state = self.state in (None, records.state_of(row))
-        return is_in_state and records.ms(row.updated_at) >= self.since_ms
+        is_in_state = self.state in (None, states.state_of(row))
+        return is_in_state and ms(row.updated_at) >= self.since_ms

@@ -1,4 +1,4 @@
-"""Knows a message that is sent again, and does what a message to an existing task says."""
+"""Recognises a message that is sent again, and acts on one that is sent to an existing task."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from google.protobuf.json_format import MessageToDict
 
 from treadle import NotAllowedError, TaskExecution, TreadleError
 from treadle.events import MessageSent, QuestionAnswered
-from treadle_tools.server.a2a.shapes import content_of, data_of
-from treadle_tools.server.tasks import inputs, records
+from treadle_tools.server.a2a.parts import content_of, data_of
+from treadle_tools.server.tasks import inputs, records, states
 from treadle_tools.server.tasks.deciding import Decider
 
 _KEYS = uuid.UUID("6f1f4c0e-5a43-4d0b-9a52-0c8f7de2a2a1")  # stored keys depend on it
@@ -57,14 +57,15 @@ def deliver(decider: Decider, message: pb.Message, key: str) -> None:
         except NotAllowedError:
             raise
         except (TreadleError, InvalidParamsError):
-            require_unfinished(decider.task)  # which takes only a decision that it has had before
+            # If the task has ended, that is the better reason to give.
+            require_unfinished(decider.task)
             raise
     elif not _has_been_taken(decider.task, key):
         _say(decider, message, key)
 
 
 def require_unfinished(execution: TaskExecution) -> None:
-    state = records.state_of(records.as_task(execution).summary)
+    state = states.state_of(states.as_task(execution).summary)
     if state.is_final:
         raise UnsupportedOperationError(
             f"Task {execution.id!r} has ended ({state}). Send a new one in its context."

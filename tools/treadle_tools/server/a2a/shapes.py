@@ -1,114 +1,27 @@
-"""Converts between Treadle's records and A2A's messages."""
+"""Writes a task's record as an A2A task."""
 
 from __future__ import annotations
 
 import base64
 import json
 import mimetypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
 from a2a.types import a2a_pb2 as pb
-from a2a.utils.errors import InvalidParamsError
-from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.struct_pb2 import Struct, Value
 
-from treadle import Agent, Attachment, OpenCall, TaskCreationError, TaskExecution, attach
+from treadle import OpenCall, TaskExecution
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.attachments import is_web_url
 
 MESSAGE_KEY = "a2a_message"  # in a task's context: the message that began it, as it came
 STATES = {state: getattr(pb, f"TASK_STATE_{state.name}") for state in wire.TaskState}
 STATE_OF = {number: state for state, number in STATES.items()}
-
-_WEB = ("http://", "https://")
-
-
-def card_of(agents: Sequence[Agent], url: str) -> pb.AgentCard:
-    skills = [
-        pb.AgentSkill(id=a.name, name=a.name, description=a.description or a.name, tags=[a.name])
-        for a in agents
-    ]
-    bearer = pb.HTTPAuthSecurityScheme(scheme="bearer")
-    return pb.AgentCard(
-        name=", ".join(skill.name for skill in skills),
-        description=" ".join(skill.description for skill in skills),
-        version=version("treadle"),
-        supported_interfaces=[
-            pb.AgentInterface(url=f"{url}/", protocol_binding="JSONRPC", protocol_version="1.0"),
-            pb.AgentInterface(url=url, protocol_binding="HTTP+JSON", protocol_version="1.0"),
-        ],
-        capabilities=pb.AgentCapabilities(streaming=True, push_notifications=False),
-        security_schemes={"token": pb.SecurityScheme(http_auth_security_scheme=bearer)},
-        security_requirements=[pb.SecurityRequirement(schemes={"token": pb.StringList()})],
-        default_input_modes=[
-            "text/plain",
-            "application/json",
-            "application/pdf",
-            *(f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")),
-        ],
-        default_output_modes=["text/plain", "application/json"],
-        skills=skills,
-    )
-
-
-def data_of(part: pb.Part) -> Any:
-    return _whole(MessageToDict(part.data))
-
-
-def _whole(value: Any) -> Any:
-    """Protobuf turns every number into a float, and 3.0 would not fit an integer."""
-    if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def content_of(message: pb.Message) -> tuple[list[str], list[Attachment]]:
-    """What a model is shown of a message."""
-    texts, attachments = [], []
-    for part in message.parts:
-        if part.HasField("text"):
-            texts.append(part.text)
-        elif part.HasField("data"):
-            texts.append(json.dumps(MessageToDict(part.data), ensure_ascii=False))
-        else:
-            try:
-                attachments.append(_attachment(part))
-            except TaskCreationError as error:
-                texts.append(f"[The file {part.filename!r} was sent, and is not shown. {error}]")
-    return texts, attachments
-
-
-def definition_of(
-    request: pb.SendMessageRequest, id: str, is_workflow: Callable[[str | None], bool]
-) -> tuple[wire.TaskDefinition, list[Attachment]]:
-    """A message to a workflow that is one data part, holding an object, is its arguments."""
-    message, metadata = request.message, MessageToDict(request.metadata)
-    texts, attachments = content_of(message)
-    only = message.parts[0] if len(message.parts) == 1 else None
-    data = data_of(only) if only and only.HasField("data") else None
-    are_arguments = isinstance(data, dict) and is_workflow(metadata.get("agent_id"))
-    definition = wire.TaskDefinition(
-        data if are_arguments and data is not None else "\n\n".join(texts),
-        task_id=id,
-        session_id=message.context_id or None,
-        agent_id=metadata.get("agent_id"),
-        metadata=metadata,
-        context={MESSAGE_KEY: MessageToDict(message)},
-    )
-    return definition, attachments
-
-
-def _attachment(part: pb.Part) -> Attachment:
-    # `attach` would read any other text as a path on this machine.
-    if not (part.HasField("raw") or part.url.startswith(_WEB)):
-        raise InvalidParamsError("Each part needs text, data, raw bytes, or an http(s) url.")
-    return attach(part.url or part.raw, part.media_type or None, part.filename or None)
 
 
 def task_of(execution: TaskExecution, *, with_content: bool = True) -> pb.Task:
@@ -168,7 +81,7 @@ def _part(artifact: wire.TaskArtifact) -> pb.Part:
         return pb.Part(text=data, media_type="text/plain")
     if artifact.encoding == "base64":
         return pb.Part(raw=base64.b64decode(data), filename=name, media_type=media_type)
-    if media_type == "text/uri-list" and data.startswith(_WEB) and len(data.split()) == 1:
+    if media_type == "text/uri-list" and is_web_url(data) and len(data.split()) == 1:
         return pb.Part(url=data.strip(), filename=name, media_type=mimetypes.guess_type(name)[0])
     return pb.Part(text=data, filename=name, media_type=media_type)
 

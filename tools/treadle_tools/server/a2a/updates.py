@@ -15,7 +15,7 @@ from a2a.types import a2a_pb2 as pb
 
 from treadle import MAIN_THREAD_ID, Event, TextDelta, TextReset
 from treadle_tools.server.a2a import shapes
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks import states
 from treadle_tools.server.tasks.service import Service
 
 Update: TypeAlias = pb.Task | pb.TaskStatusUpdateEvent | pb.TaskArtifactUpdateEvent
@@ -28,28 +28,29 @@ async def follow(
 ) -> AsyncGenerator[Update, None]:
     """Until the task ends or, without `through_halts`, needs somebody."""
     execution, reader = await service.engine.load(address), service.reader
-    told = _Told(await reader.look_at(execution, shapes.task_of))
-    yield told.task
-    if not told.is_busy:
-        yield told.status()
-    if told.is_over(through_halts):
+    subscriber = _Subscriber(await reader.look_at(execution, shapes.task_of))
+    yield subscriber.task
+    if not subscriber.is_busy:
+        yield subscriber.status()
+    if subscriber.is_over(through_halts):
         return
     async with reader.follow(address, len(execution.events), deltas=text) as items:
         async for item in items:
             if not isinstance(item, Event):
-                updates = told.of_text(item)
-            elif item.seq > len(execution.events) and records.may_change_status(item):
-                await reader.read(lambda store: store.save(execution))  # it reads only the news
-                updates = told.of_task(await reader.look_at(execution, shapes.task_of))
+                updates = subscriber.of_text(item)
+            elif item.seq > len(execution.events) and states.may_change_status(item):
+                # With nothing to write, a save only reads the events that are new.
+                await reader.read(lambda store: store.save(execution))
+                updates = subscriber.of_task(await reader.look_at(execution, shapes.task_of))
             else:
                 continue
             for update in updates:
                 yield update
-            if told.is_over(through_halts):
+            if subscriber.is_over(through_halts):
                 return
 
 
-class _Told:
+class _Subscriber:
     """What one reader has been told, which decides what is news to it."""
 
     def __init__(self, task: pb.Task) -> None:

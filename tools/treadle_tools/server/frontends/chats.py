@@ -30,18 +30,20 @@ from treadle import (
 from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.frontends.updates import Seen
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks import states
 from treadle_tools.server.tasks.access import Caller
 from treadle_tools.server.tasks.deciding import Decider, Decision
 from treadle_tools.server.tasks.service import Service
 
-RECENT_TASKS = 8  # of a chat, in which a message that is sent again is looked for
+_RECENT_TASKS = 8  # of a chat, in which a message that is sent again is looked for
 _KEY_PREFIX = "chat:"
 _NAMESPACE = uuid.UUID("5f0c1f0e-6a43-4b0b-9c55-0d1c7e3a9b21")
 
 
 @attrs.frozen
 class UserMessage:
+    """A message as either protocol posts it. The client chose its `id`."""
+
     id: str
     text: str
     attachments: Sequence[Attachment]
@@ -70,7 +72,12 @@ class Post:
     interrupt: bool
 
     def id_for(self, message_id: str) -> str:
+        """The id of the task that this message begins, if it begins one."""
         return str(uuid.uuid5(_NAMESPACE, repr((self.chat_id, message_id))))
+
+    def key_for(self, message_id: str) -> str:
+        """The key under which this message steers a task, if it steers one."""
+        return _KEY_PREFIX + self.id_for(message_id)
 
 
 def is_from_front_end(event: Event) -> bool:
@@ -95,18 +102,18 @@ async def recent_tasks(service: Service, caller: Caller, chat_id: str) -> list[E
     if not chat_id.isprintable() or not chat_id.strip():
         raise TaskCreationError("The id of a chat or thread must be printable, and not blank.")
     tenant = caller.only_tenant
-    return list(await service.engine.list(session_id=chat_id, tenant=tenant, limit=RECENT_TASKS))
+    return list(await service.engine.list(session_id=chat_id, tenant=tenant, limit=_RECENT_TASKS))
 
 
 def current(tasks: Sequence[ExecutionSummary]) -> ExecutionSummary | None:
     """The task whose turn it is, or else the last."""
-    unfinished = (task for task in reversed(tasks) if not records.state_of(task).is_final)
+    unfinished = (task for task in reversed(tasks) if not states.state_of(task).is_final)
     return next(unfinished, tasks[0] if tasks else None)
 
 
 async def take(service: Service, post: Post) -> str:
     """Record what is new in the post, and give the address of the task that answers it."""
-    # Listed first, so that whatever a twin of this request has done by now is found below.
+    # Listed first, so that whatever a copy of this request has done by now is found below.
     tasks = await recent_tasks(service, post.caller, post.chat_id)
     task = current(tasks)
     if task is None:
@@ -131,13 +138,13 @@ async def missed_task(service: Service, post: Post, address: str, seen: Seen) ->
     open_calls = seen.arguments.keys() - seen.results
     tasks = await recent_tasks(service, post.caller, post.chat_id) if open_calls else []
     before = next((older for task, older in pairwise(tasks) if task.address == address), None)
-    if before is None or not records.state_of(before).is_final:
+    if before is None or not states.state_of(before).is_final:
         return None
     return before.address if await service.reader.look(before.address, has_open_call) else None
 
 
 async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:
-    """All are recorded, or none."""
+    """Record all of the post's decisions and browser results or, if one is refused, none."""
 
     def decide(decider: Decider) -> None:
         try:
@@ -149,8 +156,8 @@ async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:
             if call.id in post.results:
                 decider.give_result(call, post.results[call.id])
 
-    if post.decisions or (post.results and not records.state_of(task).is_final):
-        await service.decided(post.caller, task.address, decide)
+    if post.decisions or (post.results and not states.state_of(task).is_final):
+        await service.decide(post.caller, task.address, decide)
 
 
 async def _deliver(
@@ -181,9 +188,12 @@ async def _deliver(
 async def _steered_before(
     service: Service, tasks: Sequence[ExecutionSummary], post: Post, message: UserMessage
 ) -> str | None:
-    """The task that has this message already. It is none before that of an earlier message."""
-    key = _KEY_PREFIX + post.id_for(message.id)
-    earlier = set(map(post.id_for, post.earlier_ids[-RECENT_TASKS:]))
+    """The address of the task that this message has steered already, if any.
+
+    The search goes back only to a task that an earlier message began.
+    """
+    key = post.key_for(message.id)
+    earlier = set(map(post.id_for, post.earlier_ids[-_RECENT_TASKS:]))
 
     def sent_in(execution: TaskExecution) -> ev.MessageSent | None:
         sent = (event for event in execution.events if isinstance(event, ev.MessageSent))
@@ -203,17 +213,17 @@ async def _steer(
     service: Service, task: ExecutionSummary, post: Post, message: UserMessage
 ) -> bool:
     """False if the task has ended."""
-    if records.state_of(task).is_final:
+    if states.state_of(task).is_final:
         return False
     interrupt = post.interrupt or await service.reader.look(
         task.address, partial(_is_left_hanging, post)
     )
-    key = _KEY_PREFIX + post.id_for(message.id)
+    key = post.key_for(message.id)
     try:
         send = partial(Decider.send, input=message.input, interrupt=interrupt, key=key)
-        await service.decided(post.caller, task.address, send)
+        await service.decide(post.caller, task.address, send)
     except TaskConflictError:
-        if await service.reader.look(task.address, records.final_seq) is None:
+        if await service.reader.look(task.address, states.final_seq) is None:
             raise
         return False
     return True

@@ -2,51 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Protocol
 
 import msgspec
 
-from treadle import Approval, Event, OpenCall, TreadleError
+from treadle import Event, TreadleError
 from treadle import events as ev
 from treadle.stores import Address
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.view import View, passes_answer
-from treadle_tools.server.tasks import records
+from treadle_tools.server.frontends.writing import Item, Writer
+from treadle_tools.server.tasks import states
 from treadle_tools.server.tasks.service import Service
-from treadle_tools.server.web.operations import words_for
-
-Item = dict[str, Any]
-
-
-class Writer(Protocol):
-    """Says updates in one protocol. It may end the stream early, by setting `has_ended`."""
-
-    seen: up.Seen
-    has_ended: bool
-    trailer: bytes
-
-    def begin(self) -> Iterator[Item]: ...
-
-    def write(self, update: up.Update) -> Iterator[Item]: ...
-
-
-def item(type: str, **fields: Any) -> Item:
-    """Both protocols' clients refuse a null where a field is optional."""
-    return {"type": type, **without_nulls(**fields)}
-
-
-def without_nulls(**fields: Any) -> Item:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def approval_terms(call: OpenCall) -> Item | None:
-    """Who may approve a call, and who has. None if anybody may, and no reason is given."""
-    if call.kind != "approval" or call.policy == Approval():
-        return None
-    return {"policy": records.policy_of(call), "approvedBy": call.approved_by}
+from treadle_tools.server.web.responses import words_for
 
 
 async def stream(
@@ -76,7 +46,7 @@ def _view_of(address: str, writer: Writer) -> View:
 
 
 async def _rest_of(service: Service, address: str, writer: Writer) -> list[up.Update]:
-    """Its calls and texts. Its turns, its state and its ending have all been overtaken."""
+    """The calls and texts of an ended task. Its turns, state and ending are out of date."""
     batches = _follow(service, address, _view_of(address, writer))
     updates = [update async for batch in batches for update in batch]
     return [each for each in updates if not isinstance(each, up.UserSpoke | up.State | up.Ending)]
@@ -93,7 +63,11 @@ def _encoded(items: Iterable[Item]) -> bytes:
 async def _follow(
     service: Service, address: str, view: View
 ) -> AsyncGenerator[Iterable[up.Update], None]:
-    """Whether the task rests is asked of the folded log, and only at the last event known."""
+    """The updates of each event and delta, until the task stops or waits for the client.
+
+    Only the whole execution can say that it has, and an earlier halt may since have been lifted.
+    So it is loaded and asked, but only at the last event that is known.
+    """
     _, head = await service.reader.position(address)
     async with service.reader.follow(address, 0, deltas=True) as items:
         async for each in items:
@@ -121,4 +95,6 @@ async def _updates(service: Service, address: str, view: View, event: Event) -> 
 def _is_worth_a_look(event: Event) -> bool:
     """Whether it may have brought the task to rest, or changed its state."""
     stops = ev.ExecutionHalted, ev.ExecutionSuspended, ev.HaltRequested
-    return isinstance(event, (*stops, ev.StateChanged, ev.HistoryAdded)) or records.is_final(event)
+    return isinstance(event, (*stops, ev.StateChanged, ev.HistoryAdded)) or states.may_end_task(
+        event
+    )

@@ -1,25 +1,23 @@
-"""Brings the text that a client shows of one reply into line with the pieces, and then the log."""
+"""Keeps the text that a client shows of a reply equal to the streamed text, then to the logged."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-import msgspec
-
 from treadle_tools.server.frontends import updates as up
 
 
-def text_of(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
 class ReplyText:
-    """Pieces are best effort, and a client that returns may be ahead of them or behind."""
+    """The text and reasoning of one reply, as one client has them.
+
+    Pieces can be lost, and a client that returns may have more of the text than has been streamed
+    to it this time, or less. So only the difference is sent.
+    """
 
     def __init__(self, id: str, thread: str | None, agent: str | None, seen: up.Seen) -> None:
         self.id, self._thread, self._agent = id, thread, agent
         self._shown, self._streamed = seen.texts.pop(id, ""), ""
-        self._ids: dict[up.TextKind, str] = {"text": id, "reasoning": f"{id}-reasoning"}
+        self._ids: dict[up.TextKind, str] = {"text": id, "reasoning": id + up.REASONING_SUFFIX}
         # Reasoning is not logged, so what a client has of it cannot be continued.
         self._shows_reasoning = self._ids["reasoning"] not in seen.texts
         self._open: up.TextKind | None = None

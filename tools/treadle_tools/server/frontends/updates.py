@@ -15,6 +15,8 @@ from treadle import OpenCall
 TextKind = Literal["text", "reasoning"]
 Outcome = Literal["succeeded", "failed", "rejected"]
 
+REASONING_SUFFIX = "-reasoning"  # after a reply's id, it makes the id of its reasoning
+
 
 @attrs.define
 class Seen:
@@ -56,6 +58,8 @@ class Piece:
 
 @attrs.frozen
 class PiecesEnded:
+    """No more of this text or reasoning comes for now."""
+
     kind: TextKind
     id: str
     thread: str | None
@@ -71,13 +75,15 @@ class TextWithdrawn:
 
 @attrs.frozen
 class CallMade:
-    """It comes again if the arguments change."""
+    """A call to show. It comes again if its arguments change."""
 
     call: ToolCall
 
 
 @attrs.frozen
 class CallProgressed:
+    """A running tool gave `data` to `ctx.emit`."""
+
     call: ToolCall
     data: Any
 
@@ -104,6 +110,8 @@ class Delegate:
 
 @attrs.frozen
 class State:
+    """The whole of `ctx.state`, sent whenever it has changed."""
+
     values: dict[str, Any]
 
 
@@ -132,6 +140,8 @@ class Completed:
 
 @attrs.frozen
 class Cancelled:
+    """The task was ended for good."""
+
     detail: str
 
 

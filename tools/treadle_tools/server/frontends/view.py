@@ -24,7 +24,8 @@ from treadle import events as ev
 from treadle_tools.server.frontends import chats
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.calls import Calls
-from treadle_tools.server.frontends.texts import ReplyText, text_of
+from treadle_tools.server.frontends.texts import ReplyText
+from treadle_tools.server.frontends.writing import text_of
 
 Updates = Iterator[up.Update]
 
@@ -122,7 +123,8 @@ class View:
     def _id(self, name: object) -> str:
         return f"{self._task_id}-{name}"
 
-    def _public(self, thread_id: str) -> str | None:
+    def _client_id(self, thread_id: str) -> str | None:
+        """How updates name this thread."""
         return None if thread_id == MAIN_THREAD_ID else self._id(thread_id)
 
     def _open_thread(self, event: ev.ThreadOpened) -> Updates:
@@ -135,22 +137,22 @@ class View:
             yield opening
 
     def _of_thread(self, thread: _Thread, event: Event) -> Updates:
-        public, text = self._public(event.thread_id), thread.text
+        client_id, text = self._client_id(event.thread_id), thread.text
         match event:
             case ev.GenerationStarted(purpose="turn"):
                 thread.generation = event.seq
-                thread.text = ReplyText(self._id(event.seq), public, event.agent_id, self._seen)
+                thread.text = ReplyText(self._id(event.seq), client_id, event.agent_id, self._seen)
             case ev.GenerationCompleted(purpose="turn") if text:
                 thread.generation, thread.answer = None, event.text
-                self._calls.add(event.tool_calls, public, text.id)
+                self._calls.add(event.tool_calls, client_id, text.id)
                 yield from text.close() if event.held else text.settle(event.text)
             case ev.GenerationFailed() | ev.GenerationLost() if text and thread.generation:
                 thread.generation = None
                 yield from text.settle("")
             case ev.StepsBegan():
-                self._calls.add(event.steps, public, self._id(event.seq))
+                self._calls.add(event.steps, client_id, self._id(event.seq))
             case ev.WorkflowReturned():
-                thread.text = ReplyText(self._id(event.seq), public, None, self._seen)
+                thread.text = ReplyText(self._id(event.seq), client_id, None, self._seen)
                 thread.answer = "" if event.held else text_of(event.value)
             case ev.ChecksDecided(stage="answer", action="pass" | "replace") if text:
                 thread.answer = thread.answer if event.action == "pass" else event.value
@@ -167,13 +169,13 @@ class View:
 
     def _end_thread(self, thread_id: str, outcome: up.Outcome, text: str) -> Updates:
         """What is still open in it, or below it, ends in the same way."""
-        thread, public = self._threads[thread_id], self._public(thread_id)
+        thread, client_id = self._threads[thread_id], self._client_id(thread_id)
         for id, other in list(self._threads.items()):
-            if other.opening and other.opening.call.thread == public:
+            if other.opening and other.opening.call.thread == client_id:
                 yield from self._end_thread(id, outcome, text)
         if thread.generation and thread.text:
             yield from thread.text.settle("")
-        yield from self._calls.abandon(public, text)
+        yield from self._calls.abandon(client_id, text)
         if opening := thread.opening:
             del self._threads[thread_id]
             if opening.call.id not in self._seen.results:

@@ -26,7 +26,10 @@ class Caller:
 
     @property
     def submitter(self) -> str | None:
-        """A name that is not printable cannot be one. Nor can it approve under an exclusion."""
+        """The name to log as `submitted_by`, which must be printable.
+
+        Leaving another name out opens no gap, since it cannot approve under an exclusion either.
+        """
         return self.name if is_name(self.name) else None
 
     @property

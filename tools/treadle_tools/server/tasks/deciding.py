@@ -46,11 +46,11 @@ class Decider:
         self.task.answer(call_id, text, self._by("submit"), key=key)
 
     def send(self, input: Input, interrupt: bool = False, key: str | None = None) -> None:
-        """It is refused even if the task ends just before the save."""
+        """A task that has ended refuses it, even one that ends just before the save."""
         self.task.send(input, interrupt=interrupt, key=key, by=self._by("submit"), follow_up=False)
 
     def give_result(self, call: OpenCall, value: object) -> None:
-        """Of a tool that ran in the browser. It is a signal, but a part of the user's own turn."""
+        """A browser tool's result is a signal, but needs no `manage`: it is the user's own turn."""
         self.task.signal(call.detail or "", value, key=call.id, by=self._by("submit"))
 
     def cancel(self) -> None:

@@ -1,14 +1,12 @@
 """The queries and bodies that requests may have. A2A's decisions have the same fields."""
 
-import base64
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import attrs
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from treadle import Attachment, HaltReason, Limits, TaskCreationError, TaskExecutionError, attach
+from treadle import Attachment, HaltReason, Limits, TaskExecutionError
 from treadle_tools.server.principal import Permission
 from treadle_tools.server.tasks.access import Caller
 from treadle_tools.server.wire import CallKind, Id, LiftableHalt, TaskState, Text
@@ -207,27 +205,3 @@ LimitChanges = msgspec.defstruct(
 def given(body: Struct) -> dict[str, Any]:
     """Its fields, as keyword arguments."""
     return {k: v for k, v in msgspec.structs.asdict(body).items() if v is not UNSET}
-
-
-def checked(attachments: Iterable[Attachment]) -> list[Attachment]:
-    """What `attach` makes of each, so that a caller's files meet the same rules as a program's."""
-    found = []
-    for n, each in enumerate(attachments):
-        try:
-            found.append(attach(_source(each), each.media_type, each.name))
-        except TaskCreationError as error:
-            raise TaskCreationError(f"attachments[{n}] is wrong. {error}") from None
-    return found
-
-
-def _source(attachment: Attachment) -> bytes | str:
-    data, url = attachment.data, attachment.url
-    if data is not None and url is None:
-        try:
-            return base64.b64decode("".join(data.split()), validate=True)  # `base64` wraps lines
-        except ValueError:
-            raise TaskCreationError("Its data must be base64, with no `data:` prefix.") from None
-    # `attach` would read any other text as a path on this machine.
-    if data is None and url is not None and url.startswith(("http://", "https://")):
-        return url
-    raise TaskCreationError("It needs either base64 data, or an http or https url.")

@@ -10,7 +10,8 @@ import attrs
 
 from treadle import ExecutionSummary, Store, TaskNotFoundError, UnreadableLogError
 from treadle_tools.server import wire
-from treadle_tools.server.tasks import records, totals
+from treadle_tools.server.tasks import records, states, totals
+from treadle_tools.server.tasks.times import ms
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ def tasks(
         return _listing([], None, 0 if total else None)
     items: list[wire.TaskSummary] = []
     filters = _in_use(filters)
-    wanted = {**records.filter_for(state), **filters}  # the state is checked below anyway
+    wanted = {**states.filter_for(state), **filters}  # the state is checked below anyway
     for _ in range(_ROUNDS_PER_PAGE):  # a store cannot filter by a halt's cause
         page = store.list(cursor=cursor, limit=limit - len(items), **wanted)
         items += [task for task in map(records.summary_of, page) if state in (None, task.state)]
@@ -56,7 +57,7 @@ def calls_with_rows(
     rows = _readable_rows(store, {call.address for call in page})
     for call in page:
         if row := rows.get(call.address):
-            its = records.state_of(row)
+            its = states.state_of(row)
             if state in (None, its) and not its.is_final:
                 items.append((records.waiting_call(call, row.session_id), row))
     counted = totals.of_calls(store, state, filters) if total else None
@@ -92,7 +93,7 @@ def sessions(
 ) -> wire.Listing[wire.SessionSummary]:
     page = store.list(tenant=tenant, first_of_session=True, **filters)
     items = [
-        wire.SessionSummary(row.session_id or "", row.input, records.ms(row.created_at), row.tenant)
+        wire.SessionSummary(row.session_id or "", row.input, ms(row.created_at), row.tenant)
         for row in page
     ]
     return wire.Listing(items, page.next_cursor)

@@ -17,24 +17,27 @@ import anyio.to_thread
 import attrs
 
 from treadle import Engine, ExecutionSummary, Store, TaskExecution
+from treadle_tools.worker.waker import store_of
 
 T = TypeVar("T")
 
-LONG_LOG = 100  # events
+_LONG_LOG = 100  # events
 
 
 @attrs.define
 class _Position:
+    """The latest answer of `Reader.position` for one task, and when its read began."""
+
     found: tuple[ExecutionSummary, int] | None = None
     read_at: float = 0
     lock: anyio.Lock = attrs.Factory(lambda: anyio.Lock(fast_acquire=True))
 
 
 class Reader:
-    """Has threads of its own, which an application's handlers cannot use up.
+    """Does blocking work on threads of its own, which an application's handlers cannot use up.
 
-    Work on long logs has one other. More would only take turns at the interpreter, and each
-    would make the event loop wait for its own.
+    All work on long logs shares one further thread. Several would only take turns at the
+    interpreter, and the event loop would have to wait for each one's turn.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -44,17 +47,11 @@ class Reader:
 
     async def read(self, work: Callable[[Store], T]) -> T:
         """Do short blocking work on the store, off the event loop."""
-
-        def on_store() -> T:
-            store = self._engine.store  # asked each time, so that none is kept through a fork
-            assert store is not None
-            return work(store)
-
-        return await self.work(0, on_store)
+        return await self.work(0, lambda: work(store_of(self._engine)))
 
     async def work(self, events: int, work: Callable[[], T]) -> T:
         """Do work that grows with this many events, off the event loop."""
-        threads = self._long if events > LONG_LOG else self._short
+        threads = self._long if events > _LONG_LOG else self._short
         return await anyio.to_thread.run_sync(work, limiter=threads)
 
     async def look(self, address: str, look: Callable[[TaskExecution], T]) -> T:

@@ -1,149 +1,23 @@
-"""Reads records, results and stream items from a log. No I/O.
-
-A task ends at the first event that makes it final. Whatever is logged later, such as a follow-up
-made with the library, is no part of it, and that is why a final record never changes.
-"""
+"""Makes a task's summary, record and result from its log. No I/O."""
 
 from __future__ import annotations
 
 import base64
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import msgspec
 
-from treadle import (
-    MAIN_THREAD_ID,
-    Artifact,
-    Attachment,
-    Event,
-    ExecutionSummary,
-    HaltReason,
-    OpenCall,
-    Status,
-    TaskExecution,
-)
+from treadle import MAIN_THREAD_ID, Artifact, Event, ExecutionSummary, OpenCall, TaskExecution
 from treadle import events as ev
 from treadle_tools.server import wire
+from treadle_tools.server.tasks import history
 from treadle_tools.server.tasks.sifting import events_where
-from treadle_tools.server.wire import TaskState
+from treadle_tools.server.tasks.states import as_task, state_of
+from treadle_tools.server.tasks.times import ms, optional_ms
 
 Shown = TypeVar("Shown", wire.AgentTaskRecord, wire.TaskSummary)
-
-# By halt reason and cause, where a cause of None stands for any.
-_HALTS: dict[tuple[HaltReason | None, str | None], TaskState] = {
-    (HaltReason.COMPLETED, None): TaskState.COMPLETED,
-    (HaltReason.CANCELLED, None): TaskState.CANCELED,
-    (HaltReason.INVALID_STATE, None): TaskState.FAILED,
-    (HaltReason.ERROR, "invalid_request"): TaskState.FAILED,
-    (HaltReason.CHECK_FAILED, "input"): TaskState.REJECTED,
-    (HaltReason.AUTH_REQUIRED, None): TaskState.AUTH_REQUIRED,
-    (HaltReason.WAITING, None): TaskState.WORKING,
-}
-UNHALTED = {Status.PENDING: TaskState.SUBMITTED, Status.RUNNING: TaskState.WORKING}
-_ROUTINE = (
-    ev.GenerationStarted,
-    ev.GenerationCompleted,
-    ev.CallStarted,
-    ev.CallCompleted,
-    ev.ChecksDecided,
-    ev.ThreadOpened,
-    ev.ThreadCompleted,
-    ev.WorkflowStarted,
-    ev.StepsBegan,
-    ev.StepFilled,
-    ev.StateChanged,
-    ev.WorkflowReturned,
-)
-
-
-def _halt_state(reason: HaltReason | None, cause: str | None) -> TaskState:
-    return _HALTS.get((reason, cause)) or _HALTS.get((reason, None), TaskState.INPUT_REQUIRED)
-
-
-def states_of_halt(reason: HaltReason) -> set[TaskState]:
-    """Those that a task with this halt may be in, whatever its cause."""
-    return {_halt_state(reason, None), *(its for key, its in _HALTS.items() if key[0] is reason)}
-
-
-def state_of(summary: ExecutionSummary) -> TaskState:
-    state = UNHALTED.get(summary.status) or _halt_state(summary.halt_reason, summary.halt_cause)
-    is_later_message = state is TaskState.REJECTED and not summary.rejected
-    return TaskState.INPUT_REQUIRED if is_later_message else state
-
-
-def filter_for(state: TaskState | None) -> dict[str, Any]:
-    """The arguments of `Store.list` that find every task in this state, and perhaps others."""
-    if state is None:
-        return {}
-    if state is TaskState.WORKING:  # a store cannot be asked for a status or else a halt reason
-        return {"status": [Status.RUNNING, Status.HALTED]}
-    if statuses := [status for status, its in UNHALTED.items() if its is state]:
-        return {"status": statuses}
-    reasons = [reason for reason in HaltReason if _halt_state(reason, None) is state]
-    return {"halt_reason": reasons + [key[0] for key, its in _HALTS.items() if its is state]}
-
-
-def is_final(event: Event) -> bool:
-    """Whether it may be a task's end. Only `final_seq` can tell, from what came before it."""
-    if isinstance(event, ev.ExecutionHalted):
-        return _halt_state(event.reason, event.cause).is_final
-    return _completes(event) or isinstance(event, ev.ExecutionCancelled)
-
-
-def _completes(event: Event) -> bool:
-    return isinstance(event, ev.ThreadCompleted) and event.parent_thread_id is None
-
-
-def may_change_status(event: Event) -> bool:
-    """False for the bulk of a busy log: generations, tool calls and sub-threads."""
-    return is_final(event) or not isinstance(event, _ROUTINE)
-
-
-def final_seq(execution: TaskExecution) -> int | None:
-    """The event that ended the task. A fork is a task of its own, whatever its parent did."""
-    seq = None
-    for event in events_where(execution, _ends_or_forks):
-        if isinstance(event, ev.ExecutionForked) and not execution.at(event.seq).summary.finished:
-            seq = None
-        elif seq is None and is_final(event) and not _refuses_later_message(execution, event):
-            seq = event.seq
-    return seq
-
-
-def _refuses_later_message(execution: TaskExecution, event: Event) -> bool:
-    is_refusal = isinstance(event, ev.ExecutionHalted) and event.cause == "input"
-    return is_refusal and not _at(execution, event.seq).summary.rejected
-
-
-def _at(execution: TaskExecution, seq: int) -> TaskExecution:
-    return execution if seq == len(execution.events) else execution.at(seq)
-
-
-def _ends_or_forks(event: Event) -> bool:
-    return is_final(event) or isinstance(event, ev.ExecutionForked)
-
-
-def fork_event(execution: TaskExecution) -> ev.ExecutionForked | None:
-    """Its own, which in a fork of a fork is the last."""
-    events = events_where(execution, _ends_or_forks)
-    forks = [event for event in events if isinstance(event, ev.ExecutionForked)]
-    return forks[-1] if forks else None
-
-
-def as_task(execution: TaskExecution) -> TaskExecution:
-    """The execution, up to the event that ended the task."""
-    seq = final_seq(execution)
-    return _at(execution, seq) if seq else execution
-
-
-def ms(seconds: float) -> int:
-    return int(seconds * 1000)
-
-
-def _optional_ms(seconds: float | None) -> int | None:
-    return None if seconds is None else ms(seconds)
 
 
 def _status(summary: ExecutionSummary) -> dict[str, Any]:
@@ -159,7 +33,7 @@ def _status(summary: ExecutionSummary) -> dict[str, Any]:
         "metadata": summary.metadata,
         "created_at_ms": ms(summary.created_at),
         "updated_at_ms": ms(summary.updated_at),
-        "wake_at_ms": _optional_ms(summary.wake_at),
+        "wake_at_ms": optional_ms(summary.wake_at),
         "tenant": summary.tenant,
         "rehearsal_of": summary.rehearsal_of,
     }
@@ -176,7 +50,7 @@ def record_of(execution: TaskExecution, artifact_data: bool = True) -> wire.Agen
         waits=waits_in(task),
         unread=len(task.unread),
         artifacts=list(_artifacts(task, artifact_data)),
-        history=_history(task),
+        history=history.messages_of(task),
         **_status(task.summary),
     )
 
@@ -200,7 +74,7 @@ def result_of(execution: TaskExecution, index: int, is_last: bool) -> wire.TaskR
         },
         output=task.output,
     )
-    return wire.TaskResult(task.id, _history(task), task.result, data, index, is_last)
+    return wire.TaskResult(task.id, history.messages_of(task), task.result, data, index, is_last)
 
 
 def waiting_in(task: TaskExecution) -> list[wire.WaitingCall]:
@@ -221,7 +95,7 @@ def waits_in(task: TaskExecution) -> list[wire.TaskWait]:
             thread_id=call.thread_id,
             signal=call.detail,
             since_ms=ms(call.since),
-            deadline_ms=_optional_ms(call.deadline),
+            deadline_ms=optional_ms(call.deadline),
         )
         for call in task.waits
     ]
@@ -241,7 +115,7 @@ def waiting_call(call: OpenCall, session_id: str | None) -> wire.WaitingCall:
         detail=call.detail,
         idempotency_key=call.idempotency_key,
         since_ms=ms(call.since),
-        deadline_ms=_optional_ms(call.deadline),
+        deadline_ms=optional_ms(call.deadline),
         schema=call.schema,
         policy=policy_of(call),
         approved_by=list(call.approved_by),
@@ -289,54 +163,6 @@ def _artifacts(task: TaskExecution, with_data: bool) -> Iterator[wire.TaskArtifa
             yield wire.TaskArtifact(*about, "text", data, each.size)
         else:
             yield wire.TaskArtifact(*about, "base64", base64.b64encode(data).decode(), each.size)
-
-
-def _history(task: TaskExecution) -> list[wire.TaskMessage]:
-    """Each message comes from one event, and so no later event can change it."""
-    messages = []
-    for event in events_where(task, _says_something):
-        role, text = _said(event) or ("agent", _at(task, event.seq).result or "")
-        call_id, files = getattr(event, "call_id", None), _attachments_named(event)
-        messages.append(wire.TaskMessage(event.seq, role, text, call_id, ms(event.time), files))
-    return messages
-
-
-def _attachments_named(event: Event) -> list[Attachment]:
-    match event:
-        case ev.ExecutionCreated(input=message) | ev.MessageSent(message=message):
-            return [Attachment(a.media_type, url=a.url, name=a.name) for a in message.attachments]
-    return []
-
-
-def _says_something(event: Event) -> bool:
-    return _completes(event) or _said(event) is not None
-
-
-def _said(event: Event) -> tuple[Literal["user", "agent"], str] | None:
-    by = f" by {who}" if (who := getattr(event, "by", None)) else ""
-    match event:
-        case ev.ExecutionCreated():
-            return "user", event.input.text
-        case ev.MessageSent():
-            return "user", event.message.text
-        case ev.GenerationCompleted(parent_thread_id=None, purpose="turn", held=False):
-            return ("agent", event.text) if event.text and event.tool_calls else None
-        case ev.ApprovalRequested():
-            return "agent", f"Approve {event.name} with {_json(event.arguments)}?"
-        case ev.CallApproved():
-            edit = "" if event.arguments is None else f", with {_json(event.arguments)}"
-            return "user", f"Approved{by}{edit}."
-        case ev.CallRejected():
-            return "user", f"Rejected{by}: {event.reason}" if event.reason else f"Rejected{by}."
-        case ev.QuestionAsked():
-            return "agent", event.question
-        case ev.QuestionAnswered() | ev.FollowUpAdded():
-            return "user", event.text
-    return None
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def without_request(event: Event) -> Event:

@@ -6,8 +6,8 @@ An `address` is one that `Caller.address` gave, or a row's own.
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import attrs
@@ -28,19 +28,22 @@ from treadle import (
 from treadle.events import ApprovalForgotten, ExecutionCreated
 from treadle.stores import NO_TENANT
 from treadle_tools.server import wire
-from treadle_tools.server.tasks import inputs, records
+from treadle_tools.server.tasks import records, states
 from treadle_tools.server.tasks.access import Caller
+from treadle_tools.server.tasks.attachments import checked_attachments
+from treadle_tools.server.tasks.bounds import Bounds
 from treadle_tools.server.tasks.deciding import Decider, Decision
-from treadle_tools.server.tasks.driving import Dispatcher, log
+from treadle_tools.server.tasks.driving import log
 from treadle_tools.server.tasks.reading import Reader
-from treadle_tools.server.tasks.slots import OverloadedError, Tally
 from treadle_tools.server.tasks.streaming import Streams
+from treadle_tools.worker.dispatcher import Dispatcher
 
 
 class Service:
-    """`engine` only stores and follows unless `has_agents`, and drives through `dispatcher`.
+    """Stores tasks and decisions, and has `dispatcher` drive what they let run.
 
-    With `drive=None` it drives unless the store has a queue, which only the open store can tell.
+    Without `has_agents`, the engine is a stand-in that only saves and follows. With `drive=None`,
+    tasks are driven here unless the store has a queue, which is known only once it is open.
     """
 
     def __init__(
@@ -59,8 +62,8 @@ class Service:
         self.location = engine.store_location or ""  # the open store may spell it otherwise
         self.reader = Reader(engine)
         self.streams = Streams(self.reader)
-        self._limits, self._history, self._max_streams = limits, history, max_streams
-        self._streams, self._arriving = Tally(), Tally()
+        self.bounds = Bounds(max_streams)
+        self._limits, self._history = limits, history
 
     @property
     def dispatcher(self) -> Dispatcher | None:
@@ -95,11 +98,11 @@ class Service:
             task = attrs.evolve(task, agent_id=None)
         self._check(task)
         id, input = task.task_id or str(uuid.uuid4()), task.input
-        attachments = [*inputs.checked(task.attachments), *attachments]
+        attachments = [*checked_attachments(task.attachments), *attachments]
         address = caller.address(id)
         is_new = not (task.task_id and await self.exists(address))
-        with self._admitted(caller.tenant) if is_new else nullcontext():
-            if deltas:  # the call alone has the task's model asked to stream
+        with self.bounds.new_task(self.dispatcher, caller) if is_new else nullcontext():
+            if deltas:  # even unread, a follower makes the task's model stream
                 self.engine.follow(address, deltas=True)
             execution = await self.engine.submit(
                 [input, *attachments] if attachments and isinstance(input, str) else input,
@@ -158,16 +161,6 @@ class Service:
         agents = [agent for agent in self.engine.agents if agent_id in (None, "", agent.name)]
         return len(agents) == 1 and isinstance(agents[0], Workflow)
 
-    @contextmanager
-    def _admitted(self, tenant: str | None) -> Iterator[None]:
-        dispatcher, arriving = self.dispatcher, self._arriving
-        if dispatcher and dispatcher.room <= arriving.total:
-            raise OverloadedError("The server runs as many tasks as it may. Try again shortly.")
-        if dispatcher and dispatcher.room_for(tenant) <= arriving.by_tenant[tenant]:
-            raise OverloadedError("This tenant runs as many tasks as it may. Try again shortly.")
-        with self._arriving.holding(tenant):
-            yield
-
     def _wake(self, address: str) -> None:
         if self.dispatcher:
             self.dispatcher.wake(address)
@@ -207,8 +200,8 @@ class Service:
             await self.engine.save(fork)
         except TaskConflictError:
             stored = await self.engine.load(fork.address)
-            its = await self.reader.look_at(stored, records.fork_event)
-            if its is None or (its.parent_id, its.seq) != (fork.forked_from, at + 1):
+            event = await self.reader.look_at(stored, states.fork_event)
+            if event is None or (event.parent_id, event.seq) != (fork.forked_from, at + 1):
                 message = f"Task {fork.id!r} exists, and is not this fork."
                 raise TaskConflictError(message, fork.id) from None
             return stored, False
@@ -216,14 +209,14 @@ class Service:
 
     # Decisions
 
-    async def decided(self, caller: Caller, address: str, decision: Decision) -> TaskExecution:
+    async def decide(self, caller: Caller, address: str, decision: Decision) -> TaskExecution:
         """Load, decide, save and wake. The same decision again changes nothing.
 
         If `decision` makes several and one is refused, none is saved.
         """
 
-        def decide(execution: TaskExecution) -> None:
-            has_ended, head = records.final_seq(execution) is not None, len(execution.events)
+        def record(execution: TaskExecution) -> None:
+            has_ended, head = states.final_seq(execution) is not None, len(execution.events)
             decision(Decider(execution, caller))
             # Forgetting is about the conversation, which goes on after its tasks.
             news = (e for e in execution.events[head:] if not isinstance(e, ApprovalForgotten))
@@ -235,7 +228,7 @@ class Service:
                 )
 
         execution = await self.engine.load(address)
-        await self.reader.look_at(execution, decide)
+        await self.reader.look_at(execution, record)
         await self.engine.save(execution)
         self._wake(address)
         return execution
@@ -254,31 +247,17 @@ class Service:
                 raise TaskConflictError("It has moved on since it was listed.", decider.task.id)
             decider.resume()
 
-        if filters["kind"] == []:
+        if filters["kind"] == []:  # `mine` was asked for by somebody who can decide nothing
             return wire.Listing([], None)
         page = await self.engine.list(halt_reason=halted, oldest_first=True, **filters)
         lifted = []
         for row in page:
-            its = records.state_of(row)
-            if state in (None, its) and not its.is_final:
+            found = states.state_of(row)
+            if state in (None, found) and not found.is_final:
                 with suppress(TaskConflictError, TaskNotFoundError, UnreadableLogError):
-                    execution = await self.decided(caller, row.address, lift)
+                    execution = await self.decide(caller, row.address, lift)
                     lifted.append(_shown_to(caller, records.summary_of(execution.summary)))
         return wire.Listing(lifted, page.next_cursor)
-
-    # Streams
-
-    @contextmanager
-    def stream_slot(self, caller: Caller) -> Iterator[None]:
-        """A tenant gets another only while more are free than it holds, so alone it gets half."""
-        tenant, streams = caller.principal.tenant, self._streams
-        free = self._max_streams - streams.total
-        if free <= 0:
-            raise OverloadedError("The server has as many open streams as it may. Poll, or wait.")
-        if tenant and free <= streams.by_tenant[tenant]:
-            raise OverloadedError("This tenant has as many open streams as it may. Poll, or wait.")
-        with streams.holding(tenant):
-            yield
 
     # Sessions
 
@@ -288,7 +267,7 @@ class Service:
         def ended_tasks(store: Store) -> list[str]:
             rows = list(store.scan(session_id=id, tenant=caller.only_tenant))
             for row in rows:
-                if not records.state_of(row).is_final:
+                if not states.state_of(row).is_final:
                     raise TaskConflictError(
                         f"Session {id!r} was kept: its task {row.id!r} has not ended. "
                         "Cancel that first."

@@ -23,7 +23,10 @@ _MOST_REMEMBERED = 2000
 
 @attrs.define
 class _Sifted:
-    """The last event looked at, and the indexes found up to it: one value, as threads share it."""
+    """The last event that was looked at, and the indexes that were found up to it.
+
+    They are one value, so that another thread never sees one changed without the other.
+    """
 
     so_far: tuple[_Mark, tuple[int, ...]] = ((0, 0, ""), ())
 

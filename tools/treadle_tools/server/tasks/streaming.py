@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import Any
@@ -21,37 +21,19 @@ from weakref import WeakValueDictionary
 
 import anyio
 import attrs
-import msgspec
 
-from treadle import (
-    Delta,
-    Event,
-    ExecutionSummary,
-    TaskConflictError,
-    TaskExecution,
-    TaskNotFoundError,
-)
-from treadle.events import ExecutionCreated, HistoryAdded, HistoryErased, event_to_json
-from treadle_tools.server import wire
-from treadle_tools.server.tasks import records
+from treadle import Event, ExecutionSummary, TaskConflictError, TaskExecution, TaskNotFoundError
+from treadle.events import ExecutionCreated, HistoryAdded, HistoryErased
+from treadle_tools.server.tasks import states, stream_items
 from treadle_tools.server.tasks.reading import Reader
+from treadle_tools.server.tasks.stream_items import End
 
 _EVENTS_PER_PAGE = 64
 _FAR_BEHIND = 300  # events, past which the engine's reads take turns too
-_PAGE_BYTES = 1 << 20  # a page ends with the item that passes this
 _KEPT_BYTES = 32 << 20
 _KEPT_SECONDS = 10
-_CHUNK_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 13
 _PAUSE_AFTER_PAGE, _PAUSE_AFTER_CHUNK = 0.02, 0.001  # each is about as long as its work
-
-
-@attrs.frozen
-class _End:
-    """The event that ended a task, and its answer."""
-
-    seq: int
-    result: str | None
 
 
 @attrs.define
@@ -69,13 +51,16 @@ class _Page:
 
 
 @attrs.define(eq=False)
-class _Edition:
-    """A log that no erasure has rewritten as far as event `head`. Its pages keep it alive."""
+class _LogVersion:
+    """Stands for a log between two erasures, and is part of the key of each page made from it.
+
+    `head` is how far the log is known to have had no further erasure.
+    """
 
     head: int
 
 
-class _Backlog:
+class _StoredEvents:
     """Reads events up to `head` for one stream's pages, with one follower, and each at most once.
 
     The follower starts where it is first needed, since other streams may have made the pages.
@@ -109,7 +94,7 @@ class Streams:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._pages: WeakValueDictionary[object, _Page] = WeakValueDictionary()
-        self._editions: WeakValueDictionary[object, _Edition] = WeakValueDictionary()
+        self._versions: WeakValueDictionary[object, _LogVersion] = WeakValueDictionary()
         self._kept: deque[tuple[float, _Page]] = deque()  # with when each was made
         self._kept_bytes = 0
         self._turn_to_read, self._turn_to_send = anyio.Lock(), anyio.Lock()
@@ -135,9 +120,9 @@ class Streams:
     ) -> AsyncGenerator[bytes, None]:
         """The first chunk is empty. It comes once the log has proved to be readable."""
         is_far = head - after > _FAR_BEHIND
-        async with aclosing(_Backlog(self._reader, task, head)) as backlog:
-            edition = await self._edition_of(task, head) if after < head else _Edition(head)
-            page_after = partial(self._stored_page, task, edition, backlog, is_far)
+        async with aclosing(_StoredEvents(self._reader, task, head)) as stored:
+            version = await self._version_of(task, head) if after < head else _LogVersion(head)
+            page_after = partial(self._stored_page, task, version, stored, is_far)
             page = await page_after(after) if after < head else _Page(head)
             yield b""
             while True:
@@ -148,7 +133,7 @@ class Streams:
                 if (after := page.head) >= head:
                     break
                 page = await page_after(after)
-        del page, page_after, edition  # a stream can stay open for days
+        del page, page_after, version  # a stream can stay open for days
         async with aclosing(self._send_news(task, after, deltas)) as news:
             async for chunk in news:
                 yield chunk
@@ -159,7 +144,7 @@ class Streams:
         async with aclosing(_follow(self._reader, task, after, deltas=deltas)) as items:
             async for item in items:
                 if not isinstance(item, Event):
-                    yield _delta(task, item, after)
+                    yield stream_items.of_delta(task, item, after)
                     continue
                 after = item.seq
                 page = await self._new_page(task, item)
@@ -167,27 +152,32 @@ class Streams:
                 if page.is_last:
                     return
 
-    async def _edition_of(self, task: ExecutionSummary, head: int) -> _Edition:
-        """A rewritten log gains an event that says so, and so only its news are read."""
+    async def _version_of(self, task: ExecutionSummary, head: int) -> _LogVersion:
+        """An erasure adds an event to the log that it rewrites, so only new events are read."""
         key = task.address, task.created_at
-        edition = self._editions.setdefault(key, _Edition(head))
-        async with aclosing(_Backlog(self._reader, task, head)) as backlog:
-            while edition.head < head:
-                news = await backlog.next_after(edition.head)
+        version = self._versions.setdefault(key, _LogVersion(head))
+        async with aclosing(_StoredEvents(self._reader, task, head)) as stored:
+            while version.head < head:
+                news = await stored.next_after(version.head)
                 if any(isinstance(event, HistoryErased) for event in news):
-                    edition = self._editions[key] = _Edition(head)
-                edition.head = max(edition.head, news[-1].seq)
-        return edition
+                    version = self._versions[key] = _LogVersion(head)
+                version.head = max(version.head, news[-1].seq)
+        return version
 
     async def _stored_page(
-        self, task: ExecutionSummary, edition: _Edition, backlog: _Backlog, is_far: bool, after: int
+        self,
+        task: ExecutionSummary,
+        version: _LogVersion,
+        stored: _StoredEvents,
+        is_far: bool,
+        after: int,
     ) -> _Page:
-        page = self._pages.setdefault((edition, after), _Page())
+        page = self._pages.setdefault((version, after), _Page())
         async with page.lock:
             if not page.chunks:
                 async with self._turn_to_read if is_far else nullcontext():
-                    await self._fill(page, task, await backlog.next_after(after))
-                    if page.head >= _EVENTS_PER_PAGE or page.size > _CHUNK_BYTES:
+                    await self._fill(page, task, await stored.next_after(after))
+                    if page.head >= _EVENTS_PER_PAGE or page.size > stream_items.CHUNK_BYTES:
                         self._keep(page)  # short logs would only push the long ones out
                     if is_far:
                         await anyio.sleep(_PAUSE_AFTER_PAGE)
@@ -201,13 +191,13 @@ class Streams:
         return page
 
     async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
-        end = await self._end(task.address) if any(map(records.is_final, events)) else None
+        end = await self._end(task.address) if any(map(states.may_end_task, events)) else None
         if any(isinstance(e, HistoryAdded) for e in events) and await self._is_conversation(task):
-            events = [_without_history(event) for event in events]
+            events = [stream_items.without_history(event) for event in events]
 
         def encode() -> tuple[int, list[bytes]]:
-            items = list(_items(task, events, end))
-            return events[len(items) - 1].seq, list(_chunks(items))
+            items = list(stream_items.page_of(task, events, end))
+            return events[len(items) - 1].seq, list(stream_items.in_chunks(items))
 
         # Not on the event loop, since a file in an event may have to be fetched from the store.
         page.head, page.chunks = await self._reader.work(len(events), encode)
@@ -218,8 +208,8 @@ class Streams:
         return isinstance(created, ExecutionCreated) and created.continues
 
     async def _event(self, task: ExecutionSummary, seq: int) -> Event:
-        async with aclosing(_Backlog(self._reader, task, seq)) as backlog:
-            (event,) = await backlog.next_after(seq - 1)
+        async with aclosing(_StoredEvents(self._reader, task, seq)) as stored:
+            (event,) = await stored.next_after(seq - 1)
         return event
 
     def _keep(self, page: _Page) -> None:
@@ -233,18 +223,24 @@ class Streams:
             self._kept_bytes -= self._kept.popleft()[1].size
 
     async def _has_ended_by(self, task: ExecutionSummary, seq: int) -> bool:
-        """A reader stops at a task's last event, so of a log that goes on only `seq` is read."""
-        if not (records.state_of(task).is_final or records.is_final(await self._event(task, seq))):
+        """Whether a reader that has event `seq` has had the task's last item.
+
+        Readers stop at that item. So if the task is open, only `seq` can be it, and the rest of
+        the log need not be read.
+        """
+        if not (
+            states.state_of(task).is_final or states.may_end_task(await self._event(task, seq))
+        ):
             return False
         end = await self._end(task.address)
         return end is not None and end.seq <= seq
 
-    async def _end(self, address: str) -> _End | None:
+    async def _end(self, address: str) -> End | None:
         """An event that looks final is not enough: in a fork, it may be the parent's end."""
 
-        def end_of(execution: TaskExecution) -> _End | None:
-            seq = records.final_seq(execution)
-            return _End(seq, records.as_task(execution).result) if seq else None
+        def end_of(execution: TaskExecution) -> End | None:
+            seq = states.final_seq(execution)
+            return End(seq, states.as_task(execution).result) if seq else None
 
         return await self._reader.look(address, end_of)
 
@@ -258,7 +254,7 @@ class Streams:
 async def _follow(
     reader: Reader, task: ExecutionSummary, after: int, **options: Any
 ) -> AsyncGenerator[Any, None]:
-    """A follower keeps to the task that it first finds under the id, which must be this one."""
+    """Follow this task, and raise if it was deleted and another has taken its id."""
 
     async def require_same() -> None:
         now, _ = await reader.position(task.address)
@@ -276,46 +272,3 @@ async def _follow(
 
 def _deleted(task: ExecutionSummary) -> TaskNotFoundError:
     return TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
-
-
-def _without_history(event: Event) -> Event:
-    """With its earlier messages, each turn's stream would be longer than the last."""
-    return attrs.evolve(event, messages=()) if isinstance(event, HistoryAdded) else event
-
-
-def _items(task: ExecutionSummary, events: Iterable[Event], end: _End | None) -> Iterator[bytes]:
-    """As many as fill a page, and none after the task's end."""
-    size = 0
-    for event in events:
-        its_end = end if end and end.seq <= event.seq else None
-        yield (item := _item(task, event, its_end))
-        size += len(item)
-        if its_end or size >= _PAGE_BYTES:
-            return
-
-
-def _item(task: ExecutionSummary, event: Event, end: _End | None) -> bytes:
-    """Compact JSON has no line break, so it is one `data` field as it is."""
-    data: Any = msgspec.Raw(event_to_json(records.without_request(event)))
-    result = end.result if end else None
-    item = wire.TaskStream(task.id, task.session_id, data, event.seq, end is not None, result)
-    return b"id: %d\r\ndata: %b\r\n\r\n" % (event.seq, msgspec.json.encode(item))
-
-
-def _delta(task: ExecutionSummary, delta: Delta, after: int) -> bytes:
-    """It has no id, so a reader that comes back goes on from the last event."""
-    data = {"type": delta.type, **attrs.asdict(delta, recurse=False)}
-    item = wire.TaskStream(task.id, task.session_id, data, after, False, None)
-    return b"data: %b\r\n\r\n" % msgspec.json.encode(item)
-
-
-def _chunks(items: Iterable[bytes]) -> Iterator[bytes]:
-    """Whole items only, since a ping may be sent between any two chunks."""
-    chunk = bytearray()
-    for item in items:
-        chunk += item
-        if len(chunk) >= _CHUNK_BYTES:
-            yield bytes(chunk)
-            chunk.clear()
-    if chunk:
-        yield bytes(chunk)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from treadle import HaltReason, OpenCall, Store
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks import states
 from treadle_tools.server.wire import TaskState
 
 
 def of_tasks(store: Store, state: TaskState | None, filters: dict[str, Any]) -> int:
     def count_by_reading(**narrowed: Any) -> int:
-        return sum(records.state_of(row) is state for row in store.scan(**narrowed))
+        return sum(states.state_of(row) is state for row in store.scan(**narrowed))
 
     if state is None:
         return store.count(**filters)
@@ -24,17 +24,17 @@ def of_tasks(store: Store, state: TaskState | None, filters: dict[str, Any]) -> 
 
 
 def of_calls(store: Store, state: TaskState | None, filters: dict[str, Any]) -> int:
-    states = {each for each in TaskState if state in (None, each) and not each.is_final}
+    wanted = {each for each in TaskState if state in (None, each) and not each.is_final}
 
     def count_by_reading(**narrowed: Any) -> int:
         rows = (store.find(call.address) for call in _every_call(store, narrowed))
-        return sum(records.state_of(row) in states for row in rows if row)
+        return sum(states.state_of(row) in wanted for row in rows if row)
 
-    return _in_states(states, filters, store.count_calls, count_by_reading)
+    return _in_states(wanted, filters, store.count_calls, count_by_reading)
 
 
 def _in_states(
-    states: Collection[TaskState],
+    wanted: Collection[TaskState],
     filters: dict[str, Any],
     count: Callable[..., int],
     count_by_reading: Callable[..., int],
@@ -42,12 +42,12 @@ def _in_states(
     only = filters.get("halt_reason")
     sure, unsure = [], []
     for reason in [only] if only else HaltReason:
-        possible = records.states_of_halt(reason)
-        if possible.issubset(states):
+        possible = states.states_of_halt(reason)
+        if possible.issubset(wanted):
             sure.append(reason)
-        elif not possible.isdisjoint(states):
+        elif not possible.isdisjoint(wanted):
             unsure.append(reason)
-    statuses = [status for status, its in records.UNHALTED.items() if its in states and not only]
+    statuses = [status for status, its in states.UNHALTED.items() if its in wanted and not only]
     parts = [
         (count, "status", statuses),
         (count, "halt_reason", sure),

@@ -14,6 +14,7 @@ from treadle import events as ev
 from treadle.runtime.deltas import without_unchecked_text
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import cards, transcript, troubles
 
 LONGEST_EVENT = 20_000
@@ -151,7 +152,7 @@ def _event(event: Event) -> PageEvent:
     elif isinstance(event, ev.CallFailed) and event.held:
         shown = attrs.evolve(event, error="")
     text = _cut(cards.as_json(ev.event_to_dict(without_unchecked_text(shown))), LONGEST_EVENT)
-    return PageEvent(event.type, records.ms(event.time), text)
+    return PageEvent(event.type, ms(event.time), text)
 
 
 def _thread(thread: Thread) -> PageThread:

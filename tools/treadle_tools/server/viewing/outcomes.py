@@ -12,6 +12,7 @@ from msgspec import UNSET, Meta, Struct
 from treadle import Event, TaskExecution, TaskNotFoundError
 from treadle import events as ev
 from treadle_tools.server.tasks import inputs, records
+from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import cards
 from treadle_tools.server.viewing.words import decision
 
@@ -49,7 +50,7 @@ def outcome(
     if any((each.call_id, each.since_ms) == wait for each in records.waiting_in(execution)):
         return None
     for asked in reversed(execution.events):
-        if records.ms(asked.time) == sent.since_ms and _begins_wait(asked, call_id):
+        if ms(asked.time) == sent.since_ms and _begins_wait(asked, call_id):
             break
     else:
         message = f"No call {call_id[:80]!r} began to wait at that time."

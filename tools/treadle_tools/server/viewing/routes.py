@@ -17,7 +17,8 @@ from treadle_tools.server.tasks import lists
 from treadle_tools.server.tasks.inputs import CallFilter
 from treadle_tools.server.viewing import briefing, cards, moment, outcomes, timeline, transcript
 from treadle_tools.server.viewing.moment import Count
-from treadle_tools.server.web.operations import Call, Operation, download
+from treadle_tools.server.web.operations import Call, Operation
+from treadle_tools.server.web.responses import download
 from treadle_tools.server.wire import CountedListing, Listing
 
 T = TypeVar("T")

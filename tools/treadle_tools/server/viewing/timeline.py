@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle import Event, ExecutionSummary, TaskExecution
 from treadle import events as ev
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import words
 
 MARKS_PER_PAGE = 20_000
@@ -99,7 +99,7 @@ def since(execution: TaskExecution, after: int) -> PageTimeline:
     titles = {(e.thread_id, e.task_id): e.title for e in events if type(e) is ev.TaskCreated}
     for event, opens, closes in _bars(events[: after + MARKS_PER_PAGE]):
         if event.seq > after:
-            said, time_ms = words.describe(event, tools), records.ms(event.time)
+            said, time_ms = words.describe(event, tools), ms(event.time)
             mark = PageMark(event.thread_id, tone_of(event), opens, closes, said, time_ms)
             found.marks.append(mark)
             if isinstance(event, ev.ThreadOpened):

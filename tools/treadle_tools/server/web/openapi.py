@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from treadle_tools.server.web.operations import BYTES, Operation
+from treadle_tools.server.web.operations import Operation
+from treadle_tools.server.web.responses import BYTES
 from treadle_tools.server.wire import Problem
 
 _ID = {"type": "string", "minLength": 1, "maxLength": 256}

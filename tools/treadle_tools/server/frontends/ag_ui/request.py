@@ -93,14 +93,13 @@ def messages_in(run: RunAgentInput) -> list[Message]:
 def post_of(
     run: RunAgentInput, messages: list[Message], agent_id: str | None, caller: Caller
 ) -> chats.Post:
-    spoken = [message for message in messages if message.role in ("user", "assistant")]
-    new = spoken.pop() if spoken and spoken[-1].role == "user" else None
+    earlier_ids, new = inputs.split_user_messages(messages)
     options = run.forwarded_props if isinstance(run.forwarded_props, dict) else {}
     return chats.Post(
         chat_id=run.thread_id,
         caller=caller,
         message=_user_message(new) if new else None,
-        earlier_ids=[message.id for message in spoken if message.role == "user"],
+        earlier_ids=earlier_ids,
         decisions={entry.interrupt_id: partial(_resume, entry) for entry in run.resume or ()},
         results={m.tool_call_id: _result(m) for m in messages if m.tool_call_id},
         tools=[inputs.browser_tool(t.name, t.description, t.parameters) for t in run.tools or ()],

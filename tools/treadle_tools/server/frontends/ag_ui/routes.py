@@ -9,7 +9,8 @@ from treadle_tools.server.frontends import chats, streams
 from treadle_tools.server.frontends.ag_ui import request
 from treadle_tools.server.frontends.ag_ui.writer import RunWriter
 from treadle_tools.server.frontends.inputs import ChatOptions
-from treadle_tools.server.web.operations import Call, Operation, event_stream
+from treadle_tools.server.web.operations import Call, Operation
+from treadle_tools.server.web.responses import event_stream
 
 
 async def run_ag_ui(call: Call) -> ASGIApp:

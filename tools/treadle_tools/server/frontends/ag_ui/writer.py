@@ -1,25 +1,31 @@
-"""Says updates as the events of one AG-UI run."""
+"""Writes updates as the events of one AG-UI run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.ag_ui.request import RunAgentInput
-from treadle_tools.server.frontends.streams import Item, approval_terms, item, without_nulls
-from treadle_tools.server.frontends.texts import text_of
+from treadle_tools.server.frontends.writing import (
+    Item,
+    Items,
+    approval_terms,
+    item,
+    text_of,
+    without_nulls,
+)
 from treadle_tools.server.tasks import records
-
-Items = Iterator[Item]
 
 _PREFIXES = {"text": "TEXT_MESSAGE", "reasoning": "REASONING_MESSAGE"}
 _ANSWER = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 
 
 class RunWriter:
-    """It keeps a copy of the client's messages, as only a snapshot of all can take a text back."""
+    """Writes one run.
+
+    It keeps a copy of the client's messages, since only a snapshot of them all can take text back.
+    """
 
     trailer = b""
 

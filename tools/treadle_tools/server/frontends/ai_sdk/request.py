@@ -16,6 +16,7 @@ from treadle_tools.server.wire import Id, Text
 
 QUESTION_TOOL = "treadle.question"  # no real tool has a dot in its name
 QUESTION_MARK = "?"  # in a question's id, between its call's first id and its present one
+TURN_MARK = "@"  # in an approval's id, between its call's id and the number of the turn
 WITHDRAWN = "data-withdrawn"
 _ENDED = ("output-available", "output-error", "output-denied")
 
@@ -91,15 +92,14 @@ class ChatRequest(Struct, rename="camel"):
 
 
 def post_of(chat: ChatRequest, agent_id: str | None, caller: Caller) -> chats.Post:
-    spoken = [message for message in chat.messages if message.role in ("user", "assistant")]
-    new = spoken.pop() if spoken and spoken[-1].role == "user" else None
+    earlier_ids, new = inputs.split_user_messages(chat.messages)
     parts = [part for message in chat.replies for part in message.parts]
     tools = (chat.tools or {}).items()
     return chats.Post(
         chat_id=chat.id,
         caller=caller,
         message=_user_message(new) if new else None,
-        earlier_ids=[message.id for message in spoken if message.role == "user"],
+        earlier_ids=earlier_ids,
         decisions=dict(_decisions(chat)),
         results=dict(_results(parts)),
         tools=[inputs.browser_tool(name, t.description, t.parameters) for name, t in tools],
@@ -146,7 +146,7 @@ def _decisions(chat: ChatRequest) -> Iterator[tuple[str, Decision]]:
             approved = inputs.read_as(bool, approval.approved, "An approval's `approved`")
             edit = (chat.edited_args or {}).get(approval.id)
             remember = approval.id in chat.remember
-            id = approval.id.partition("@")[0]
+            id = approval.id.partition(TURN_MARK)[0]
             if approved:
                 yield id, partial(Decider.approve, call_id=id, arguments=edit, remember=remember)
             else:

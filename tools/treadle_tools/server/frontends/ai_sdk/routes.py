@@ -11,7 +11,8 @@ from treadle_tools.server.frontends.ai_sdk.writer import MessageWriter
 from treadle_tools.server.frontends.inputs import ChatOptions
 from treadle_tools.server.frontends.updates import Seen
 from treadle_tools.server.frontends.view import turns_of
-from treadle_tools.server.web.operations import Call, Operation, event_stream
+from treadle_tools.server.web.operations import Call, Operation
+from treadle_tools.server.web.responses import event_stream
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 _CHUNKS = "One chunk of the assistant's message in each event's data, and then [DONE]"

@@ -1,4 +1,4 @@
-"""Says updates as the chunks of one assistant's message.
+"""Writes updates as the chunks of one assistant's message.
 
 The client's ways shape this:
 
@@ -11,26 +11,23 @@ The client's ways shape this:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from treadle_tools.server.frontends import updates as up
 from treadle_tools.server.frontends.ai_sdk.request import (
     QUESTION_MARK,
     QUESTION_TOOL,
+    TURN_MARK,
     WITHDRAWN,
     UIMessage,
 )
-from treadle_tools.server.frontends.streams import Item, approval_terms, item
-from treadle_tools.server.frontends.texts import text_of
-
-Items = Iterator[Item]
+from treadle_tools.server.frontends.writing import Item, Items, approval_terms, item, text_of
 
 _FINISH_REASONS = {"length": "length", "refusal": "content-filter"}
 
 
 class MessageWriter:
-    """`turns` are those of the task when the stream opens. The last is a new message's id.
+    """Writes one stream, which adds to the message `continued` or else makes a new one.
 
+    `turns` are the ids of the task's turns when the stream opens, and a new message takes the last.
     A later turn ends the stream, since the request that began it has a stream of its own. With
     `skips_to_turn`, what came before the last is left out too.
     """
@@ -107,7 +104,7 @@ class MessageWriter:
 
     def _piece(self, piece: up.Piece) -> Items:
         if piece.id not in self._open_texts:
-            yield from self._enter_step(piece.id.removesuffix("-reasoning"))
+            yield from self._enter_step(piece.id.removesuffix(up.REASONING_SUFFIX))
             self._open_texts[piece.id] = piece.kind
             # A text part does not keep its id, but keeps this, and the client posts it back.
             metadata = {"treadle": {"id": piece.id}}
@@ -141,7 +138,7 @@ class MessageWriter:
                 yield item("tool-output-available", **about) | {"output": ended.result}
 
     def _ask(self, needs: list[up.Need]) -> Items:
-        ids = list(map(_part_id, needs))
+        ids, turn = list(map(_part_id, needs)), len(self._turns)
         if not self._calls_of_step.issuperset(ids):
             yield from self._enter_step("needs")
         for id, need in zip(ids, needs, strict=True):
@@ -149,7 +146,7 @@ class MessageWriter:
             if waiting.kind == "approval":
                 yield self._input(id, call.name, call.arguments, on_server=True)
                 # After a steering message two messages ask, and the client goes by this id.
-                approval_id = f"{waiting.id}@{len(self._turns)}" if self._turns[1:] else waiting.id
+                approval_id = waiting.id + (f"{TURN_MARK}{turn}" if turn > 1 else "")
                 yield item("tool-approval-request", approvalId=approval_id, toolCallId=id)
                 if terms := approval_terms(waiting):
                     yield item("data-approval", id=id, data=terms)

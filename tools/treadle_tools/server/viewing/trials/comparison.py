@@ -15,7 +15,7 @@ from msgspec import Struct
 from treadle import Message, Rehearsal, TaskExecution, ToolRequest, Usage
 from treadle import events as ev
 from treadle_tools.server import wire
-from treadle_tools.server.tasks import records
+from treadle_tools.server.tasks import records, states
 from treadle_tools.server.viewing import markdown
 from treadle_tools.server.viewing.talk.turn import LONGEST_TEXT, LONGEST_VALUE, cut, own_messages
 
@@ -97,7 +97,7 @@ _Row: TypeAlias = tuple[_Call | None, _Call | None, bool]  # the last says that 
 def origin_of(execution: TaskExecution) -> PageOrigin | None:
     if execution.rehearsal_of is not None:
         return PageOrigin(execution.rehearsal_of, None)
-    fork = records.fork_event(execution)
+    fork = states.fork_event(execution)
     return PageOrigin(fork.parent_id, fork.seq - 1) if fork else None
 
 

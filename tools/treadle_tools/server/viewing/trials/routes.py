@@ -11,7 +11,8 @@ from treadle import TaskExecution, to_jsonl
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing.trials import comparison, requests
-from treadle_tools.server.web.operations import Call, Operation, download
+from treadle_tools.server.web.operations import Call, Operation
+from treadle_tools.server.web.responses import download
 
 T = TypeVar("T")
 

@@ -1,0 +1,99 @@
+"""The kinds of response: JSON, a download, a stream of events, and a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
+
+import msgspec
+from sse_starlette import EventSourceResponse
+from sse_starlette.sse import SendTimeoutError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from treadle import (
+    NotAllowedError,
+    StoreError,
+    TaskBusyError,
+    TaskConflictError,
+    TaskNotFoundError,
+    TreadleError,
+    UnreadableLogError,
+)
+from treadle_tools.server.tasks.bounds import OverloadedError
+from treadle_tools.server.tasks.service import Service
+from treadle_tools.server.web.operations import Call
+from treadle_tools.server.wire import Problem
+
+BYTES = "application/octet-stream"
+SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_STATUSES: dict[type[TreadleError], int] = {
+    NotAllowedError: 403,
+    TaskNotFoundError: 404,
+    TaskConflictError: 409,
+    TaskBusyError: 409,
+    OverloadedError: 429,
+    UnreadableLogError: 500,
+    StoreError: 503,
+    TreadleError: 422,
+}
+
+
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    content = msgspec.json.encode(value)
+    return Response(content, status, {**_HEADERS, **(headers or {})}, "application/json")
+
+
+def download(data: str | bytes) -> Response:
+    """An artifact is whatever a tool made, so a browser must never take it for a page of ours."""
+    headers = {**_HEADERS, "Content-Disposition": "attachment"}
+    return Response(data, headers=headers, media_type=BYTES)
+
+
+def event_stream(
+    call: Call,
+    open: Callable[[], Awaitable[AsyncGenerator[bytes, None] | None]],
+    headers: Mapping[str, str] | None = None,
+) -> ASGIApp:
+    """Server-sent events, which count against the bound on streams.
+
+    `open` gives them, whole and encoded, or `None` if there are no more. What it raises is
+    answered with a status. A refusal that comes later only ends the stream.
+    """
+
+    async def until_refused(items: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+        with suppress(TreadleError):  # the client comes back, and is then told with a status
+            async for item in items:
+                yield item
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        with call.service.bounds.stream(call.caller):
+            if (items := await open()) is None:
+                return await Response(status_code=204)(scope, receive, send)
+            async with aclosing(items), aclosing(until_refused(items)) as body:
+                if scope["method"] == "HEAD":  # its connection would be held until the task ends
+                    return await Response(media_type="text/event-stream")(scope, receive, send)
+                response = EventSourceResponse(body, headers=headers, send_timeout=SEND_SECONDS)
+                with suppress(SendTimeoutError):
+                    await response(scope, receive, send)
+
+    return respond
+
+
+def words_for(error: TreadleError, service: Service) -> str:
+    """The error's message, without where the store is."""
+    location = service.location
+    return str(error).replace(f"the store {location}", "the store").replace(location, "the store")
+
+
+def refusal(error: Exception, service: Service) -> Response:
+    if isinstance(error, HTTPException):
+        return json_response(Problem(error.detail), error.status_code, error.headers)
+    assert isinstance(error, TreadleError)
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    headers = {"Retry-After": "1"} if status in (429, 503) else None
+    return json_response(Problem(words_for(error, service)), status, headers)
