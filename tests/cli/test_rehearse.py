@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.conftest import effects
+from tests.providers.mock import Answer, Call, MockProvider
 
 REHEARSE = "rehearse", "till.py"
 EVERY_REPLY = sorted(f"{amount}/{turn}" for amount in (20, 200, 300) for turn in range(3))
@@ -30,6 +31,8 @@ def test_an_unchanged_app_makes_the_same_calls_and_is_paid_for_once(treadle, rec
     assert report["tokens"]["rehearsed"]["cost"] == pytest.approx(0.9)
     out = treadle(*REHEARSE).out
     assert "Rehearsed 3 of 3 executions" in out and "3 of them had finished before" in out
+    assert out.startswith("no: unchanged. Tokens: was 300 ($0.3000), now 300 ($0.3000)\nyes: ")
+    assert "--live" not in out and "like for like" not in out
     assert (replies(), effects()) == (EVERY_REPLY, [])
     treadle(*REHEARSE, "--name", "again", "small")
     assert len(replies()) == 12
@@ -59,7 +62,49 @@ def test_only_live_tools_run(treadle, recorded):
     )
 
 
-def test_another_model_is_tried_anew(treadle, recorded, monkeypatch):
+def test_a_second_model_is_compared_with_the_first(treadle, recorded, monkeypatch):
+    def pays_at_most_200(body):
+        amount = int(next(each["content"] for each in body["messages"] if each["role"] == "user"))
+        match [each["content"] for each in body["messages"] if each["role"] == "tool"]:
+            case []:
+                return Answer(Call("look_up", {"amount": amount}))
+            case [_]:
+                return Answer(Call("refund", {"amount": min(amount, 200)}))
+            case [_, result]:
+                return Answer(result if amount == 20 else "Paid.")
+
+    other = *REHEARSE, "--name", "n", "--model", "openai:gpt-5-mini"
+    treadle(*REHEARSE, "--name", "n")
+    with MockProvider(*[pays_at_most_200] * 8) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "test-key-123456789")
+        out = treadle(*other, status=1).out
+        rows = treadle(*other, "--json", status=1).json["rows"]
+    assert [body["model"] for body in provider.bodies] == ["gpt-5-mini"] * 8
+    assert (replies(), effects()) == (EVERY_REPLY, [])
+    assert [(row["id"], row["outcome"], row["answer"], row["score"]) for row in rows] == [
+        ("no", "different", None, None),
+        ("yes", "same", "Paid.", 0),
+        ("small", "same", "Refunded 20.", 1),
+    ]
+    assert rows[0]["unrecorded"][0]["arguments"] == {"amount": 200}
+    assert all(0 < row["cost"] < row["recorded_cost"] == 0.3 for row in rows)
+    assert "Tokens of the 2 pairs with two answers: was 600 ($0.6000), now " in out
+    assert "\nsmall: unchanged." in out and "--live TOOL" in out
+
+
+def test_a_list_marks_rehearsals_and_can_leave_them_out(treadle, recorded, monkeypatch):
+    monkeypatch.setenv("TILL_PROMPT", "Refund at most 50.")
+    treadle(*REHEARSE, status=1)
+    done = treadle("list")
+    assert "completed (rehearsal of small)" in done.out and "halted (rehearsal of no)" in done.out
+    assert "--no-rehearsals" in done.err
+    done = treadle("list", "--no-rehearsals", "--limit", "2", "--json")
+    assert [row["id"] for row in done.json] == ["no", "yes"]
+    assert done.err == "These are the newest 2. Give --limit 0 for all.\n"
+
+
+def test_a_model_that_cannot_be_loaded_is_an_error(treadle, recorded):
     treadle(*REHEARSE, "small", "--name", "n")
     error = treadle(*REHEARSE, "small", "--name", "n", "--model", "local:gone.gguf", status=1).err
     assert "gone.gguf" in error

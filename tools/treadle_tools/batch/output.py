@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from treadle import Usage
 from treadle_tools.batch.errors import BatchError
 from treadle_tools.batch.names import as_text
 from treadle_tools.batch.results import RowResult
@@ -59,7 +60,6 @@ def write_results(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 def records_of(rows: Iterable[RowResult]) -> Iterator[dict[str, Any]]:
     for row in rows:
-        usage = row.usage
         yield {
             "id": row.id,
             "input": row.input,
@@ -68,12 +68,17 @@ def records_of(rows: Iterable[RowResult]) -> Iterator[dict[str, Any]]:
             "score": row.score,
             "outcome": row.outcome,
             "detail": row.detail or row.score_error,
-            "input_tokens": usage.input,
-            "output_tokens": usage.output,
-            "cost": usage.cost,
+            **usage_fields(row.usage),
             "execution_id": row.execution_id,
             **({"file": row.file} if row.file else {}),
         }
+
+
+def usage_fields(usage: Usage, prefix: str = "") -> dict[str, float | None]:
+    """The cost is rounded, since a sum of floats would be written as 0.0010249999999999999."""
+    cost = None if usage.cost is None else round(usage.cost, 12)
+    fields = {"input_tokens": usage.input, "output_tokens": usage.output, "cost": cost}
+    return {prefix + name: value for name, value in fields.items()}
 
 
 def _as_json(record: dict[str, Any]) -> str:

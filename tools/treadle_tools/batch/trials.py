@@ -11,6 +11,7 @@ import attrs
 from treadle import ComparedCall, HaltReason, Rehearsal, TaskExecution, Usage
 from treadle.events import ExecutionHalted
 from treadle_tools.batch.budget import stopped_by_budget, without_check_name
+from treadle_tools.batch.output import usage_fields
 from treadle_tools.batch.runner import answer_of
 
 COMPARED = ("same", "different", "stopped")
@@ -134,16 +135,11 @@ class Trials:
                 "recorded_answer": row.recorded_answer,
                 "answer": row.answer,
                 "score": row.score,
-                **_spent("recorded_", row.recorded_usage),
-                **_spent("", row.usage),
+                **usage_fields(row.recorded_usage, "recorded_"),
+                **usage_fields(row.usage),
                 "rehearsal_id": row.rehearsal_id,
             }
 
 
 def _call(call: ComparedCall) -> dict[str, Any]:
     return {"seq": call.seq, "name": call.name, "arguments": call.arguments}
-
-
-def _spent(prefix: str, usage: Usage) -> dict[str, float | None]:
-    fields = {"input_tokens": usage.input, "output_tokens": usage.output, "cost": usage.cost}
-    return {prefix + name: value for name, value in fields.items()}

@@ -62,7 +62,7 @@ def build() -> App:
     app = App(
         name="treadle",
         help="Run teams of LLM agents that can stop at any moment and go on.",
-        help_epilogue="Exit status: 0 done, 3 halted or waiting, 1 error, 2 wrong usage.",
+        help_epilogue="Exit status: 0 done, 1 error or problem found, 2 wrong usage, 3 unfinished.",
         help_format="plaintext",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),

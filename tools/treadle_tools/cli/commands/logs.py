@@ -147,9 +147,9 @@ def _request_at(execution: TaskExecution, seq: int) -> Request:
     calls = [event.seq for event in execution.events if type(event) is GenerationStarted]
     if seq not in calls:
         near = sorted(sorted(calls, key=lambda each: abs(each - seq))[:10])
-        some = "The nearest are" if len(near) < len(calls) else "These are"
-        others = f"{some}: {', '.join(map(str, near))}." if near else "It has made none."
-        raise CommandError(f"Event {seq} of {execution.id!r} is no call of a model. {others}")
+        some = "The nearest ones are" if len(near) < len(calls) else "Its model calls are"
+        others = f"{some} at: {', '.join(map(str, near))}." if near else "It has made none."
+        raise CommandError(f"Event {seq} of {execution.id!r} is not a model call. {others}")
     if (request := execution.request_at(seq)) is None:
         raise CommandError(
             f"The log of {execution.id!r} lacks that request: it is from before requests were "

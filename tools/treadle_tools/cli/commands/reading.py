@@ -44,6 +44,7 @@ def list_(
     by: ByOption = None,
     roles: RoleOption = None,
     limit: Annotated[int, Parameter(metavar="N")] = 50,
+    no_rehearsals: bool = False,
     tenant: TenantOption = None,
     store: StoreOption = None,
     json: JsonOption = False,
@@ -54,6 +55,7 @@ def list_(
     Args:
         mine: Only those with a waiting call that you can decide, as --by and --role.
         limit: The most to list, 50 by default. 0 lists all.
+        no_rehearsals: Leave out the rehearsals that treadle rehearse has stored.
     """
     keywords: dict[str, Any] = filters.keywords() | {"tenant": tenant}
     if mine:
@@ -64,8 +66,12 @@ def list_(
         raise UsageError("--limit takes a number of executions, or 0 for all.")
     with choose_store(store) as opened:
         found = opened.scan(**keywords)
+        if no_rehearsals:
+            found = (row for row in found if row.rehearsal_of is None)
         rows = list(islice(found, limit or None))
-        total = opened.count(**keywords) if next(found, None) else None
+        has_more = next(found, None) is not None
+        # A store's count includes its rehearsals.
+        total = f" of {opened.count(**keywords):,}" if has_more and not no_rehearsals else ""
         location = opened.location
         failing = outbox.failing() if (outbox := Outbox.of(opened)) else []
     if json:
@@ -74,8 +80,10 @@ def list_(
         say(f"No {'such ' if any(keywords.values()) else ''}executions in {location}.")
     else:
         _print_rows(rows)
-    if total:
-        warn(f"These are the newest {limit} of {total:,}. Give --limit 0 for all.", "dim")
+    if has_more:
+        warn(f"These are the newest {limit}{total}. Give --limit 0 for all.", "dim")
+    if not (json or filters.rehearsal_of) and any(row.rehearsal_of for row in rows):
+        warn("To see only real work, give --no-rehearsals.", "dim")
     for receiver, count, error in failing:
         warn(f"Notices that keep failing to reach {receiver}: {count}. {error}")
 

@@ -19,6 +19,10 @@ _VERDICTS = {
     "same": ("the same calls", "green"),
 }
 _RAISE = "Raise --budget-tokens or --budget-cost, and run it again."
+_LIVE = (
+    "A rehearsal stops at a call that was not recorded. "
+    "If that tool only reads, --live TOOL lets it run."
+)
 _ADVICE = {"budget": _RAISE, "error": "The same command tries them again."}
 
 
@@ -40,16 +44,15 @@ def as_json(report: Trials, ok: bool) -> dict[str, Any]:
 def print_report(report: Trials, hints: Hints, out: str | None, min_score: float | None) -> None:
     compared = sorted(
         (row for row in report.rows if row.is_compared),
-        key=lambda row: (list(_VERDICTS).index(row.outcome), row.score is None, row.score),
+        key=_worst_first,
     )
-    for row in compared[:_SHOWN]:
-        _print_trial(row)
-    if len(compared) > _SHOWN:
-        say(f"And {len(compared) - _SHOWN:,} more. --out and --json have them all.\n", "dim")
+    _print_compared(compared)
     _print_sums(report, len(compared), min_score)
     for outcome, number in report.outcomes.items():
         if outcome not in COMPARED:
             _print_rest(number, next(row for row in report.rows if row.outcome == outcome))
+    if any(row.unrecorded and row.detail for row in compared):
+        say(f"\n{_LIVE}")
     if compared and (first := compared[0]).outcome != "same":
         address = Address.of(first.rehearsal_id, first.tenant)
         say(f"\nTo see the first of these rehearsals:\n  {hints.command('show', address)}")
@@ -59,6 +62,30 @@ def print_report(report: Trials, hints: Hints, out: str | None, min_score: float
 
 def _named(row: Trial) -> str:
     return named(Address.of(row.id, row.tenant))
+
+
+def _is_unchanged(row: Trial) -> bool:
+    return row.outcome == "same" and row.answer == row.recorded_answer and not row.score_error
+
+
+def _worst_first(row: Trial) -> tuple[object, ...]:
+    return list(_VERDICTS).index(row.outcome), _is_unchanged(row), row.score is None, row.score
+
+
+def _print_compared(rows: list[Trial]) -> None:
+    """Among several, one that has not changed gets a single line, so that the others stand out."""
+    lines = []
+    for row in rows[:_SHOWN]:
+        if _is_unchanged(row) and len(rows) > 1:
+            lines.append(
+                f"{_named(row)}: unchanged. Tokens: {_both(row.recorded_usage, row.usage)}"
+            )
+        else:
+            _print_trial(row)
+    if len(rows) > _SHOWN:
+        lines.append(f"And {len(rows) - _SHOWN:,} more. --out and --json have them all.")
+    if lines:
+        say("\n".join([*lines, ""]), "dim")
 
 
 def _print_trial(row: Trial) -> None:
@@ -73,7 +100,7 @@ def _print_trial(row: Trial) -> None:
         "answer was": _answer(row.recorded_answer),
         "answer now": _answer(row.answer),
         "score": f"{row.score:g}" if row.score is not None else brief(row.score_error or "", 300),
-        "tokens": f"was {_spent(row.recorded_usage)}, now {_spent(row.usage)}",
+        "tokens": _both(row.recorded_usage, row.usage),
     }
     say("".join(f"  {label:<10}  {text}\n" for label, text in lines.items() if text))
 
@@ -85,6 +112,10 @@ def _calls(calls: tuple[ComparedCall, ...]) -> str:
 
 def _answer(text: str | None) -> str:
     return "(none)" if text is None else brief(text, 300) or "(empty)"
+
+
+def _both(recorded: Usage, rehearsed: Usage) -> str:
+    return f"was {_spent(recorded)}, now {_spent(rehearsed)}"
 
 
 def _spent(usage: Usage) -> str:
@@ -113,6 +144,19 @@ def _print_sums(report: Trials, compared: int, min_score: float | None) -> None:
         table(("tokens", "input", "output", "cost"), cells)
         if unknown := sum(usage.unknown for usage in sides.values()):
             say(f"The usage of {count(unknown, 'call')} is unknown.", "dim")
+    _print_fair_sums([row for row in report.rows if row.is_compared])
+
+
+def _print_fair_sums(rows: list[Trial]) -> None:
+    """A run that stopped early looks cheap, which would flatter the model that is being tried."""
+    if all((row.answer is None) == (row.recorded_answer is None) for row in rows):
+        return
+    say("These sums are not like for like, because in some pairs only one run reached an answer.")
+    if both := [row for row in rows if None not in (row.answer, row.recorded_answer)]:
+        recorded = sum((row.recorded_usage for row in both), Usage())
+        rehearsed = sum((row.usage for row in both), Usage())
+        pairs = count(len(both), "pair")
+        say(f"Tokens of the {pairs} with two answers: {_both(recorded, rehearsed)}.")
 
 
 def _print_rest(number: int, first: Trial) -> None:

@@ -119,8 +119,10 @@ def print_tokens(execution: TaskExecution, by: str = "model") -> None:
         say(f"Estimated for the unknown calls: {guess} more.", "dim")
 
 
-def status_of(execution: Any) -> str:
-    """Of an execution or its summary, in a word or two."""
+def status_of(execution: TaskExecution | ExecutionSummary) -> str:
+    """The status in a few words. A rehearsal is marked, or it could be taken for real work."""
+    if execution.rehearsal_of is not None:
+        return f"{execution.status} (rehearsal of {execution.rehearsal_of})"
     halted = execution.status is Status.HALTED
     return f"halted ({execution.halt_reason})" if halted else str(execution.status)
 
