@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.conftest import calls, effects, refund
 from treadle import Limits, TaskExecution, open_store
-from treadle_tools.cli.arguments.options import LimitOptions
+from treadle_tools.cli.arguments.limits import LimitOptions
 from treadle_tools.cli.display.hints import Hints
 
 

@@ -12,8 +12,9 @@ import anyio.to_thread
 from treadle import Engine
 from treadle_tools.batch.errors import BatchError
 from treadle_tools.batch.job import run_blocking
+from treadle_tools.batch.options import BatchOptions, Settings
 from treadle_tools.batch.output import records_of, write_results
-from treadle_tools.batch.plan import BatchOptions, Settings, Tasks, make_plan
+from treadle_tools.batch.plan import Tasks, make_plan
 from treadle_tools.batch.results import BatchInterrupted, BatchReport
 from treadle_tools.batch.runner import Runner
 

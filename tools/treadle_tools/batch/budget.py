@@ -20,6 +20,8 @@ _CHECK = "treadle:batch-budget"
 
 
 class Budget:
+    """Adds up tokens and dollars, and says when no more may be spent. `of` is for its messages."""
+
     def __init__(self, most_tokens: int | None, most_cost: float | None, of: str = "batch") -> None:
         self._of = of
         self._most_tokens, self._most_cost = most_tokens, most_cost
@@ -29,7 +31,10 @@ class Budget:
         self._live: dict[TaskExecution, tuple[int, Usage]] = {}
 
     def checks(self, recount: Callable[[], Awaitable[None]] | None = None) -> list[Check]:
-        """`recount` is for an execution that cannot be watched: it adds what that has spent."""
+        """The checks that halt an execution before a model call, once the budget is used up.
+
+        `recount` is awaited first. It adds the spending of an execution that is not being watched.
+        """
 
         async def within_budget(request: Request) -> Verdict | None:
             if recount:
@@ -87,7 +92,7 @@ def lack_of_a_price(refusal: str) -> DefinitionError:
 
 
 def without_check_name(detail: str | None) -> str | None:
-    """The budget is a check only by construction, and nobody should have to know."""
+    """A halt's detail without the name of the budget's check, which would only puzzle a user."""
     return detail and detail.removeprefix(f"The check {_CHECK} halted it: ")
 
 

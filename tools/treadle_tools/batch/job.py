@@ -16,6 +16,7 @@ import anyio
 import anyio.from_thread
 import anyio.to_thread
 
+from treadle import TaskBusyError, TaskConflictError, TaskExecutionError
 from treadle.os_threads import result_of
 from treadle_tools.batch.budget import Budget
 from treadle_tools.batch.results import Progress
@@ -27,7 +28,10 @@ Result = TypeVar("Result")
 
 
 class Job(ABC, Generic[Result]):
-    """Its rows are known by the ids of their executions, and start in the order of `ids`."""
+    """What a batch and a job of rehearsals share.
+
+    Its rows are known by the ids of their executions, and start in the order of `ids`.
+    """
 
     def __init__(
         self,
@@ -49,8 +53,8 @@ class Job(ABC, Generic[Result]):
         """The executions that earlier starts made. It may block."""
 
     @abstractmethod
-    async def _survey(self, id: str) -> None:
-        """Count what one of those has spent, and put its row in `_begun` or `_rest` it."""
+    async def _read_stored(self, id: str) -> None:
+        """Count what a stored execution has spent. `_finish` its row, or put it in `_begun`."""
 
     @abstractmethod
     async def _advance(self, id: str) -> None:
@@ -65,19 +69,22 @@ class Job(ABC, Generic[Result]):
         async with anyio.create_task_group() as watchers:
             watchers.start_soon(self._pause_at, stop)
             if self._on_progress:
-                watchers.start_soon(self._guarded, self._tell_often)
-            await self._guarded(self._work_through)
+                watchers.start_soon(self._pausing_on_failure, self._keep_reporting_progress)
+            await self._pausing_on_failure(self._work_through)
             watchers.cancel_scope.cancel()
         if self._failure:
             raise self._failure  # here, so that it is in no exception group
-        self._tell()
+        self._report_progress()
 
-    def _rest(self, id: str, result: Result, *, reused: bool, halted: bool) -> None:
+    def _finish(self, id: str, result: Result, *, reused: bool, halted: bool) -> None:
+        """Keep the result of a row that this start will drive no further."""
         self._results[id] = result
         self._reused += reused
         self._halted += halted
 
-    async def _guarded(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
+    async def _pausing_on_failure(
+        self, work: Callable[..., Awaitable[None]], *arguments: object
+    ) -> None:
         try:
             await work(*arguments)
         except Exception as error:  # noqa: BLE001 - `run` raises it
@@ -85,7 +92,7 @@ class Job(ABC, Generic[Result]):
             self._pause()
 
     async def _work_through(self) -> None:
-        await self._each(self._survey, await anyio.to_thread.run_sync(self._stored_ids))
+        await self._each(self._read_stored, await anyio.to_thread.run_sync(self._stored_ids))
         fresh = [id for id in self._ids if id not in self._results and id not in self._begun]
         # Half-done rows come first: what they have spent is wasted until they finish.
         await self._each(self._start, [*(id for id in self._ids if id in self._begun), *fresh])
@@ -102,7 +109,7 @@ class Job(ABC, Generic[Result]):
         rest = iter(ids)
         async with anyio.create_task_group() as workers:
             for _ in range(min(self._concurrency, len(ids))):
-                workers.start_soon(self._guarded, worker, rest)
+                workers.start_soon(self._pausing_on_failure, worker, rest)
 
     async def _pause_at(self, stop: anyio.Event) -> None:
         await stop.wait()
@@ -113,16 +120,22 @@ class Job(ABC, Generic[Result]):
             self._paused = True
             self._pause_drives()
 
-    async def _tell_often(self) -> None:
+    async def _keep_reporting_progress(self) -> None:
         while True:
-            self._tell()
+            self._report_progress()
             await anyio.sleep(_PROGRESS_SECONDS)
 
-    def _tell(self) -> None:
+    def _report_progress(self) -> None:
         if tell := self._on_progress:
             tokens, cost = self._budget.spent()
             counts = {"done": len(self._results), "reused": self._reused, "halted": self._halted}
             tell(Progress(total=len(self._ids), tokens=tokens, cost=cost, **counts))
+
+
+def outcome_of(error: TaskExecutionError) -> str:
+    """The outcome of a row that the engine would not load or drive."""
+    # A conflict means that another start of this job created the execution first.
+    return "busy" if isinstance(error, TaskBusyError | TaskConflictError) else "refused"
 
 
 def run_blocking(work: Callable[..., Awaitable[T]]) -> tuple[T, bool]:

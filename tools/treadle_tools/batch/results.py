@@ -7,8 +7,10 @@ from typing import Any
 
 import attrs
 
-from treadle import Usage
+from treadle import HaltReason, TaskExecution, Usage
+from treadle.events import ThreadCompleted
 from treadle_tools.batch.errors import BadRow
+from treadle_tools.batch.names import as_text
 
 
 @attrs.frozen(kw_only=True)
@@ -104,3 +106,11 @@ class BatchInterrupted(KeyboardInterrupt):
     def __init__(self, report: BatchReport) -> None:
         super().__init__()
         self.report = report
+
+
+def answer_of(execution: TaskExecution) -> str | None:
+    """The answer, if it has one. A typed one is its value, without any quotes or fence round it."""
+    if execution.halt_reason is not HaltReason.COMPLETED:
+        return None
+    end = next(event for event in reversed(execution.events) if type(event) is ThreadCompleted)
+    return execution.result if end.output is None else as_text(end.output)

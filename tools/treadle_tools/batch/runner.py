@@ -18,13 +18,12 @@ from treadle import (
     Limits,
     Status,
     StoreError,
-    TaskBusyError,
     TaskConflictError,
     TaskExecution,
     TaskExecutionError,
     Usage,
 )
-from treadle.events import ExecutionResumed, ThreadCompleted
+from treadle.events import ExecutionResumed
 from treadle.stores import NO_TENANT
 from treadle_tools.batch.budget import (
     Budget,
@@ -32,10 +31,9 @@ from treadle_tools.batch.budget import (
     stopped_by_budget,
     without_check_name,
 )
-from treadle_tools.batch.job import Job
-from treadle_tools.batch.names import as_text
+from treadle_tools.batch.job import Job, outcome_of
 from treadle_tools.batch.plan import Plan, Row, has_truth
-from treadle_tools.batch.results import BatchReport, RowResult
+from treadle_tools.batch.results import BatchReport, RowResult, answer_of
 from treadle_tools.batch.scores.scoring import is_built_in, scored
 
 _INTERRUPTED = "The batch was interrupted."
@@ -52,6 +50,8 @@ _FAILURES = (
 
 @attrs.frozen(eq=False)
 class _Drive:
+    """A row that is being driven. `began_at` is how many events it had before."""
+
     execution: TaskExecution
     began_at: int
     scope: anyio.CancelScope
@@ -67,6 +67,8 @@ class _Drive:
 
 
 class Runner(Job[RowResult]):
+    """Runs each row of a plan as one stored execution, and scores its answer."""
+
     def __init__(self, engine: Engine, plan: Plan) -> None:
         self._engine, self._plan, self._settings = engine, plan, plan.settings
         budget = Budget(plan.settings.budget_tokens, plan.settings.budget_cost)
@@ -75,8 +77,10 @@ class Runner(Job[RowResult]):
         self._limits = plan.settings.limits or Limits()
         # No row can spend more than the batch. Saying so makes the engine refuse a model with
         # no price, which a budget would otherwise take for free.
-        self._lends_cost = self._limits.max_cost is None and plan.settings.budget_cost is not None
-        if self._lends_cost:
+        self._budget_is_max_cost = (
+            self._limits.max_cost is None and plan.settings.budget_cost is not None
+        )
+        if self._budget_is_max_cost:
             self._limits = attrs.evolve(self._limits, max_cost=plan.settings.budget_cost)
         self._needs_truth = is_built_in(plan.settings.score) or any(
             has_truth(row.task) for row in plan.rows.values()
@@ -106,7 +110,7 @@ class Runner(Job[RowResult]):
     async def _load(self, id: str) -> TaskExecution:
         return await self._engine.load(id, tenant=self._settings.tenant)
 
-    async def _survey(self, id: str) -> None:
+    async def _read_stored(self, id: str) -> None:
         """Rows that have changed or left the file were paid for too, so a budget counts them."""
         row = self._plan.rows.get(id)
         if self._failure or not (row or self._budget.is_set):
@@ -123,7 +127,7 @@ class Runner(Job[RowResult]):
         if self._goes_on(execution):
             self._begun[id] = found
         else:
-            await self._settle(row, found)
+            await self._score_and_finish(row, found)
 
     def _goes_on(self, execution: TaskExecution) -> bool:
         """Gives it today's limits, which may lift its halt, and says whether to resume it."""
@@ -153,7 +157,7 @@ class Runner(Job[RowResult]):
             self._refuse(row, error)
             return
         if not execution.modified or found:  # or else it was called off before it was stored
-            await self._settle(row, self._read(row, execution, reused=False))
+            await self._score_and_finish(row, self._read(row, execution, reused=False))
         else:
             row.task.reset()
 
@@ -177,7 +181,7 @@ class Runner(Job[RowResult]):
             with self._budget.watching(execution, counted), drive.scope:
                 await self._engine.resume(execution, checks=self._checks)
         except DefinitionError as error:
-            if self._lends_cost and str(error).startswith("max_cost"):
+            if self._budget_is_max_cost and str(error).startswith("max_cost"):
                 raise lack_of_a_price(str(error)) from None
             raise
         finally:
@@ -192,7 +196,9 @@ class Runner(Job[RowResult]):
     def _read(self, row: Row, execution: TaskExecution, *, reused: bool) -> RowResult:
         reason = execution.halt_reason
         outcome = reason.value if reason else "unfinished"
-        if stopped_by_budget(execution) or (reason is HaltReason.MAX_COST and self._lends_cost):
+        if stopped_by_budget(execution) or (
+            reason is HaltReason.MAX_COST and self._budget_is_max_cost
+        ):
             outcome = "budget"
         done, detail = reason is HaltReason.COMPLETED, without_check_name(execution.halt_detail)
         return _result(
@@ -205,7 +211,7 @@ class Runner(Job[RowResult]):
             reused=reused,
         )
 
-    async def _settle(self, row: Row, found: RowResult) -> None:
+    async def _score_and_finish(self, row: Row, found: RowResult) -> None:
         task = row.task
         if found.outcome == "completed" and (has_truth(task) or not self._needs_truth):
             score, error = await scored(self._settings.score, found.result or "", task.ground_truth)
@@ -216,26 +222,17 @@ class Runner(Job[RowResult]):
         if isinstance(error, StoreError):
             raise error
         if row:
-            # A conflict means that another start of this batch created the row first.
-            outcome = "busy" if isinstance(error, TaskBusyError | TaskConflictError) else "refused"
+            outcome = outcome_of(error)
             found = self._begun.get(row.execution_id) or _result(row, outcome)
             self._record(row, attrs.evolve(found, outcome=outcome, detail=str(error)))
 
     def _record(self, row: Row, found: RowResult) -> None:
         halted = found.outcome != "completed"
-        self._rest(row.execution_id, found, reused=found.reused, halted=halted)
+        self._finish(row.execution_id, found, reused=found.reused, halted=halted)
         if halted:
             row.task.reset()
         else:
             row.task.set_result(found.result)
-
-
-def answer_of(execution: TaskExecution) -> str | None:
-    """A typed answer is its value, without the quotes or the fence that the model put round it."""
-    if execution.halt_reason is not HaltReason.COMPLETED:
-        return None
-    end = next(event for event in reversed(execution.events) if type(event) is ThreadCompleted)
-    return execution.result if end.output is None else as_text(end.output)
 
 
 def _result(row: Row, outcome: str, input: str = "", **fields: Any) -> RowResult:

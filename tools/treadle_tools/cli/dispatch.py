@@ -38,10 +38,10 @@ COMMANDS = {
         "fork": ("logs:fork", "Copy an execution, up to an event, under a new id."),
     },
     "Before a change ships": {
-        "verify": ("comparing:verify", "Check today's agents against recorded logs."),
+        "verify": ("verify:verify", "Check today's agents against recorded logs."),
         "backtest": ("backtest:backtest", "Run today's approval rules over recorded calls."),
         "rehearse": ("rehearse:rehearse", "Run recorded tasks again on real models, and no tools."),
-        "check": ("comparing:check", "Say which unfinished executions would not resume."),
+        "check": ("check:check", "Say which unfinished executions would not resume."),
     },
     "Upkeep": {
         "delete": ("delete:delete", "Erase executions for good."),

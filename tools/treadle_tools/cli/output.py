@@ -62,7 +62,7 @@ def say(text: object = "", style: str = "", file: TextIO | None = None) -> None:
 
 
 def say_indented(text: str, style: str = "") -> None:
-    """No line of it can pass for one of the command's own."""
+    """Print text indented, so that none of its lines can pass for one of the command's own."""
     say("\n".join(f"  {line}" for line in safe(text).split("\n")), style)
 
 
@@ -101,7 +101,7 @@ def awaited(signal: str | None, deadline: float | None) -> str:
 
 
 def files_in(attachments: Iterable[Attachment]) -> str:
-    """Their names, to follow the text that they came with."""
+    """The files' names in brackets, to follow the text that they came with."""
     return "".join(f" [{brief(each.name or each.media_type)}]" for each in attachments)
 
 
@@ -109,19 +109,18 @@ def call_text(call: ComparedCall | GateChange) -> str:
     return f"{brief(call.name)}({brief(call.arguments, 200)})"
 
 
-def split(address: str) -> tuple[str, str | None]:
-    """An execution's id, and its tenant."""
+def id_and_tenant(address: str) -> tuple[str, str | None]:
     return (address.id, address.tenant) if isinstance(address, Address) else (address, None)
 
 
 def named(address: str) -> str:
     """An execution's id, with its tenant if it has one."""
-    id, tenant = split(address)
+    id, tenant = id_and_tenant(address)
     return id if tenant is None else f"{id} (tenant {tenant})"
 
 
 def id_json(address: str) -> dict[str, str | None]:
-    return dict(zip(("id", "tenant"), split(address), strict=True))
+    return dict(zip(("id", "tenant"), id_and_tenant(address), strict=True))
 
 
 def count(number: int, noun: str) -> str:

@@ -39,7 +39,12 @@ class Record(NamedTuple):
 
 
 class _Header(NamedTuple):
-    """A guess. Of two, the greater fits the file better."""
+    """A guess at the header and the delimiter. Of two, the greater fits the file better.
+
+    So the fields are in order of weight: how many of its names are known, whether it splits into
+    columns, how many rows below are as wide and what share that is, and whether the delimiter is
+    the one that the file's name suggests.
+    """
 
     known: int
     has_columns: bool
@@ -219,7 +224,8 @@ def _row(cells: list[str], columns: list[str], header: _Header) -> dict[str, str
     titles = header.record.cells
     if any(cells[len(columns) :]):
         advice = f"; put quotes round a cell that holds {header.delimiter!r}"
-        advice *= header.delimiter != _NO_DELIMITER
+        if header.delimiter == _NO_DELIMITER:
+            advice = ""
         return f"it has {len(cells)} cells and the header {len(columns)}{advice}"
     if any(titles[len(cells) :]):
         return f"it has {len(cells)} of the header's {header.width} cells: {brief(cells[0])}"

@@ -92,6 +92,8 @@ def _has_words(answer: str, wanted: str) -> bool:
 
 @attrs.frozen
 class Numeric:
+    """The scorer that `numeric` gives."""
+
     tolerance: Decimal
 
     def __call__(self, answer: str, truth: Any) -> bool:
@@ -101,7 +103,7 @@ class Numeric:
     def read(self, truth: object) -> Decimal:
         number = _number(truth)
         if number is None:
-            why = "; its comma could mark thousands or decimals" * ("," in _final(truth))
+            why = "; its comma could mark thousands or decimals" if "," in _final(truth) else ""
             raise BatchError(f"its truth {brief(truth)} is not a plain number, such as 1234.5{why}")
         return number
 
@@ -115,6 +117,8 @@ def numeric(tolerance: float = 0) -> Scorer:
 
 @attrs.frozen
 class Choice:
+    """The scorer that `choice` gives."""
+
     first: int | None
 
     def __call__(self, answer: str, truth: Any) -> bool:
@@ -151,6 +155,8 @@ def choice(*, first: int | None = None) -> Scorer:
 
 @attrs.frozen
 class AnyOf:
+    """The scorer that `any_of` gives."""
+
     scorer: Scorer
 
     def __call__(self, answer: str, truth: Any) -> bool:
@@ -225,10 +231,11 @@ def is_built_in(scorer: Scorer) -> bool:
     return scorer in (exact, contains) or isinstance(scorer, Numeric | Choice | AnyOf)
 
 
-async def score_of(scorer: Scorer, answer: str, truth: Any) -> float:
+async def _score_of(scorer: Scorer, answer: str, truth: Any) -> float:
     """Raises whatever the scorer raises. A user's function may block, so it gets a thread."""
     given: Any
-    if not is_built_in(scorer):  # those do it themselves, since they are also called directly
+    # A built-in scorer takes the reasoning out itself, since users also call it directly.
+    if not is_built_in(scorer):
         answer = without_reasoning(answer)
     if is_built_in(scorer) or inspect.iscoroutinefunction(scorer):
         given = scorer(answer, truth)
@@ -245,7 +252,7 @@ async def score_of(scorer: Scorer, answer: str, truth: Any) -> float:
 async def scored(scorer: Scorer, answer: str, truth: Any) -> tuple[float | None, str | None]:
     """The score, or why there is none."""
     try:
-        return await score_of(scorer, answer, truth), None
+        return await _score_of(scorer, answer, truth), None
     except Exception as error:  # noqa: BLE001 - the user's function, failing on one row
         words = str(error) if isinstance(error, BatchError) else repr(error)
         return None, f"Scoring failed: {words}"

@@ -51,6 +51,8 @@ class _Layout(NamedTuple):
 
 
 class Builder(Generic[T]):
+    """Makes a task of each row. `names` are the fields that it knows, for finding a header."""
+
     def __init__(
         self, kind: type[T], id_field: str | None, truth_field: str | None, expected: Iterable[str]
     ) -> None:

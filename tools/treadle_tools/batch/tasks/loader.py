@@ -11,14 +11,12 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Generic, Literal, Self, TypeVar, overload
+from typing import Generic, Literal, Self, overload
 
 from treadle_tools.batch.errors import BadRowsError, BatchError, BatchWarning
-from treadle_tools.batch.tasks.building import Builder
+from treadle_tools.batch.tasks.building import Builder, T
 from treadle_tools.batch.tasks.gathering import Gathered
 from treadle_tools.batch.tasks.task import StorageTaskResult, Task, TaskStatus
-
-T = TypeVar("T", bound=Task)
 
 
 class TaskLoader(Generic[T]):
@@ -175,7 +173,8 @@ class TaskLoader(Generic[T]):
                 self._uncollected[task._place] = datetime.now(UTC)
             else:
                 self._uncollected.pop(task._place, None)
-            if status is TaskStatus.PENDING is not before and task._place < self._reached:
+            is_returned = status is TaskStatus.PENDING and before is not TaskStatus.PENDING
+            if is_returned and task._place < self._reached:
                 heapq.heappush(self._returned, task._place)
 
 

@@ -38,6 +38,11 @@ def open_engine(
             yield engine
 
 
+def entry_agent(engine: Engine, name: str | None) -> Agent | None:
+    """The agent that --agent names or, without a name, the engine's first."""
+    return next((each for each in engine.agents if name in (None, each.name)), None)
+
+
 def load_app(app: str) -> Engine:
     """The engine that APP names, as it was defined. An Agent gets an engine of its own."""
     source, _, name = app.rpartition(":")

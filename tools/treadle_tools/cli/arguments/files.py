@@ -21,7 +21,7 @@ OutputOption = Annotated[
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    """It replaces no file, and is removed after a failure, so that nobody takes it for whole."""
+    """Create a file that does not exist yet. A failure removes it, so no half of one is left."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         file = path.open("xb")

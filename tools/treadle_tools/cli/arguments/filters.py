@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from treadle import HaltReason, Status
-from treadle_tools.cli.arguments.options import pairs, time_value
+from treadle_tools.cli.arguments.values import pairs, time_value
 from treadle_tools.cli.errors import UsageError
 from treadle_tools.cli.output import brief
 
@@ -73,3 +74,8 @@ def _seconds(text: str | None, flag: str) -> float | None:
 
 
 NO_FILTERS = Filters()
+
+
+def check_limit(limit: int) -> None:
+    if not 0 <= limit < sys.maxsize:
+        raise UsageError("--limit takes a number of executions, or 0 for all.")

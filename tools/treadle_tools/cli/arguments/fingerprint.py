@@ -15,7 +15,10 @@ _OURS = ("treadle", "treadle_tools", "__main__")
 
 
 def fingerprint(engine: Engine, options: str) -> str:
-    """Of the user's own modules that are loaded, and of what they may have read into the agents."""
+    """A digest of `options`, the user's own loaded modules and the agents' definitions.
+
+    The definitions are there because a module may have read a prompt from a file or a variable.
+    """
     texts = options, *_definitions(engine)
     parts = [*_sources(), *(text.encode(errors="backslashreplace") for text in texts)]
     digests = sorted({hashlib.sha256(part).digest() for part in parts})

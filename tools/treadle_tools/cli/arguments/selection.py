@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from cyclopts import Parameter
 
 from treadle import Engine, ExecutionSummary, Status, TaskExecution
 from treadle.stores import Address
+from treadle_tools.cli.arguments.filters import check_limit
 from treadle_tools.cli.arguments.logs import as_id, is_log_file, read_log
 from treadle_tools.cli.arguments.stores import require_existing, store_of
 from treadle_tools.cli.errors import CommandError, UsageError
@@ -31,16 +31,12 @@ class Selection:
     tenant: str | None
 
     def __attrs_post_init__(self) -> None:
-        if not 0 <= self.limit < sys.maxsize:
-            raise UsageError("--limit takes a number of executions, or 0 for all.")
-        if self.sources and (self._is_filtered or self.limit):
+        check_limit(self.limit)
+        if self.sources and (self.filters or self.limit):
             raise UsageError("Name files and ids, or give filters and --limit, but not both.")
 
-    @property
-    def _is_filtered(self) -> bool:
-        return any(value is not None for value in self.filters.values())
-
-    def named(self, engine: Engine, source: str) -> TaskExecution | ExecutionSummary:
+    def find(self, engine: Engine, source: str) -> TaskExecution | ExecutionSummary:
+        """The log in the file of this name or, if there is none, the row of this id."""
         if is_log_file(source):
             return read_log(source, self.tenant)
         with as_id(source):
@@ -61,5 +57,5 @@ class Selection:
         """An empty selection is an error, or a job in CI with a wrong filter would always pass."""
         if self.sources:
             return CommandError("That is only a rehearsal. Name its original.")
-        such = "such " if self._is_filtered or self.tenant else ""
+        such = "such " if self.filters or self.tenant else ""
         return CommandError(f"There are no {such}executions to try in {engine.store_location}.")

@@ -20,11 +20,12 @@ import anyio
 
 from treadle import Attachment, Event, HaltReason, Status, TaskBusyError, TaskExecution, attach
 from treadle_tools.cli import errors
-from treadle_tools.cli.arguments.options import Person
+from treadle_tools.cli.arguments.person import Person
 from treadle_tools.cli.chat.prompt import Terminal, read_piped
 from treadle_tools.cli.chat.session import Session
 from treadle_tools.cli.chat.transcript import Transcript
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.calls import says_who
 from treadle_tools.cli.display.hints import Hints, open_calls
 from treadle_tools.cli.display.progress import print_outline
 from treadle_tools.cli.drive import asking, keyboard
@@ -56,7 +57,7 @@ class _Ended(Exception):
 
 
 class Conversation:
-    """`terminal` is `None` if the lines come from a pipe."""
+    """One run of `treadle chat`. `terminal` is `None` if the lines come from a pipe."""
 
     def __init__(
         self,
@@ -256,7 +257,7 @@ class Conversation:
             return False
         try:
             self._turn = asking.ask(self._store, turn, self._person, self._terminal.keep)
-        except asking.Left as left:
+        except asking.UserLeft as left:
             self._turn = left.execution
             if left.at_end_of_input:
                 raise _Ended from None
@@ -285,7 +286,7 @@ def _why_stopped(turn: TaskExecution) -> str:
     if turn.halt_reason is HaltReason.PAUSED or not (calls := [*open_calls(turn), *turn.waits]):
         return f"The turn has stopped. {turn.halt_detail or ''}".rstrip()
     call = calls[0]
-    whom = f"for the approval of {call.policy}" if report.says_who(call.policy) else "for you"
+    whom = f"for the approval of {call.policy}" if says_who(call.policy) else "for you"
     what = awaited(call.detail, call.deadline) if call.kind == "wait" else whom
     return f"{brief(call.name)} waits {what}, and a message would end that call."
 

@@ -17,8 +17,9 @@ _NOT_COMPLETED = Status.PENDING, Status.RUNNING, Status.HALTED
 
 @attrs.define
 class Session:
-    """`agent`, `context`, `metadata` and `limits` are what the command was given.
+    """Finds a conversation's turns in the store, and makes new ones.
 
+    `agent`, `context`, `metadata` and `limits` are what the command was given.
     `agent` is named only until it has completed a turn, so that handovers hold. What was not given
     of the others is as in the turn before, so that `--session` is enough to come back.
     """
@@ -37,13 +38,13 @@ class Session:
         return store_of(self.engine)
 
     @property
-    def _whose(self) -> str:
+    def _tenant_filter(self) -> str:
         """A list that names no tenant would also have their sessions of the same id."""
         return self.tenant or NO_TENANT
 
     def last_turns(self, most: int) -> list[TaskExecution]:
-        """The oldest first."""
-        newest = list(self.store.list(session_id=self.id, tenant=self._whose, limit=most))
+        """The latest turns, up to `most` of them, with the oldest first."""
+        newest = list(self.store.list(session_id=self.id, tenant=self._tenant_filter, limit=most))
         return [self.store.load(row.address) for row in reversed(newest)]
 
     def open_turn(self) -> TaskExecution | None:
@@ -51,13 +52,15 @@ class Session:
         rows = [
             row
             for status in _NOT_COMPLETED
-            for row in self.store.scan(session_id=self.id, tenant=self._whose, status=status)
+            for row in self.store.scan(
+                session_id=self.id, tenant=self._tenant_filter, status=status
+            )
             if not (row.finished or row.refused)
         ]
         return self.store.load(min(rows, key=attrgetter("created_at")).address) if rows else None
 
     def new_turn(self, input: Sequence[str | Attachment], by: str | None) -> TaskExecution:
-        """It is saved when it is first driven."""
+        """The next turn, which is saved when it is first driven."""
         last = next(iter(self.last_turns(1)), None)
         if last and last.id == self._last_begun and last.status is Status.COMPLETED:
             self.agent = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import math
 import sys
@@ -15,9 +16,10 @@ from cyclopts import Parameter
 
 from treadle import ExecutionSummary, Store, TaskExecution, TaskNotFoundError, UnreadableLogError
 from treadle_tools.cli.arguments.files import OutputOption, new_file
-from treadle_tools.cli.arguments.options import StoreOption, TenantOption, time_value
+from treadle_tools.cli.arguments.options import StoreOption, TenantOption
 from treadle_tools.cli.arguments.stores import choose_store
-from treadle_tools.cli.display.decisions import AuditRow, decisions_in
+from treadle_tools.cli.arguments.values import time_value
+from treadle_tools.cli.display.audit_rows import AuditRow, decisions_in
 from treadle_tools.cli.errors import ERROR, OK, UsageError
 from treadle_tools.cli.output import as_text, named, safe, warn
 from treadle_tools.spreadsheets import table_line
@@ -54,7 +56,8 @@ def audit(
         lines = _csv_lines(period.rows()) if is_csv else _json_lines(period.rows())
         if output:
             with new_file(output) as file:
-                file.write("\ufeff".encode() * is_csv)  # Excel needs the mark
+                if is_csv:
+                    file.write(codecs.BOM_UTF8)  # Excel needs the mark
                 file.writelines(map(_encoded, lines))
         else:
             shown = map(safe, lines) if sys.stdout.isatty() else lines

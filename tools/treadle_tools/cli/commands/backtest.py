@@ -18,9 +18,10 @@ from treadle_tools.cli.arguments.logs import LogArgument
 from treadle_tools.cli.arguments.options import AppArgument, JsonOption, StoreOption, TenantOption
 from treadle_tools.cli.arguments.selection import LimitOption, Selection
 from treadle_tools.cli.display.backtest_report import Tally
-from treadle_tools.cli.errors import ERROR, EXPECTED, OK, UsageError, failure_json
+from treadle_tools.cli.errors import ERROR, EXPECTED, OK, UsageError, message_of
 
-_PART = 2000  # executions in one report of the engine's, which holds all that it finds in them
+# The engine's report holds all that it finds, so it is given this many executions at a time.
+_PART = 2000
 
 
 def backtest(
@@ -45,7 +46,10 @@ def backtest(
             anyio.run(_add_up, engine, selection, check or [], tally)
             if tally.ok and not tally.executions:
                 raise selection.nothing_in(engine)
-        tally.print_json() if json else tally.print()
+        if json:
+            tally.print_json()
+        else:
+            tally.print()
         return OK if tally.ok else ERROR
 
 
@@ -57,6 +61,7 @@ async def _add_up(engine: Engine, selection: Selection, checks: list[str], tally
         try:
             tally.add(await engine.backtest(part, run_checks=checks))
         except TaskExecutionError as error:
+            # The engine names its keyword, and the user has typed a flag.
             start, _, rest = str(error).partition(" ")
             if start == "run_checks":
                 raise UsageError(f"--check {rest.replace('a list of ', '', 1)}") from None
@@ -66,9 +71,9 @@ async def _add_up(engine: Engine, selection: Selection, checks: list[str], tally
 def _named(engine: Engine, selection: Selection, tally: Tally) -> Iterator[TaskExecution | str]:
     for source in dict.fromkeys(selection.sources):
         try:
-            found = selection.named(engine, source)
+            found = selection.find(engine, source)
         except EXPECTED as error:
-            skipped = BacktestSkip(source, None, failure_json(error)["error"]["message"])
+            skipped = BacktestSkip(source, None, message_of(error))
             tally.add(BacktestReport(skipped=[skipped]))
         else:
             yield found if isinstance(found, TaskExecution) else found.address

@@ -1,4 +1,4 @@
-"""`batch`."""
+"""`batch`: runs a file of tasks, and reports their scores."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ from treadle_tools.batch import BatchInterrupted, BatchWarning, Task, TaskLoader
 from treadle_tools.batch.plan import fields_used
 from treadle_tools.batch.scores import scoring
 from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.limits import NO_LIMIT_OPTIONS, LimitOptions
 from treadle_tools.cli.arguments.options import (
-    NO_LIMIT_OPTIONS,
     AppArgument,
     ByOption,
     JsonOption,
-    LimitOptions,
     ModelOption,
     StoreOption,
     TenantOption,
-    decider,
 )
+from treadle_tools.cli.arguments.person import decider
 from treadle_tools.cli.arguments.scorers import chosen_scorer
-from treadle_tools.cli.display.batch_report import as_json, print_report, progress_bar
+from treadle_tools.cli.display.batch_report import as_json, print_report
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.errors import ERROR, HALTED, OK
+from treadle_tools.cli.display.job_progress import progress_bar
+from treadle_tools.cli.errors import ERROR, HALTED, INTERRUPTED, OK
 from treadle_tools.cli.output import print_json, warn
 from treadle_tools.cli.process import on_stop
 
@@ -140,9 +140,12 @@ def batch(
             status = HALTED if report.halts else ERROR if failed else OK
         except BatchInterrupted as interrupted:
             warn("Interrupted. The same command goes on from here.")
-            report, status = interrupted.report, 130
-        hints = Hints(engine.store_location or "", store, app, model)
-    print_json(as_json(report)) if json else print_report(report, hints, out, tenant)
+            report, status = interrupted.report, INTERRUPTED
+        hints = Hints.of(engine, store, app, model)
+    if json:
+        print_json(as_json(report))
+    else:
+        print_report(report, hints, out, tenant)
     return status
 
 

@@ -1,4 +1,4 @@
-"""`chat`."""
+"""`chat`: holds a conversation at a terminal or through a pipe."""
 
 from __future__ import annotations
 
@@ -10,23 +10,21 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from treadle import Workflow, attach
-from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.apps import entry_agent, open_engine
+from treadle_tools.cli.arguments.limits import NO_LIMIT_OPTIONS, LimitOptions
 from treadle_tools.cli.arguments.options import (
-    NO_LIMIT_OPTIONS,
     AppArgument,
     AttachOption,
     ByOption,
     ContextOption,
-    LimitOptions,
     MetadataOption,
     ModelOption,
-    Person,
     RoleOption,
     StoreOption,
     TenantOption,
-    json_value,
-    pairs,
 )
+from treadle_tools.cli.arguments.person import Person
+from treadle_tools.cli.arguments.values import json_value, pairs
 from treadle_tools.cli.chat.conversation import Conversation
 from treadle_tools.cli.chat.prompt import Terminal
 from treadle_tools.cli.chat.session import Session
@@ -63,15 +61,15 @@ def chat(
     id = f"chat-{secrets.token_hex(4)}" if session is None else session
     # Through a pipe, standard output carries the replies and nothing else.
     answers = None if sys.stdout.isatty() else sys.stdout
-    aside = redirect_stdout(sys.stderr) if answers else nullcontext()
-    with open_engine(app, store, model) as engine, aside:
-        entry = next((each for each in engine.agents if agent in (None, each.name)), None)
+    redirection = redirect_stdout(sys.stderr) if answers else nullcontext()
+    with open_engine(app, store, model) as engine, redirection:
+        entry = entry_agent(engine, agent)
         if isinstance(entry, Workflow):
             raise UsageError(f"{entry.name!r} is a workflow, which cannot chat. Use treadle run.")
         return Conversation(
             Session(engine, id, tenant, agent, given, labels, changes),
             Transcript(answers),
             Terminal() if sys.stdin and sys.stdin.isatty() else None,
-            Hints(engine.store_location or "", store, app, model),
+            Hints.of(engine, store, app, model),
             Person.of(by, roles),
         ).run(files)

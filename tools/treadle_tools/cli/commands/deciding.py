@@ -15,18 +15,16 @@ from treadle_tools.cli.arguments.options import (
     ByOption,
     IdArgument,
     JsonOption,
-    Person,
     RoleOption,
     StoreOption,
     TenantOption,
-    decider,
-    json_value,
-    pairs,
-    parse_json,
-    read_text,
 )
+from treadle_tools.cli.arguments.person import Person, decider
 from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.arguments.values import json_value, pairs, parse_json, read_text
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.calls import still_needed
+from treadle_tools.cli.display.execution_json import execution_json
 from treadle_tools.cli.display.hints import Hints, open_calls
 from treadle_tools.cli.drive import forgetting
 from treadle_tools.cli.drive.asking import edited, remembering
@@ -56,7 +54,7 @@ def _deciding(
         store.save(execution)
         hints = Hints(store.location, option)
     if json:
-        print_json(report.as_json(execution, hints) | {"changed": changed})
+        print_json(execution_json(execution, hints) | {"changed": changed})
     else:
         say("\n".join(done) if changed else "That was already so. Nothing changed.")
         report.print_standing(execution, hints)
@@ -84,7 +82,7 @@ def _waiting(execution: TaskExecution) -> dict[str, OpenCall]:
     return {each.id: each for each in open_calls(execution)}
 
 
-def _words(waiting: dict[str, OpenCall], call_id: str, arguments: Any = None) -> str:
+def _described(waiting: dict[str, OpenCall], call_id: str, arguments: Any = None) -> str:
     call = waiting.get(call_id)
     if call is None:
         return f"call {call_id}"
@@ -115,7 +113,7 @@ def approve(
     """
     changes, person = pairs(set, "--set"), Person.of(by, roles)
     edit = None if arguments is None else json_value(arguments, "--arguments")
-    if all + bool(changes) + (arguments is not None) > 1:
+    if sum([all, bool(changes), arguments is not None]) > 1:
         raise UsageError("Give only one of --all, --set and --arguments.")
     if arguments is not None and not isinstance(edit, dict):
         raise UsageError("""--arguments takes a JSON object, such as '{"amount": 50}'.""")
@@ -127,7 +125,7 @@ def approve(
                 if call_id not in waiting:
                     raise CommandError(f"No call {call_id!r} of {id!r} waits for approval.")
                 edit = edited(waiting[call_id], changes)
-            tell(f"Approved {_words(waiting, call_id, edit)}.")
+            tell(f"Approved {_described(waiting, call_id, edit)}.")
             execution.approve(call_id, person.name, edit, roles=person.roles, remember=remember)
         approved = [waiting[call_id] for call_id in chosen if call_id in waiting]
         for words in dict.fromkeys(_consequences(execution, approved, remember)):
@@ -141,8 +139,8 @@ def _consequences(
     short = {each.idempotency_key: each for each in execution.tool_calls_with_pending_approvals}
     for call in approved:
         if now := short.get(call.idempotency_key):
-            unkept = " An approval short of the count is not remembered." * remember
-            yield f"Call {now.id} does not run yet. {report.still_needed(now)}{unkept}"
+            unkept = " An approval short of the count is not remembered." if remember else ""
+            yield f"Call {now.id} does not run yet. {still_needed(now)}{unkept}"
         elif remember:
             yield remembering(call)
 
@@ -173,7 +171,7 @@ def reject(
     with _deciding(id, tenant, store, json) as (execution, tell):
         waiting = _waiting(execution)
         for call_id in _chosen(execution, "approval", call, all):
-            tell(f"Rejected {_words(waiting, call_id)}.")
+            tell(f"Rejected {_described(waiting, call_id)}.")
             execution.reject(call_id, reason, person.name, withdraw=withdraw, roles=person.roles)
 
 
@@ -251,7 +249,7 @@ def resolve(
         raise UsageError("Say what happened, with exactly one of --result, --error and --retry.")
     with _deciding(id, tenant, store, json, recover=True) as (execution, tell):
         (call_id,) = _chosen(execution, "doubt", call)
-        tell(f"Resolved {_words(_waiting(execution), call_id)}.")
+        tell(f"Resolved {_described(_waiting(execution), call_id)}.")
         execution.resolve(call_id, **outcome, by=decider(by))
 
 
@@ -310,7 +308,8 @@ def signal(
     with _deciding(id, tenant, store, json) as (execution, tell):
         waits = len(execution.waits)
         execution.signal(name, given, key=key, by=decider(by))
-        kept = " No wait has taken it yet, so it is kept." * (len(execution.waits) == waits)
+        is_taken = len(execution.waits) != waits
+        kept = "" if is_taken else " No wait has taken it yet, so it is kept."
         tell(f"Sent the signal {brief(name)}.{kept}")
 
 

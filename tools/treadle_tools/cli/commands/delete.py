@@ -1,4 +1,4 @@
-"""`delete`."""
+"""`delete`: erases executions for good."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from cyclopts import Parameter
 
 from treadle import TaskConflictError
 from treadle.stores import Address, Erasure
-from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption, pairs
+from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption
 from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.arguments.values import pairs
 from treadle_tools.cli.errors import ERROR, OK, CommandError, UsageError
 from treadle_tools.cli.output import count, named, print_json, say, warn
 
@@ -52,14 +53,15 @@ def delete(
         erase = partial(opened.erase, *ids, tenant=tenant, session_id=session, metadata=labels)
         for id in () if missing_ok else ids:
             if not opened.heads([Address.of(id, tenant)]):
-                opened.summary(id, tenant=tenant)  # which says what is missing, and where
+                opened.summary(id, tenant=tenant)  # this raises the error that names the store
         try:
             done = erase(force=force, dry_run=dry_run or is_unconfirmed, vacuum=not no_vacuum)
         except TaskConflictError as error:
             if force or type(error) is not TaskConflictError:
                 raise
             raise CommandError(f"{error} Give --force, or cancel it first.") from None
-    (_print_json if json else _print)(done, dry_run or is_unconfirmed)
+    print_erasure = _print_json if json else _print
+    print_erasure(done, dry_run or is_unconfirmed)
     if is_unconfirmed and done.erased:
         raise CommandError("Nothing was deleted. Give --yes to delete these for good.")
     if done.leftover and not no_vacuum:

@@ -29,6 +29,7 @@ from treadle_tools.cli.arguments.options import (
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.commands.reading import FullOption, TokensByOption, print_execution
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.execution_json import execution_json
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.display.requests import print_request, request_json
 from treadle_tools.cli.errors import CommandError, UsageError
@@ -102,7 +103,7 @@ def import_(
         opened.save(execution)
         hints = Hints(opened.location, store)
     if json:
-        return print_json(report.as_json(execution, hints) | {"changed": changed})
+        return print_json(execution_json(execution, hints) | {"changed": changed})
     say(f"Imported {events}." if changed else f"The store already has these {events}.")
     report.print_standing(execution, hints)
 
@@ -192,6 +193,6 @@ def fork(
         opened.save(copy)
         hints = Hints(opened.location, store)
     if json:
-        return print_json(report.as_json(copy, hints))
+        return print_json(execution_json(copy, hints))
     say(f"Forked {parent.id} after event {at or len(parent.events)}, as {copy.id}.")
     report.print_standing(copy, hints)

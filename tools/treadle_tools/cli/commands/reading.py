@@ -13,18 +13,19 @@ from cyclopts import Parameter
 from treadle import ExecutionSummary, Status, Store, TaskExecution
 from treadle.stores import Address
 from treadle.stores.outbox import Outbox
-from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
+from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters, check_limit
 from treadle_tools.cli.arguments.options import (
     ByOption,
     IdArgument,
     JsonOption,
-    Person,
     RoleOption,
     StoreOption,
     TenantOption,
 )
+from treadle_tools.cli.arguments.person import Person
 from treadle_tools.cli.arguments.stores import choose_store
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.execution_json import execution_json
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.display.outline import Outline
 from treadle_tools.cli.display.progress import print_outline, progress_for
@@ -62,8 +63,7 @@ def list_(
         keywords["decidable_by"] = Person.of(by, roles)
     elif by or roles:
         raise UsageError("--by and --role go with --mine.")
-    if not 0 <= limit < sys.maxsize:
-        raise UsageError("--limit takes a number of executions, or 0 for all.")
+    check_limit(limit)
     with choose_store(store) as opened:
         found = opened.scan(**keywords)
         if no_rehearsals:
@@ -138,7 +138,7 @@ def print_execution(
     execution: TaskExecution, hints: Hints | None, *, json: bool, full: bool, tokens_by: str
 ) -> None:
     if json:
-        return print_json(report.as_json(execution, hints))
+        return print_json(execution_json(execution, hints))
     outline = Outline(sys.maxsize // 8) if full else Outline()
     for event in execution.events:
         outline.add(event)

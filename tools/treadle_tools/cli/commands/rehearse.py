@@ -1,4 +1,4 @@
-"""`rehearse`."""
+"""`rehearse`: runs recorded tasks again on real models, and compares the two runs."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from cyclopts import Parameter, validators
 
 from treadle import Engine, ExecutionSummary, TaskExecution
 from treadle_tools.batch.job import run_blocking
+from treadle_tools.batch.options import Settings, checked_name
 from treadle_tools.batch.output import check_destination, write_results
-from treadle_tools.batch.plan import Settings, checked_name
-from treadle_tools.batch.rehearsing import Rehearser
-from treadle_tools.batch.trials import Trials
+from treadle_tools.batch.rehearsals.results import RehearsalReport
+from treadle_tools.batch.rehearsals.runner import RehearsalRunner
 from treadle_tools.cli.arguments.apps import open_engine
 from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
 from treadle_tools.cli.arguments.fingerprint import fingerprint
@@ -31,10 +31,10 @@ from treadle_tools.cli.arguments.options import (
 )
 from treadle_tools.cli.arguments.scorers import chosen_scorer
 from treadle_tools.cli.arguments.selection import LimitOption, Selection
-from treadle_tools.cli.display.batch_report import progress_bar
 from treadle_tools.cli.display.hints import Hints
+from treadle_tools.cli.display.job_progress import progress_bar
 from treadle_tools.cli.display.rehearsal_report import as_json, print_report
-from treadle_tools.cli.errors import ERROR, HALTED, OK, CommandError, UsageError
+from treadle_tools.cli.errors import ERROR, HALTED, INTERRUPTED, OK, CommandError, UsageError
 from treadle_tools.cli.output import named, print_json, warn
 from treadle_tools.cli.process import on_stop
 
@@ -74,11 +74,8 @@ def rehearse(
         budget_tokens: Tokens for the whole job, earlier starts included.
         budget_cost: US dollars for the whole job, earlier starts included.
     """
-    selection, tools = (
-        Selection(sources, filters.keywords(), limit, tenant),
-        sorted(set(live or ())),
-    )
-    path = _destination(out, sources)
+    selection = Selection(sources, filters.keywords(), limit, tenant)
+    tools, path = sorted(set(live or ())), _destination(out, sources)
     with open_engine(app, store, model) as engine, redirect_stdout(sys.stderr):
         variant = json_module.dumps([model, tools])
         # This comes before the scorer is imported, so that a new scorer pays for no new replies.
@@ -95,19 +92,22 @@ def rehearse(
                 on_progress=show,
             )
 
-            async def work(stop: anyio.Event) -> Trials:
-                return await Rehearser(engine, originals, settings, tools, variant).report(stop)
+            async def work(stop: anyio.Event) -> RehearsalReport:
+                return await RehearsalRunner(engine, originals, settings, tools, variant).report(
+                    stop
+                )
 
             report, interrupted = run_blocking(work)
-        hints = Hints(engine.store_location or "", store, app, model)
+        hints = Hints.of(engine, store, app, model)
     if path:
         write_results(path, report.records())
     if interrupted:
         warn("Interrupted. The same command goes on from here.")
-    status = 130 if interrupted else _status(report, min_score)
-    print_json(as_json(report, status == OK)) if json else print_report(
-        report, hints, out, min_score
-    )
+    status = INTERRUPTED if interrupted else _status(report, min_score)
+    if json:
+        print_json(as_json(report, status == OK))
+    else:
+        print_report(report, hints, out, min_score)
     return status
 
 
@@ -121,8 +121,8 @@ def _destination(out: str | None, sources: tuple[str, ...]) -> Path | None:
 
 
 def _originals(engine: Engine, selection: Selection) -> list[TaskExecution | ExecutionSummary]:
-    """All are found before anything is spent."""
-    given = [selection.named(engine, source) for source in selection.sources]
+    """Find every original now, so that a mistyped id is refused before anything is spent."""
+    given = [selection.find(engine, source) for source in selection.sources]
     for each in given:
         if each.rehearsal_of is not None:
             original = f"Name its original, {each.rehearsal_of}."
@@ -132,14 +132,14 @@ def _originals(engine: Engine, selection: Selection) -> list[TaskExecution | Exe
     return originals
 
 
-def _status(report: Trials, min_score: float | None) -> int:
-    """A difference stands whatever the rest would show. A mean score does not."""
+def _status(report: RehearsalReport, min_score: float | None) -> int:
+    """One difference fails the job at once. The mean score is judged only when no work is left."""
     if report.outcomes.keys() & {"different", "stopped", "refused"}:
         return ERROR
     if not all(row.is_compared for row in report.rows):
         return HALTED
-    is_low = min_score is not None and not (report.mean_score or 0) >= min_score
-    return ERROR if is_low or any(row.score_error for row in report.rows) else OK
+    is_enough = min_score is None or (report.mean_score or 0) >= min_score
+    return OK if is_enough and not any(row.score_error for row in report.rows) else ERROR
 
 
 def _interrupt(*_: object) -> None:

@@ -7,30 +7,25 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from treadle import Engine, Limits, Workflow, attach
-from treadle_tools.cli.arguments.apps import open_engine
+from treadle_tools.cli.arguments.apps import entry_agent, open_engine
 from treadle_tools.cli.arguments.filters import NO_FILTERS, Filters
+from treadle_tools.cli.arguments.limits import NO_LIMIT_OPTIONS, LimitOptions, flag_of
 from treadle_tools.cli.arguments.options import (
     MAY_BE_A_DASH,
-    NO_LIMIT_OPTIONS,
     AppArgument,
     AttachOption,
     ByOption,
     ContextOption,
     JsonOption,
-    LimitOptions,
     MetadataOption,
     ModelOption,
-    Person,
     RoleOption,
     StoreOption,
     TenantOption,
-    flag_of,
-    json_value,
-    pairs,
-    read_text,
-    time_value,
 )
+from treadle_tools.cli.arguments.person import Person
 from treadle_tools.cli.arguments.stores import store_of
+from treadle_tools.cli.arguments.values import json_value, pairs, read_text, time_value
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.drive.driving import drive
 from treadle_tools.cli.errors import UsageError
@@ -95,7 +90,7 @@ def run(
             tenant=tenant,
             submitted_by=person.name,
         )
-        hints = Hints(engine.store_location or "", store, app, model)
+        hints = Hints.of(engine, store, app, model)
         status = drive(engine, stream, hints, json=json, ask=not no_ask, person=person)
     kept = stream.execution.limits
     if ignored := [flag_of(name) for name, new in changes.items() if getattr(kept, name) != new]:
@@ -119,10 +114,10 @@ def _task(input: str | None, arguments: str | None, files: list[str]) -> Any:
 
 
 def _require_workflow(engine: Engine, name: str | None, *, has_arguments: bool) -> None:
-    """The engine refuses the names that it does not know, and judges those of delegates."""
-    entry = next((each for each in engine.agents if name in (None, each.name)), None)
+    """Only a workflow can do without INPUT. A name that is no entry agent is left to the engine."""
+    entry = entry_agent(engine, name)
     if entry and not isinstance(entry, Workflow):
-        lead = "--arguments is for a workflow. " * has_arguments
+        lead = "--arguments is for a workflow. " if has_arguments else ""
         raise UsageError(f"{lead}Give INPUT: the text of what {entry.name!r} should do.")
 
 

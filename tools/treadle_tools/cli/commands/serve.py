@@ -1,4 +1,4 @@
-"""`serve`."""
+"""`serve`: runs the HTTP server until it is told to stop."""
 
 from __future__ import annotations
 
@@ -17,14 +17,8 @@ from cyclopts import Parameter
 from treadle import Engine, Limits
 from treadle.errors import missing_extra
 from treadle_tools.cli.arguments.apps import open_engine
-from treadle_tools.cli.arguments.options import (
-    NO_LIMIT_OPTIONS,
-    AppArgument,
-    LimitOptions,
-    ModelOption,
-    StoreOption,
-    at_least,
-)
+from treadle_tools.cli.arguments.limits import NO_LIMIT_OPTIONS, LimitOptions
+from treadle_tools.cli.arguments.options import AppArgument, ModelOption, StoreOption, at_least
 from treadle_tools.cli.arguments.stores import choose_store, store_of
 from treadle_tools.cli.arguments.webhooks import PageOption, WebhookOption, webhooks_of
 from treadle_tools.cli.errors import CommandError

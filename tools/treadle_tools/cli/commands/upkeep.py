@@ -10,8 +10,9 @@ from cyclopts import Parameter
 
 from treadle import TaskBusyError, TaskConflictError, TaskNotFoundError
 from treadle.models import fetch_vocabulary
-from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption, seconds_in
+from treadle_tools.cli.arguments.options import JsonOption, StoreOption, TenantOption
 from treadle_tools.cli.arguments.stores import choose_store
+from treadle_tools.cli.arguments.values import seconds_in
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.errors import ERROR, OK, UsageError
 from treadle_tools.cli.output import brief, count, named, print_json, say

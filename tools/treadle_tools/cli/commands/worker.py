@@ -1,4 +1,4 @@
-"""`worker`."""
+"""`worker`: drives a shared store's executions until it is told to stop."""
 
 from __future__ import annotations
 

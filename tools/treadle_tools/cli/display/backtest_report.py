@@ -34,7 +34,7 @@ class _Found(Generic[Item]):
             if self.count < _SHOWN:
                 self.first.append(item)
             if self.file:
-                self.file.write(", " * bool(self.count) + json.dumps(item, default=_fields))
+                self.file.write((", " if self.count else "") + json.dumps(item, default=_fields))
             self.count += 1
 
     def print(self, title: str, words: Callable[[Item], str], style: str) -> None:
@@ -55,7 +55,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 class Tally:
-    """`keeps_all` is for `print_json`."""
+    """The sums of a backtest's reports. `print_json` needs `keeps_all`, and the text does not."""
 
     def __init__(self, *, keeps_all: bool) -> None:
         self.executions = self._calls = 0
@@ -108,9 +108,10 @@ class Tally:
         self._skipped.print(skipped, lambda each: brief(each.reason, 400), "yellow")
         looked_at = f"{count(self._calls, 'call')} in {count(self.executions, 'execution')}"
         changed = f"{self._changes.count:,}" if self._changes.count else "none"
-        say(f"Of {looked_at}, {changed} would be gated otherwise.", "green" * self.ok)
+        say(f"Of {looked_at}, {changed} would be gated otherwise.", "green" if self.ok else "")
 
     def print_json(self) -> None:
+        """The lists are copied from their files, since they may be too long to hold in memory."""
         tools = {
             name: {kind: kinds[kind] for kind in _COLUMNS} for name, kinds in self._tools.items()
         }

@@ -1,25 +1,18 @@
-"""A batch's progress bar and its summary."""
+"""A batch's summary, as text or JSON."""
 
 from __future__ import annotations
 
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 import attrs
-from rich import progress as bars
-from rich.table import Column
 
 from treadle.stores import Address
-from treadle_tools.batch import BatchReport, Progress, RowResult
-from treadle_tools.cli.arguments.options import flag_of
+from treadle_tools.batch import BatchReport, RowResult
+from treadle_tools.cli.arguments.limits import flag_of
 from treadle_tools.cli.display.hints import Hints, option
-from treadle_tools.cli.output import brief, console, count, dollars, say, table, warn
+from treadle_tools.cli.display.tokens import print_job_tokens
+from treadle_tools.cli.output import brief, count, say, warn
 
-_LOG_SECONDS = 30  # between lines of progress, where there is no terminal
 _MOST_BAD_ROWS = 50
 _AGAIN = "then run the batch again."
 _ADVICE = {
@@ -35,53 +28,6 @@ _ADVICE = {
         "Run the batch again with --retry-failed.",
     ),
 }
-
-
-class _Pace:
-    """Says how a batch is going. Rows that earlier starts finished do not count for its rate."""
-
-    def __init__(self) -> None:
-        self._since, self._reused = time.monotonic(), 0
-
-    def words(self, now: Progress) -> str:
-        if now.reused > self._reused:
-            self._since, self._reused = time.monotonic(), now.reused
-        parts = [f"{now.done:,}/{now.total:,}"]
-        if now.halted:
-            parts.append(f"{now.halted:,} halted")
-        if driven := now.done - now.reused:
-            rate = driven / max(time.monotonic() - self._since, 0.001)
-            parts.append(f"{rate:,.1f} rows/s" if rate >= 1 else f"{1 / rate:,.1f} s/row")
-            parts.append(f"{timedelta(seconds=round((now.total - now.done) / rate))} left")
-        parts.append(count(now.tokens, "token"))
-        if now.cost:
-            parts.append(dollars(now.cost))
-        return "  ".join(parts)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    """On standard error: a bar at a terminal, and elsewhere a line now and then."""
-    pace, due = _Pace(), time.monotonic() + _LOG_SECONDS
-
-    def log(now: Progress) -> None:
-        nonlocal due
-        words = pace.words(now)
-        if time.monotonic() >= due:
-            due = time.monotonic() + _LOG_SECONDS
-            warn(words, "")
-
-    if not sys.stderr.isatty():
-        yield log
-        return
-    text = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
-    with bars.Progress(
-        bars.BarColumn(20), text, console=console(sys.stderr), transient=True
-    ) as bar:
-        line = bar.add_task("Starting", total=None)
-        yield lambda now: bar.update(
-            line, total=now.total, completed=now.done, description=pace.words(now)
-        )
 
 
 def as_json(report: BatchReport) -> dict[str, Any]:
@@ -112,12 +58,7 @@ def print_report(report: BatchReport, hints: Hints, out: str | None, tenant: str
     if reused := sum(row.reused and row.outcome == "completed" for row in report.rows):
         say(f"{reused:,} of them had finished before. To run them anew, give another --name.")
     _print_accuracy(report)
-    if tokens := report.tokens:
-        say()
-        cells = [(m, f"{u.input:,}", f"{u.output:,}", dollars(u.cost)) for m, u in tokens.items()]
-        table(("model", "input", "output", "cost"), cells)
-        if unknown := sum(usage.unknown for usage in tokens.values()):
-            say(f"The usage of {count(unknown, 'call')} is unknown.", "dim")
+    print_job_tokens("model", report.tokens)
     for outcome, number in report.halts.items():
         first = next(row for row in report.rows if row.outcome == outcome)
         _print_halt(report.name, number, first, hints, tenant)
@@ -139,9 +80,8 @@ def _print_accuracy(report: BatchReport) -> None:
         points = sum(row.score or 0 for row in report.rows)
         rest = len(report.rows) - report.scored
         of = f"{round(points, 2):,.10g} of {report.scored:,} scored"
-        say(
-            f"Accuracy: {report.accuracy:.1%} ({of}{f'; {rest:,} not scored' * bool(rest)})", "bold"
-        )
+        unscored = f"; {rest:,} not scored" if rest else ""
+        say(f"Accuracy: {report.accuracy:.1%} ({of}{unscored})", "bold")
     if cut := _cut_off(report):
         first = f"{_named(cut[0])}: {cut[0].detail}"
         say(
@@ -160,14 +100,11 @@ def _print_halt(name: str, number: int, first: RowResult, hints: Hints, tenant: 
     say(f"\n{outcome}: {count(number, 'row')}", "yellow")
     if first.detail:
         say(f"  {_named(first)}: {brief(first.detail, 300)}")
-    if outcome.endswith(("_required", "_unknown")) or outcome in (
-        "error",
-        "check_failed",
-        "waiting",
-    ):
+    can_be_settled = outcome.endswith(("_required", "_unknown")) or outcome == "waiting"
+    if can_be_settled or outcome in ("error", "check_failed"):
         flags = "--metadata", f"batch={name}", "--status", outcome, *option("--tenant", tenant)
         say(f"  List them: {hints.command('list', flags=flags)}")
-    if outcome.endswith(("_required", "_unknown")) or outcome == "waiting":
+    if can_be_settled:
         address = Address.of(first.execution_id, tenant)
         say(f"  See how to settle one: {hints.command('show', address)}")
     if outcome in _ADVICE:

@@ -34,7 +34,9 @@ _BOARD_ORDER = ("in_progress", "failed", "pending", "blocked", "completed")
 
 def line(step: Step, guide: str = "", *, is_head: bool = False) -> Text:
     mark, style = _MARKS[step.state]
-    text = Text.assemble((guide, "dim"), (mark, style), " ", (step.label, "bold" * is_head))
+    text = Text.assemble(
+        (guide, "dim"), (mark, style), " ", (step.label, "bold" if is_head else "")
+    )
     if is_head and step.name:
         text.append(f" [{brief(step.name)}]", "dim")
     if step.state == "cancelled":
@@ -50,7 +52,7 @@ def line(step: Step, guide: str = "", *, is_head: bool = False) -> Text:
 
 
 def is_on_board(step: Step, thread: Branch) -> bool:
-    """Whether the thread's board says it better."""
+    """Whether the step only created a task, which the thread's board shows already."""
     return bool(thread.tasks) and (step.name, step.state) == ("create_task", "done")
 
 
@@ -101,7 +103,7 @@ def under_way(outline: Outline) -> Iterator[Text]:
 def task_line(task: Step) -> Text:
     mark, style = _MARKS[task.state]
     status = f"{mark} {task.state.replace('_', ' '):11}"
-    assignee = f"  @{task.decision}" if task.decision else "  unassigned"
+    assignee = f"  @{task.assignee}" if task.assignee else "  unassigned"
     after = f"  {task.note}" if task.note else ""
     return Text.assemble((status, style), "  ", task.label, (assignee, "magenta"), (after, "dim"))
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import attrs
 
-from treadle import HaltReason, OpenCall, Status, TaskExecution
-from treadle_tools.cli.arguments.options import flag_of
+from treadle import Engine, HaltReason, OpenCall, Status, TaskExecution
+from treadle_tools.cli.arguments.limits import flag_of
 from treadle_tools.cli.arguments.stores import DEFAULT_STORE
-from treadle_tools.cli.output import split
+from treadle_tools.cli.output import id_and_tenant
 
 _join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
@@ -46,10 +46,15 @@ class Hints:
     app: str | None = None
     model: str | None = None
 
+    @classmethod
+    def of(cls, engine: Engine, store: str | None, app: str, model: str | None) -> Hints:
+        """For a command that was given APP, whose engine always has a store."""
+        return cls(engine.store_location or "", store, app, model)
+
     def command(self, verb: str, *words: str, flags: tuple[str, ...] = ()) -> str:
         """A word that is an execution's address becomes its id and --tenant."""
-        tenant = next((tenant for _, tenant in map(split, words) if tenant), None)
-        words = tuple(id for id, _ in map(split, words))
+        tenant = next((tenant for _, tenant in map(id_and_tenant, words) if tenant), None)
+        words = tuple(id for id, _ in map(id_and_tenant, words))
         flags = (*flags, *option("--tenant", tenant), *self._store_flag(verb))
         if any(word.startswith("-") for word in words):
             return _join([*_program(), verb, *flags, "--", *words])
@@ -67,27 +72,16 @@ class Hints:
         near = str(path.relative_to(here) if path.is_relative_to(here) else path)
         return "--store", self.location if near.startswith(("-", "~")) else near
 
+    def _model_flag(self) -> tuple[str, ...]:
+        return ("--model", self.model) if self.model else ()
+
     def resume(self, execution: TaskExecution) -> str:
-        flags: tuple[str, ...] = ("--model", self.model) if self.model else ()
-        reason = execution.halt_reason or ""
-        if (limit := getattr(execution.limits, reason, None)) is not None and (
-            reason != HaltReason.MAX_ITERATIONS or not limit  # each resume gets new steps
-        ):
-            usage = execution.usage
-            used = {
-                "max_tokens": usage.total + usage.estimated_input + usage.estimated_output,
-                "max_cost": (usage.cost or 0) + usage.estimated_cost,
-                "max_generations": execution.stats.generations,
-                "max_delegations": execution.stats.delegations,
-            }.get(reason, 0)
-            least = {"max_tokens": 10_000, "max_cost": 0.01}.get(reason, 10)
-            flags += flag_of(reason), str(round(max(2 * limit, 2 * used) or least, 6))
+        flags = *self._model_flag(), *_higher_limit(execution)
         return self.command("resume", self.app or "APP", execution.address, flags=flags)
 
     def chat(self, session_id: str, tenant: str | None) -> str:
         flags = *option("--session", session_id), *option("--tenant", tenant)
-        model = ("--model", self.model) if self.model else ()
-        return self.command("chat", self.app or "APP", flags=(*flags, *model))
+        return self.command("chat", self.app or "APP", flags=(*flags, *self._model_flag()))
 
     def decisions(self, call: OpenCall) -> list[str]:
         """The ways to settle a call. They name it, so that a stale one decides nothing else."""
@@ -112,6 +106,23 @@ class Hints:
         yield from self.signals(execution)
         if execution.status is not Status.COMPLETED and not execution.summary.finished:
             yield self.resume(execution)
+
+
+def _higher_limit(execution: TaskExecution) -> tuple[str, ...]:
+    """If a limit has halted it, the flag that doubles that limit, or what has been used."""
+    reason = execution.halt_reason or ""
+    limit = getattr(execution.limits, reason, None)
+    if limit is None or (reason == HaltReason.MAX_ITERATIONS and limit):  # a resume gets new steps
+        return ()
+    usage = execution.usage
+    used = {
+        "max_tokens": usage.total + usage.estimated_input + usage.estimated_output,
+        "max_cost": (usage.cost or 0) + usage.estimated_cost,
+        "max_generations": execution.stats.generations,
+        "max_delegations": execution.stats.delegations,
+    }.get(reason, 0)
+    instead_of_zero = {"max_tokens": 10_000, "max_cost": 0.01}.get(reason, 10)
+    return flag_of(reason), str(round(max(2 * limit, 2 * used) or instead_of_zero, 6))
 
 
 def open_calls(execution: TaskExecution) -> list[OpenCall]:

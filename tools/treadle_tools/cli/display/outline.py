@@ -20,7 +20,7 @@ from treadle import (
     ToolRequest,
 )
 from treadle import events as ev
-from treadle_tools.cli.display.report import says_who
+from treadle_tools.cli.display.calls import says_who
 from treadle_tools.cli.output import as_text, awaited, brief, files_in
 
 _WITHHELD = "(withheld)"
@@ -30,13 +30,17 @@ _ACTIONS = {"replace": "replaced a value", "send_back": "sent it back", "halt": 
 
 @attrs.define(eq=False)
 class Step:
-    """A line of the tree. `state` picks its mark, and `label` and `note` are safe to print."""
+    """A line of the tree. `state` picks its mark, and `label` and `note` are safe to print.
+
+    `held` is the state and the text that it will show once a check has let them through.
+    """
 
     state: str
     label: str
     note: str = ""
     decision: str = ""
     name: str = ""
+    assignee: str = ""  # of a task on a board
     retries: int = 0
     policy: Approval = attrs.field(default=Approval())
     approvers: tuple[str, ...] = ()
@@ -64,7 +68,7 @@ class Branch:
 
 
 class Outline:
-    """`width` is the most characters kept of any value."""
+    """An execution's threads as lines to draw. `width` is the most characters kept of any value."""
 
     def __init__(self, width: int = 200) -> None:
         self.seq, self._width = 0, width
@@ -92,7 +96,7 @@ class Outline:
         if isinstance(event, ev.GenerationCompleted):
             return self._reply(thread, event)
         if isinstance(event, ev.StepsBegan):
-            _settle(thread, "done")
+            _end_open_calls(thread, "done")
             self._request(thread, event.steps)
             return []
         call_id = getattr(event, "replaces", None) or getattr(event, "call_id", None)
@@ -103,7 +107,7 @@ class Outline:
             self._on_thread(thread, event),
             self._on_message(event),
             self._on_board(thread, event),
-            self._aside(thread, event),
+            self._own_line(thread, event),
         )
         return [step for step in changed if step]
 
@@ -177,18 +181,19 @@ class Outline:
         call.decision, call.approvers = "", ()
 
     def _approve(self, call: Step, event: ev.CallApproved) -> None:
-        if event.arguments is not None:  # which those before had not seen
+        if event.arguments is not None:  # earlier approvers have not seen this edit
             self._calls[event.new_id or event.call_id] = call
             call.label, call.approvers = self._signature(call.name, event.arguments), ()
             call.decision = _EDITED
         call.approvers = tuple(dict.fromkeys([*call.approvers, brief(event.by or "")]))
         by = f" by {names}" if (names := " and ".join(call.approvers)) else ""
-        call.decision = f"{_EDITED * call.decision.startswith(_EDITED)}approved{by}"
+        edited = _EDITED if call.decision.startswith(_EDITED) else ""
+        call.decision = f"{edited}approved{by}"
         if len(call.approvers) < call.policy.count:
             call.decision += f", {len(call.approvers)} of {call.policy.count}"
         else:
             call.state, call.note = "new", ""
-            call.decision += ", and remembered" * event.remember
+            call.decision += ", and remembered" if event.remember else ""
 
     def _on_work(self, call: Step, event: Event) -> Step | None:
         match event:
@@ -254,7 +259,7 @@ class Outline:
                 head.label = before + brief(event.agent_id)
                 return head if event.call_id else None
             case ev.GenerationStarted():
-                _settle(thread, "done")
+                _end_open_calls(thread, "done")
                 thread.draft = ""
             case ev.GenerationFailed() | ev.GenerationLost():
                 thread.draft = None
@@ -264,7 +269,7 @@ class Outline:
                     thread.reply.label, thread.reply.whole = self._brief(text), text
                     return thread.reply
             case ev.ThreadCompleted() | ev.ThreadFailed():
-                _settle(thread, "done")
+                _end_open_calls(thread, "done")
                 head.state = "done" if isinstance(event, ev.ThreadCompleted) else "failed"
             case ev.ThreadCancelled() | ev.ThreadInterrupted() | ev.ExecutionCancelled():
                 _cancel(thread)
@@ -280,7 +285,7 @@ class Outline:
     def _on_workflow(self, thread: Branch, event: Event) -> Step | None:
         if not isinstance(event, ev.WorkflowReturned):
             return None
-        _settle(thread, "done")
+        _end_open_calls(thread, "done")
         answer = self._say(thread, event.value, event.held)
         return None if event.held else answer
 
@@ -299,7 +304,7 @@ class Outline:
             return None
         label = self._brief(event.message.text) + files_in(event.message.attachments)
         how = [f"from {brief(event.by)}"] if event.by else []
-        how += ["interrupts"] * event.interrupt
+        how += ["interrupts"] if event.interrupt else []
         message = Step("user", label.lstrip(), "not read yet", ", ".join(how))
         self._unread.append(message)
         self.main.steps.append(message)
@@ -313,10 +318,10 @@ class Outline:
         elif not isinstance(event, ev.TaskUpdated):
             return None
         task = thread.tasks[event.task_id]
-        task.state, task.decision = event.status, brief(event.assignee or "") or task.decision
+        task.state, task.assignee = event.status, brief(event.assignee or "") or task.assignee
         return task
 
-    def _aside(self, thread: Branch, event: Event) -> Step | None:
+    def _own_line(self, thread: Branch, event: Event) -> Step | None:
         """A line of its own, for an event that changes no other."""
         match event:
             case ev.FollowUpAdded():
@@ -354,7 +359,7 @@ def _literal(value: object) -> str:
     return f'"{value[:2000]}"' if isinstance(value, str) else brief(value, 2000)
 
 
-def _settle(thread: Branch, state: str) -> None:
+def _end_open_calls(thread: Branch, state: str) -> None:
     """The thread has moved on, so the calls that have no event for their end have ended too."""
     for call in thread.open_calls:
         if call.state not in ("done", "failed", "cancelled"):
@@ -368,5 +373,5 @@ def _cancel(top: Branch) -> None:
     for thread in threads:
         if thread.head.state == "open":
             thread.head.state, thread.draft = "cancelled", None
-            _settle(thread, "cancelled")
+            _end_open_calls(thread, "cancelled")
             threads += [step.thread for step in thread.steps if step.thread]

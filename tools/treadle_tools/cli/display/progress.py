@@ -52,6 +52,8 @@ class Progress:
 
 
 class _Outlined(Progress):
+    """Keeps the outline that its subclasses draw."""
+
     def __init__(self) -> None:
         self.outline = Outline()
 

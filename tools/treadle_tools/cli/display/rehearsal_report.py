@@ -8,9 +8,10 @@ import attrs
 
 from treadle import ComparedCall, Usage
 from treadle.stores import Address
-from treadle_tools.batch.trials import COMPARED, Trial, Trials
+from treadle_tools.batch.rehearsals.results import COMPARED, RehearsalReport, RehearsalResult
 from treadle_tools.cli.display.hints import Hints
-from treadle_tools.cli.output import brief, call_text, count, dollars, named, say, table
+from treadle_tools.cli.display.tokens import print_job_tokens
+from treadle_tools.cli.output import brief, call_text, count, dollars, named, say
 
 _SHOWN = 20
 _VERDICTS = {
@@ -26,7 +27,7 @@ _LIVE = (
 _ADVICE = {"budget": _RAISE, "error": "The same command tries them again."}
 
 
-def as_json(report: Trials, ok: bool) -> dict[str, Any]:
+def as_json(report: RehearsalReport, ok: bool) -> dict[str, Any]:
     return {
         "ok": ok,
         "name": report.name,
@@ -41,7 +42,9 @@ def as_json(report: Trials, ok: bool) -> dict[str, Any]:
     }
 
 
-def print_report(report: Trials, hints: Hints, out: str | None, min_score: float | None) -> None:
+def print_report(
+    report: RehearsalReport, hints: Hints, out: str | None, min_score: float | None
+) -> None:
     compared = sorted(
         (row for row in report.rows if row.is_compared),
         key=_worst_first,
@@ -50,7 +53,7 @@ def print_report(report: Trials, hints: Hints, out: str | None, min_score: float
     _print_sums(report, len(compared), min_score)
     for outcome, number in report.outcomes.items():
         if outcome not in COMPARED:
-            _print_rest(number, next(row for row in report.rows if row.outcome == outcome))
+            _print_uncompared(number, next(row for row in report.rows if row.outcome == outcome))
     if any(row.unrecorded and row.detail for row in compared):
         say(f"\n{_LIVE}")
     if compared and (first := compared[0]).outcome != "same":
@@ -60,19 +63,19 @@ def print_report(report: Trials, hints: Hints, out: str | None, min_score: float
         say(f"\nThe results are in {out}.")
 
 
-def _named(row: Trial) -> str:
+def _named(row: RehearsalResult) -> str:
     return named(Address.of(row.id, row.tenant))
 
 
-def _is_unchanged(row: Trial) -> bool:
+def _is_unchanged(row: RehearsalResult) -> bool:
     return row.outcome == "same" and row.answer == row.recorded_answer and not row.score_error
 
 
-def _worst_first(row: Trial) -> tuple[object, ...]:
+def _worst_first(row: RehearsalResult) -> tuple[object, ...]:
     return list(_VERDICTS).index(row.outcome), _is_unchanged(row), row.score is None, row.score
 
 
-def _print_compared(rows: list[Trial]) -> None:
+def _print_compared(rows: list[RehearsalResult]) -> None:
     """Among several, one that has not changed gets a single line, so that the others stand out."""
     lines = []
     for row in rows[:_SHOWN]:
@@ -81,14 +84,14 @@ def _print_compared(rows: list[Trial]) -> None:
                 f"{_named(row)}: unchanged. Tokens: {_both(row.recorded_usage, row.usage)}"
             )
         else:
-            _print_trial(row)
+            _print_in_full(row)
     if len(rows) > _SHOWN:
         lines.append(f"And {len(rows) - _SHOWN:,} more. --out and --json have them all.")
     if lines:
         say("\n".join([*lines, ""]), "dim")
 
 
-def _print_trial(row: Trial) -> None:
+def _print_in_full(row: RehearsalResult) -> None:
     verdict, style = _VERDICTS[row.outcome]
     alike = f" ({row.matched:,} alike)" if row.outcome == "different" and row.matched else ""
     say(f"{_named(row)}: {verdict}{alike}", style)
@@ -120,13 +123,14 @@ def _both(recorded: Usage, rehearsed: Usage) -> str:
 
 def _spent(usage: Usage) -> str:
     cost = "" if usage.cost is None else f" ({dollars(usage.cost)})"
-    return f"{usage.total:,}{'+' * bool(usage.unknown)}{cost}"
+    return f"{usage.total:,}{'+' if usage.unknown else ''}{cost}"
 
 
-def _print_sums(report: Trials, compared: int, min_score: float | None) -> None:
+def _print_sums(report: RehearsalReport, compared: int, min_score: float | None) -> None:
     outcomes, total = report.outcomes, count(len(report.rows), "execution")
     parts = [f"{outcomes[each]:,} made {_VERDICTS[each][0]}" for each in COMPARED if outcomes[each]]
-    say(f"Rehearsed {compared:,} of {total}{': ' * bool(parts)}{'; '.join(parts)}.", "bold")
+    verdicts = f": {'; '.join(parts)}" if parts else ""
+    say(f"Rehearsed {compared:,} of {total}{verdicts}.", "bold")
     if reused := sum(row.reused for row in report.rows):
         say(
             f"{reused:,} of them had finished before, under the name {report.name}. "
@@ -138,16 +142,12 @@ def _print_sums(report: Trials, compared: int, min_score: float | None) -> None:
         say(f"The answers do not reach --min-score {min_score:g}.", "red")
     if failed := sum(bool(row.score_error) for row in report.rows):
         say(f"{count(failed, 'pair')} of answers could not be scored.", "red")
-    if sides := {side: usage for side, usage in report.usage.items() if usage != Usage()}:
-        say()
-        cells = [(s, f"{u.input:,}", f"{u.output:,}", dollars(u.cost)) for s, u in sides.items()]
-        table(("tokens", "input", "output", "cost"), cells)
-        if unknown := sum(usage.unknown for usage in sides.values()):
-            say(f"The usage of {count(unknown, 'call')} is unknown.", "dim")
+    sides = {side: usage for side, usage in report.usage.items() if usage != Usage()}
+    print_job_tokens("tokens", sides)
     _print_fair_sums([row for row in report.rows if row.is_compared])
 
 
-def _print_fair_sums(rows: list[Trial]) -> None:
+def _print_fair_sums(rows: list[RehearsalResult]) -> None:
     """A run that stopped early looks cheap, which would flatter the model that is being tried."""
     if all((row.answer is None) == (row.recorded_answer is None) for row in rows):
         return
@@ -159,7 +159,7 @@ def _print_fair_sums(rows: list[Trial]) -> None:
         say(f"Tokens of the {pairs} with two answers: {_both(recorded, rehearsed)}.")
 
 
-def _print_rest(number: int, first: Trial) -> None:
+def _print_uncompared(number: int, first: RehearsalResult) -> None:
     say(f"\n{first.outcome}: {count(number, 'execution')}", "yellow")
     if first.detail:
         say(f"  {_named(first)}: {brief(first.detail, 400)}")

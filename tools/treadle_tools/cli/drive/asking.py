@@ -13,11 +13,12 @@ from treadle import (
     TaskExecution,
     TaskExecutionError,
 )
-from treadle_tools.cli.arguments.options import Person, parse_json
+from treadle_tools.cli.arguments.person import Person
+from treadle_tools.cli.arguments.values import parse_json
+from treadle_tools.cli.display.calls import print_call, says_who, still_needed
 from treadle_tools.cli.display.hints import open_calls
-from treadle_tools.cli.display.report import print_call, says_who, still_needed
 from treadle_tools.cli.drive import keyboard
-from treadle_tools.cli.errors import failure_json
+from treadle_tools.cli.errors import message_of
 from treadle_tools.cli.output import brief, say, warn
 
 
@@ -46,13 +47,13 @@ def ask(
             store.save(execution)
             tell_if_short(execution, call, person)
         except NotAllowedError as error:
-            warn(failure_json(error)["error"]["message"])
+            warn(message_of(error))
         except TaskConflictError as error:  # somebody else was quicker, or time ran out
             warn(error)
             execution = store.load(execution.address)
         except (EOFError, KeyboardInterrupt) as error:
             say()
-            raise Left(store.load(execution.address), isinstance(error, EOFError)) from None
+            raise UserLeft(store.load(execution.address), isinstance(error, EOFError)) from None
     return execution
 
 
@@ -63,7 +64,7 @@ def tell_if_short(execution: TaskExecution, call: OpenCall, person: Person) -> N
             say(f"Your approval is recorded. {still_needed(each)}", "yellow")
 
 
-class Left(Exception):
+class UserLeft(Exception):
     """The user wants no more questions, and nothing more to run."""
 
     def __init__(self, execution: TaskExecution, at_end_of_input: bool) -> None:

@@ -14,9 +14,10 @@ from treadle import (
     TaskExecution,
     TaskNotFoundError,
 )
-from treadle_tools.cli.arguments.options import Person
+from treadle_tools.cli.arguments.person import Person
 from treadle_tools.cli.arguments.stores import store_of
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.execution_json import execution_json
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.display.progress import Progress, progress_for
 from treadle_tools.cli.drive import asking
@@ -42,7 +43,7 @@ def drive(
             break
         try:
             execution = asking.ask(store_of(engine), execution, person)
-        except asking.Left as left:
+        except asking.UserLeft as left:
             execution = left.execution
             break
         if execution.status is not Status.PENDING:
@@ -50,7 +51,7 @@ def drive(
         print()
         stream = engine.stream_sync(execution)
     if json:
-        print_json(report.as_json(execution, hints))
+        print_json(execution_json(execution, hints))
     else:
         report.print_report(execution, hints)
     return OK if execution.status is Status.COMPLETED else HALTED
@@ -60,9 +61,9 @@ def watch(engine: Engine, stream: SyncStream, progress: Progress) -> tuple[TaskE
     """The execution after one drive, and whether that was interrupted."""
     entered = False
     # What tools print must not mix with the result. The live view moves it above the tree.
-    aside = nullcontext() if progress.moves_prints else redirect_stdout(sys.stderr)
+    redirection = nullcontext() if progress.moves_prints else redirect_stdout(sys.stderr)
     try:
-        with aside, stream:
+        with redirection, stream:
             entered = True
             try:
                 for item in stream:

@@ -22,10 +22,11 @@ from treadle import (
 from treadle.os_threads import result_of, start_daemon
 from treadle_tools.cli.arguments.stores import store_of
 from treadle_tools.cli.display import report
+from treadle_tools.cli.display.execution_json import execution_json
 from treadle_tools.cli.display.hints import Hints
 from treadle_tools.cli.drive.driving import PAUSING
 from treadle_tools.cli.errors import ERROR, HALTED, OK, failure_json
-from treadle_tools.cli.output import id_json, named, print_json, say, split, warn
+from treadle_tools.cli.output import id_and_tenant, id_json, named, print_json, say, warn
 from treadle_tools.cli.process import on_stop
 
 AT_ONCE = 8
@@ -63,14 +64,14 @@ def wake_all(
 def _chosen_by(store: Store, tenant: str | None, filters: dict[str, Any]) -> Callable[[str], bool]:
     """Tests an address. The filters are applied now, since lifting a halt changes what matches."""
     if not filters:
-        return lambda address: tenant in (None, split(address)[1])
+        return lambda address: tenant in (None, id_and_tenant(address)[1])
     return {row.address for row in store.scan(**filters, tenant=tenant)}.__contains__
 
 
 def _lift(
     store: Store, reason: str, tenant: str | None, is_chosen: Callable[[str], bool]
 ) -> list[str]:
-    """Each is saved as pending, so that servers and workers share the work, or finish it."""
+    """Lift the halts, and give those addresses. Each is saved, so a worker may take it up too."""
     lifted = []
     for row in store.scan(halt_reason=reason, oldest_first=True, tenant=tenant):
         if not is_chosen(row.address):
@@ -89,7 +90,8 @@ def _lift(
 def _queues(store: Store, lifted: list[str], is_chosen: Callable[[str], bool]) -> list[list[str]]:
     """The addresses to wake. Those of one session share a queue, oldest first."""
     ids = {*lifted, *(each.id for each in store.wake_ups(abandoned=False))}
-    ids.update(row.address for row in store.scan(status=Status.RUNNING))  # the live are named too
+    # Waking one that is running takes it over if its process has died, and else reports it as busy.
+    ids.update(row.address for row in store.scan(status=Status.RUNNING))
     found = filter(None, (store.find(id) for id in ids if is_chosen(id)))
     queues: dict[tuple[str | None, ...], list[str]] = {}
     for row in sorted(found, key=lambda row: (row.created_at, row.id)):
@@ -99,6 +101,8 @@ def _queues(store: Store, lifted: list[str], is_chosen: Callable[[str], bool]) -
 
 
 class _Waker:
+    """Wakes executions a few at a time. One Ctrl-C pauses them, and a second stops at once."""
+
     def __init__(self, engine: Engine, hints: Hints, *, quiet: bool) -> None:
         self._engine, self._hints, self._quiet, self._out = engine, hints, quiet, sys.stdout
         self._driving: set[str] = set()
@@ -153,4 +157,4 @@ class _Waker:
         words = report.status_of(execution)
         if not execution.summary.finished:
             words += f". See: {self._hints.command('show', id)}"
-        return report.as_json(execution, self._hints), words
+        return execution_json(execution, self._hints), words

@@ -43,7 +43,7 @@ class AuditRow:
 
 @attrs.define
 class _Call:
-    """`policy` is `None` until somebody is asked to approve it."""
+    """A call as it stands so far. `policy` is `None` until somebody is asked to approve it."""
 
     agent: str | None
     tool: str
@@ -65,7 +65,7 @@ class _Call:
 
 
 def decisions_in(execution: TaskExecution, since: float, until: float) -> Iterator[AuditRow]:
-    """Those made in the period, but for what a fork inherited, which is its parent's to list."""
+    """The decisions made in the period. Those that a fork inherited are listed with its parent."""
     events = list(execution.events)
     inherited = max((e.seq for e in events if isinstance(e, ev.ExecutionForked)), default=0)
     calls = _Calls()
@@ -151,7 +151,7 @@ class _Calls:
     def _approve(self, event: ev.CallApproved) -> dict[str, Any]:
         call = self._calls[event.new_id or event.call_id] = self._calls[event.call_id]
         asked = call.arguments
-        if event.arguments is not None:  # which those before had not seen
+        if event.arguments is not None:  # earlier approvers have not seen this edit
             call.arguments, call.approvers = event.arguments, ()
         call.approvers = tuple(dict.fromkeys([*call.approvers, event.by]))
         is_enough = len(call.approvers) >= (call.policy or Approval()).count

@@ -16,8 +16,6 @@ from treadle import (
     Rehearsal,
     Store,
     StoreError,
-    TaskBusyError,
-    TaskConflictError,
     TaskExecution,
     TaskExecutionError,
     TaskNotFoundError,
@@ -25,11 +23,11 @@ from treadle import (
 )
 from treadle.stores import Address
 from treadle_tools.batch.budget import Budget, lack_of_a_price
-from treadle_tools.batch.job import Job
-from treadle_tools.batch.plan import Settings
+from treadle_tools.batch.job import Job, outcome_of
+from treadle_tools.batch.options import Settings
+from treadle_tools.batch.rehearsals.results import RehearsalReport, RehearsalResult, result_of
 from treadle_tools.batch.scores.scoring import as_truth, scored
 from treadle_tools.batch.tasks.building import digest_of
-from treadle_tools.batch.trials import Trial, Trials, trial_of
 
 _PAGE = 500
 
@@ -39,12 +37,13 @@ class _Row:
     """`source` is the original or, so that few logs are held at a time, its address."""
 
     source: TaskExecution | str
-    unstarted: Trial
+    unstarted: RehearsalResult
 
 
-class Rehearser(Job[Trial]):
-    """Of the settings it reads the name, the scorer, the concurrency, the budget and the tenant.
+class RehearsalRunner(Job[RehearsalResult]):
+    """Rehearses each original, and scores its answer against the recorded one.
 
+    Of the settings it reads the name, the scorer, the concurrency, the budget and the tenant.
     Starts with one name share their budget, and their rehearsals too if `variant` is the same.
     """
 
@@ -65,7 +64,7 @@ class Rehearser(Job[Trial]):
         self._counted: dict[str, Usage] = {}
         self._stopping = anyio.Event()
 
-    async def report(self, stop: anyio.Event) -> Trials:
+    async def report(self, stop: anyio.Event) -> RehearsalReport:
         """Run the job, and say how its rows stand."""
         await self._require_prices()
         await self.run(stop)
@@ -74,7 +73,7 @@ class Rehearser(Job[Trial]):
             known.get(id) or attrs.evolve(row.unstarted, detail=reason)
             for id, row in self._rows.items()
         )
-        return Trials(self._name, tuple(rows))
+        return RehearsalReport(self._name, tuple(rows))
 
     async def _require_prices(self) -> None:
         """A cost budget would take a model with no price for free."""
@@ -84,7 +83,7 @@ class Rehearser(Job[Trial]):
                 if obstacle.detail.startswith("max_cost"):
                     raise lack_of_a_price(obstacle.detail)
 
-    def _require_priced(self, rehearsal: TaskExecution) -> None:
+    def _require_prices_of_replies(self, rehearsal: TaskExecution) -> None:
         """A model that a function chooses is known only once it has replied."""
         free = [
             name for name, usage in rehearsal.tokens.items() if usage.cost is None and usage.total
@@ -99,7 +98,7 @@ class Rehearser(Job[Trial]):
         rows = self._store.scan(q=self._prefix, tenant=self._settings.tenant)
         return [row.address for row in rows if row.rehearsal_of and row.id.startswith(self._prefix)]
 
-    async def _survey(self, id: str) -> None:
+    async def _read_stored(self, id: str) -> None:
         """Those that are no longer selected were paid for too, so a budget counts them."""
         row = self._rows.get(id)
         if self._failure or not (row or self._budget.is_set):
@@ -110,13 +109,13 @@ class Rehearser(Job[Trial]):
             if row is None:
                 return
             original = await self._original(row)
-            trial = trial_of(Rehearsal.of(rehearsal, original), original, reused=True)
+            result = result_of(Rehearsal.of(rehearsal, original), original, reused=True)
         except TaskExecutionError as error:
             return self._refuse(id, error)
-        if trial.is_compared:
-            await self._settle(id, trial)
+        if result.is_compared:
+            await self._score_and_finish(id, result)
         else:
-            self._begun[id] = attrs.evolve(trial, reused=False)
+            self._begun[id] = attrs.evolve(result, reused=False)
 
     async def _advance(self, id: str) -> None:
         async def recount() -> None:
@@ -136,8 +135,8 @@ class Rehearser(Job[Trial]):
         except TaskExecutionError as error:
             return self._refuse(id, error)
         self._count(id, found.execution.usage)
-        await self._settle(id, trial_of(found, original, reused=False))
-        self._require_priced(found.execution)
+        await self._score_and_finish(id, result_of(found, original, reused=False))
+        self._require_prices_of_replies(found.execution)
 
     def _pause_drives(self) -> None:
         self._stopping.set()
@@ -150,30 +149,32 @@ class Rehearser(Job[Trial]):
         self._budget.add(usage)
         self._counted[id] = usage
 
-    async def _settle(self, id: str, trial: Trial) -> None:
-        if trial.answer is not None and trial.recorded_answer is not None:
+    async def _score_and_finish(self, id: str, result: RehearsalResult) -> None:
+        if result.answer is not None and result.recorded_answer is not None:
             scorer = self._settings.score
-            truth = as_truth(scorer, trial.recorded_answer)
-            score, error = await scored(scorer, trial.answer, truth)
-            trial = attrs.evolve(trial, score=score, score_error=error)
-        self._rest(id, trial, reused=trial.reused, halted=not trial.is_compared)
+            truth = as_truth(scorer, result.recorded_answer)
+            score, error = await scored(scorer, result.answer, truth)
+            result = attrs.evolve(result, score=score, score_error=error)
+        self._finish(id, result, reused=result.reused, halted=not result.is_compared)
 
     def _refuse(self, id: str, error: TaskExecutionError) -> None:
         """An error that names no execution, such as a wrong live tool, would be every row's."""
         if isinstance(error, StoreError) or error.task_id is None:
             raise error
         if row := self._rows.get(id):
-            # A conflict means that another start of this job created the rehearsal first.
-            outcome = "busy" if isinstance(error, TaskBusyError | TaskConflictError) else "refused"
-            trial = self._begun.get(id) or row.unstarted
-            trial = attrs.evolve(trial, outcome=outcome, detail=str(error))
-            self._rest(id, trial, reused=False, halted=True)
+            outcome = outcome_of(error)
+            result = self._begun.get(id) or row.unstarted
+            result = attrs.evolve(result, outcome=outcome, detail=str(error))
+            self._finish(id, result, reused=False, halted=True)
 
 
 def _rows(
     store: Store, originals: Iterator[TaskExecution | ExecutionSummary], prefix: str, variant: str
 ) -> Iterator[tuple[str, _Row]]:
-    """By their rehearsals' addresses. A log that has grown is another recording, with another."""
+    """Each row, after the address of its rehearsal.
+
+    The address depends on the length of the log, so a log that has grown is rehearsed anew.
+    """
     while page := list(islice(originals, _PAGE)):
         heads = store.heads([each.address for each in page if isinstance(each, ExecutionSummary)])
         for each in page:
@@ -183,7 +184,7 @@ def _rows(
             else:
                 source, summary, events = each.address, each, heads.get(each.address, 0)
             id = prefix + digest_of(variant, summary.id, f"{summary.created_at:.3f}", str(events))
-            trial = Trial(
+            result = RehearsalResult(
                 id=summary.id, tenant=summary.tenant, rehearsal_id=id, outcome="not_started"
             )
-            yield Address.of(id, summary.tenant), _Row(source, trial)
+            yield Address.of(id, summary.tenant), _Row(source, result)

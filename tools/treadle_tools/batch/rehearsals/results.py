@@ -12,14 +12,14 @@ from treadle import ComparedCall, HaltReason, Rehearsal, TaskExecution, Usage
 from treadle.events import ExecutionHalted
 from treadle_tools.batch.budget import stopped_by_budget, without_check_name
 from treadle_tools.batch.output import usage_fields
-from treadle_tools.batch.runner import answer_of
+from treadle_tools.batch.results import answer_of
 
 COMPARED = ("same", "different", "stopped")
 _FINDINGS = ("unrecorded", "output", "workflow")  # causes of errors that no second try would mend
 
 
 @attrs.frozen(kw_only=True)
-class Trial:
+class RehearsalResult:
     """How the rehearsal of one execution stands.
 
     Once it has been compared, `outcome` is `same`, `different` (it made other calls) or `stopped`
@@ -49,14 +49,14 @@ class Trial:
         return self.outcome in COMPARED
 
 
-def trial_of(found: Rehearsal, original: TaskExecution, *, reused: bool) -> Trial:
+def result_of(found: Rehearsal, original: TaskExecution, *, reused: bool) -> RehearsalResult:
     rehearsal = found.execution
     stopped = found.stopped and found.stopped.removeprefix("The rehearsal stopped. ")
-    trial = Trial(
+    result = RehearsalResult(
         id=original.id,
         tenant=original.tenant,
         rehearsal_id=rehearsal.id,
-        outcome=why_unfinished(rehearsal) or "same",
+        outcome=_why_unfinished(rehearsal) or "same",
         detail=without_check_name(stopped),
         input=original.input,
         recorded_answer=answer_of(original),
@@ -65,19 +65,24 @@ def trial_of(found: Rehearsal, original: TaskExecution, *, reused: bool) -> Tria
         usage=rehearsal.usage,
         reused=reused,
     )
-    if not trial.is_compared:  # the calls that it has yet to make are no difference
-        return attrs.evolve(trial, detail=None) if trial.outcome == "unfinished" else trial
-    lost_answer = trial.answer is None and trial.recorded_answer is not None
+    if not result.is_compared:  # the calls that it has yet to make are no difference
+        return attrs.evolve(result, detail=None) if result.outcome == "unfinished" else result
+    if not found.same_calls:
+        outcome = "different"
+    elif result.answer is None and result.recorded_answer is not None:
+        outcome = "stopped"
+    else:
+        outcome = "same"
     return attrs.evolve(
-        trial,
-        outcome="different" if not found.same_calls else "stopped" if lost_answer else "same",
+        result,
+        outcome=outcome,
         matched=len(found.matched),
         unrecorded=tuple(found.unrecorded),
         dropped=tuple(found.dropped),
     )
 
 
-def why_unfinished(rehearsal: TaskExecution) -> str | None:
+def _why_unfinished(rehearsal: TaskExecution) -> str | None:
     """`None` if it has gone as far as it ever will. Any other is taken up by the next start."""
     if rehearsal.halt_reason is HaltReason.COMPLETED:
         return None
@@ -91,11 +96,11 @@ def why_unfinished(rehearsal: TaskExecution) -> str | None:
 
 
 @attrs.frozen
-class Trials:
+class RehearsalReport:
     """A job's report. `rows` are in the order in which they were selected."""
 
     name: str
-    rows: tuple[Trial, ...]
+    rows: tuple[RehearsalResult, ...]
 
     @property
     def outcomes(self) -> Counter[str]:
