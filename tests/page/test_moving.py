@@ -154,6 +154,10 @@ async def test_the_timeline_can_be_spaced_by_the_clock(visit, expect, store_path
         assert place == pytest.approx(share, abs=0.01)
         await slider.press("ArrowLeft")
 
+    for key, seq in [("Home", 1), ("ArrowRight", 2), ("Home", 1), ("End", len(times))]:
+        await slider.press(key)  # the events at either end may be of one millisecond
+        await expect(page.locator(".execution")).to_have_attribute("data-seq", str(seq))
+
     # The wait's bar now spans the time that it took.
     middle = ((times[asked - 1] + times[asked]) / 2 - times[0]) / (times[-1] - times[0])
     colour = """(canvas, at) => [...canvas.getContext("2d")

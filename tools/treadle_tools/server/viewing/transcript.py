@@ -1,12 +1,12 @@
 """A window of one thread's messages, cut to a size that a slider can fetch at every step."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 from msgspec import Struct
 
-from treadle import MAIN_THREAD_ID, Message, TaskExecution, Thread
+from treadle import MAIN_THREAD_ID, Event, Message, TaskExecution, Thread
 from treadle import events as ev
 from treadle_tools.server.viewing import markdown
 from treadle_tools.server.viewing.words import tool_names
@@ -81,12 +81,12 @@ class PageMatches(Struct):
 class Reading:
     """What only a thread's events can say of its messages."""
 
-    def __init__(self, thread: Thread) -> None:
-        events = list(thread.events)
+    def __init__(self, events: Iterable[Event] = (), messages: Sequence[Message] = ()) -> None:
+        events = list(events)  # once, since a thread copies each event that is read from it
         self.is_workflow = any(type(event) is ev.WorkflowStarted for event in events)
-        self._tools, self._withheld = tool_names(events), withheld_ids(thread)
-        self._failure = events[-1].error if isinstance(events[-1], ev.ThreadFailed) else None
-        self._last_call_ids = _last_call_ids(thread) if self._failure else set()
+        self._tools, self._withheld = tool_names(events), withheld_ids(events)
+        self._failure = next((e.error for e in events[-1:] if type(e) is ev.ThreadFailed), None)
+        self._last_call_ids = _last_call_ids(messages) if self._failure else set()
 
     def shown(self, index: int, message: Message, most: int | None = LONGEST) -> PageMessage:
         text, tool = self._text(message), self._tools.get(message.call_id)
@@ -141,7 +141,8 @@ def of(
     execution: TaskExecution, thread: Thread, start: int | None, count: int, whole: int | None
 ) -> PageTranscript:
     """At most `count` messages from `start` or, if there is none there, the last `WINDOW`."""
-    reading, total, unread = Reading(thread), len(thread.messages), _unread(execution, thread)
+    reading = Reading(thread.events, thread.messages)
+    total, unread = len(thread.messages), _unread(execution, thread)
     if start is None or start >= total:
         start = max(0, total - WINDOW)
 
@@ -163,18 +164,17 @@ def of(
 def answer(execution: TaskExecution, is_whole: bool) -> PageMessage | None:
     if execution.result is None:
         return None
-    main = execution.threads[MAIN_THREAD_ID]
-    last = main.messages[-1]
+    last = execution.threads[MAIN_THREAD_ID].messages[-1]
     # An answer may also be the argument of a call, such as the one that closes a board.
     is_reply = (last.role, last.text) == ("assistant", execution.result)
     message = Message("assistant", execution.result)
     message = attrs.evolve(message, blocks=last.blocks) if is_reply else message
-    return Reading(main).shown(0, message, None if is_whole else LONGEST_ANSWER)
+    return Reading().shown(0, message, None if is_whole else LONGEST_ANSWER)
 
 
 def search(thread: Thread, text: str) -> PageMatches:
     """In any letter case, and in the parts of messages that are cut from view too."""
-    reading, wanted = Reading(thread), text.casefold()
+    reading, wanted = Reading(thread.events, thread.messages), text.casefold()
     found = [
         index
         for index, message in enumerate(thread.messages)
@@ -195,10 +195,10 @@ def _unread(execution: TaskExecution, thread: Thread) -> list[Message]:
     return execution.unread if thread.id == MAIN_THREAD_ID else []
 
 
-def withheld_ids(thread: Thread) -> set[str]:
+def withheld_ids(events: Iterable[Event]) -> set[str]:
     """The ids of the replies whose text an answer check has not let through."""
     ids: list[str] = []
-    for event in thread.events:
+    for event in events:
         if isinstance(event, ev.GenerationCompleted | ev.WorkflowReturned) and event.held:
             ids.append(f"m{event.seq}")
         elif type(event) is ev.ChecksDecided and (event.stage, event.action) in _LET_THROUGH:
@@ -206,8 +206,8 @@ def withheld_ids(thread: Thread) -> set[str]:
     return set(ids)
 
 
-def _last_call_ids(thread: Thread) -> set[str | None]:
-    replies = (each for each in reversed(thread.messages) if each.role == "assistant")
+def _last_call_ids(messages: Sequence[Message]) -> set[str | None]:
+    replies = (each for each in reversed(messages) if each.role == "assistant")
     return {call.id for call in next(replies, Message("assistant")).tool_calls}
 
 

@@ -21,6 +21,14 @@ export function palette(element) {
   return colours;
 }
 
+function paintBar(pen, left, top, width, height) {
+  // A long log has thousands of slivers, whose corners would cost time and not be seen.
+  if (width < 3) return pen.fillRect(left, top, width, height);
+  pen.beginPath();
+  pen.roundRect(left, top, width, height, Math.min(3, width / 2));
+  pen.fill();
+}
+
 /** `step` is the mean number of pixels from one event to the next. */
 function paintMarks(pen, colours, marks, { x, y, end, step }) {
   const gap = step > 6 ? 1 : 0;
@@ -36,9 +44,7 @@ function paintMarks(pen, colours, marks, { x, y, end, step }) {
       const height = tone === "other" ? 3 : BAR;
       const left = mark.opens ? from : from - width / 2;
       pen.fillStyle = colours[tone];
-      pen.beginPath();
-      pen.roundRect(left, y - height / 2, width, height, Math.min(3, width / 2));
-      pen.fill();
+      paintBar(pen, left, y - height / 2, width, height);
     }
   }
 }

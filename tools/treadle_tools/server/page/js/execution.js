@@ -106,16 +106,17 @@ export function executionView(signal, query) {
     // A step within the known events need not wait for news of later ones.
     if (!(moved && shown && position.at)) await marks.catchUp();
     if (position.at > marks.head) position.at = null;
-    const asked = position.query(marks.head, messages.isFollowing());
+    const ask = () => position.query(marks.head, messages.isFollowing());
+    const keyOf = (query) => JSON.stringify([query, marks.key]);
+    const asked = ask();
     const isLive = asked.at === marks.head;
-    const key = JSON.stringify([asked, marks.key]);
     const url = within(task)`page/tasks/${task.id}/moment`;
-    const moment = key === shown?.key ? shown.moment : await get(url, asked);
+    const moment = keyOf(asked) === shown?.key ? shown.moment : await get(url, asked);
     if (!moved) await still.whenReleased();
     // While the slider is dragged, a moment that is a little behind is better than none.
     if (signal.aborted || (move && !moved)) return IDLE_MS;
     if (!move) position.hold(moment.transcript);
-    shown = { key, moment };
+    shown = { key: keyOf(move ? asked : ask()), moment }; // holding asks for the same in other words
     await show(moment, isLive, moved);
     const isBusy = ["working", "submitted"].includes(moment.task.state) && !isWaiting(moment.task);
     return isLive && isBusy ? BUSY_MS : IDLE_MS;

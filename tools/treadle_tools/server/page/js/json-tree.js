@@ -48,7 +48,7 @@ function row(node, budget) {
   const { line, isWhole } = glimpse(node);
   const size = plural(entries.length, opener === "{" ? "key" : "item");
   const summary = h(
-    "summary",
+    isWhole ? "summary" : "summary.glimpse",
     label(node),
     h("span.folded", exact(line)),
     h("span.unfolded", `${opener} ${size} ${closer}`),

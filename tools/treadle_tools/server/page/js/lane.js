@@ -1,7 +1,7 @@
 // One thread's row of the timeline: its agent and task, its bars, and what went wrong in it.
 
-import { button, h, region } from "./dom.js";
 import { paint, placeAt } from "./bars.js";
+import { button, h, region } from "./dom.js";
 import { prose } from "./text.js";
 import { awaited } from "./waits.js";
 
@@ -38,12 +38,13 @@ export function laneRow(lane, scale, go) {
     /** `thread` is missing at a moment before it opened. */
     update(thread, wait, isChosen) {
       const agent = thread ? (thread.agent_id ?? "unassigned") : "not yet open";
-      const ending = ["failed", "cancelled"].includes(thread?.status) && thread.status;
+      const ending = thread?.status === "cancelled" && "cancelled";
       showLabel({ agent, state: wait ? "waits" : ending, task: thread && lane.task });
       chooser.disabled = !thread;
       chooser.dataset.status = thread?.status ?? "";
       chooser.ariaPressed = String(isChosen);
-      chooser.title = h("span", wait ? ["Waits", awaited(wait, false)] : prose(lane.task)).textContent;
+      const tip = wait ? ["Waits", awaited(wait, false)] : prose(lane.task);
+      chooser.title = h("span", tip).textContent;
       // The line keeps its room once it has been needed, or a replay would move the slider.
       trouble.hidden &&= !thread?.trouble;
       showTrouble(thread?.trouble ?? "");

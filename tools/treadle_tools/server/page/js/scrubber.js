@@ -5,7 +5,14 @@ import { count } from "./format.js";
 import { elapsed } from "./scale.js";
 import { prose } from "./text.js";
 
-const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+const KEYS = {
+  ArrowLeft: -1,
+  ArrowDown: -1,
+  ArrowRight: 1,
+  ArrowUp: 1,
+  Home: -Infinity,
+  End: Infinity,
+};
 const PAGE_KEYS = { PageDown: -0.1, PageUp: 0.1 };
 
 /** `point(at)` moves it without waiting for the server. `scale()` gives the scale in use. */

@@ -46,7 +46,7 @@ function laneList(marks, scale, go) {
 
   function draw(force = false) {
     if (!moment) return;
-    const key = JSON.stringify([marks.key, marks.head, scale().isByClock]);
+    const key = JSON.stringify([marks.key, marks.head, scale().isByClock, innerWidth]);
     if (force || key !== picture?.key) picture = { key, colours: palette(element) };
     for (const [lane, row] of rows) row.draw(picture, marks.endOf(lane));
   }
@@ -90,7 +90,7 @@ export function timelinePanel(signal, marks, go, actions) {
   const showAxis = region(axis, (span) => span && TICKS.map((at) => h("span", elapsed(at * span))));
   const body = h("div.timeline", lanes.element, axis, steps, slider, caption, actions.element);
 
-  const resized = new ResizeObserver(() => lanes.draw(true));
+  const resized = new ResizeObserver(() => lanes.draw());
   resized.observe(slider);
   signal.addEventListener("abort", () => resized.disconnect());
   addEventListener("treadle:theme", () => lanes.draw(true), { signal });

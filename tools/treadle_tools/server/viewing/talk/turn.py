@@ -122,7 +122,7 @@ class _Origins:
 
 
 def _messages(thread: Thread, unread: Sequence[Message]) -> list[PageTurnMessage]:
-    origins, withheld = _Origins(thread), transcript.withheld_ids(thread)
+    origins, withheld = _Origins(thread), transcript.withheld_ids(thread.events)
     own = own_messages(thread)
     results = {each.call_id: each for each in own if each.role == "tool"}
     read = [each for each in own if each.role != "tool"]
