@@ -1,8 +1,9 @@
 """Times the page on executions of 10,000 events: `python -m benchmarks.page --against CHECKOUT`.
 
-Both checkouts serve the same logs to one Chromium, and take turns, so a ratio is fair even on a
-busy machine. To open is to go from the list to the painted execution, and to step is to go from a
-press of "Previous event" to the next painted one. Each figure is a median. It needs Playwright.
+Both checkouts serve the same logs to one Chromium, and take turns, so that other work on the
+machine slows both. To open is to go from the list to the painted execution, and to step is to go
+from a press of "Previous event" to the next painted one. Each figure is a median. It needs
+Playwright.
 """
 
 import argparse
@@ -119,10 +120,11 @@ async def measure(addresses, rounds, steps):
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = await browser.new_page(viewport={"width": 1280, "height": 800})
         for id in SHAPES:
-            for turn in range(rounds + 1):  # the first, in which a server reads the log, is apart
+            for address in addresses:  # the browser and both servers begin warm
+                await visit(page, address, id, 1)
+            for turn in range(rounds):
                 for side, address in list(enumerate(addresses))[:: -1 if turn % 2 else 1]:
                     found = await visit(page, address, id, steps)
-                    found = found if turn else {"Open for the first time": found["Open"]}
                     for action, figures in found.items():
                         times[f"{action}, {id}"][side] += figures
     return {name: [statistics.median(side) for side in sides] for name, sides in times.items()}

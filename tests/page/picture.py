@@ -1,4 +1,7 @@
-"""Draws docs/guides/page.png: `python -m tests.page.picture`. It needs Pillow."""
+"""Draws docs/guides/page.png: `python -m tests.page.picture`. It needs Pillow.
+
+The page looks its best with the fonts Inter and JetBrains Mono.
+"""
 
 import asyncio
 from pathlib import Path
@@ -21,7 +24,7 @@ async def draw(folder):
         app = create_app(engine, token={"finance": TOKEN})
         async with listening(app) as url, async_playwright() as playwright:
             browser = await playwright.chromium.launch(executable_path=find_chromium(), args=QUIET)
-            size = {"width": 1180, "height": 939}
+            size = {"width": 1180, "height": 1042}
             page = await browser.new_page(viewport=size, device_scale_factor=1.5)
             await page.goto(f"{url}/#token={TOKEN}")
             await page.locator(".card a").click()
