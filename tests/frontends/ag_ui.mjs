@@ -4,7 +4,7 @@ import { restart, server } from "./server.mjs";
 
 const warnings = [];
 console.warn = (...words) => warnings.push(words.join(" "));
-const agent = new HttpAgent({ url: server.url("/ag-ui"), headers: server.headers });
+let agent = new HttpAgent({ url: server.url("/ag-ui"), headers: server.headers });
 
 // The client does not throw on a cut stream, so the last event is checked.
 async function run(parameters, last = "RUN_FINISHED") {
@@ -23,6 +23,19 @@ function resume(payload) {
 }
 const answer = () => agent.messages.at(-1).content;
 
+// A reloaded page gets what the client had, but for the ids of the user's messages.
+async function reload() {
+  const { threadId, headers } = agent;
+  const shown = () => agent.messages.map((m) => (m.role === "user" ? m.content : m));
+  const before = JSON.parse(JSON.stringify([shown(), agent.pendingInterrupts]));
+  const response = await fetch(server.url(`/ag-ui/${threadId}/messages`), { headers });
+  const initialMessages = (await response.json()).items;
+  agent = new HttpAgent({ url: server.url("/ag-ui"), headers, threadId, initialMessages });
+  assert.deepEqual(shown(), before[0]);
+  await run();
+  assert.deepEqual([shown(), agent.pendingInterrupts], before);
+}
+
 // A failed attempt, whose text is taken back.
 await say("stumble");
 assert.deepEqual(agent.messages.map((m) => m.content), ["stumble", "Heard: stumble"]);
@@ -32,7 +45,7 @@ await say("billing");
 assert.equal(agent.pendingInterrupts[0].reason, "tool_call");
 assert.ok(agent.pendingInterrupts[0].subagentRunId);
 await restart();
-agent.url = server.url("/ag-ui");
+await reload();
 await resume({ approved: true, editedArgs: { amount: 80 } });
 assert.match(answer(), /^Heard: Heard: .*refunded 80$/s);
 assert.deepEqual(agent.state, { refunded: 80 });
@@ -50,6 +63,7 @@ await resume({ approved: false, reason: "Too much." });
 assert.match(answer(), /Too much\.$/);
 
 await say("ask");
+await reload();
 await resume({ answer: "7" });
 assert.equal(answer(), "Heard: 7");
 

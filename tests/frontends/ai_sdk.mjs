@@ -4,6 +4,7 @@ import {
   DefaultChatTransport,
   lastAssistantMessageIsCompleteWithApprovalResponses as hasApprovals,
   lastAssistantMessageIsCompleteWithToolCalls as hasOutputs,
+  validateUIMessages,
 } from "ai";
 import { restart, server } from "./server.mjs";
 
@@ -50,13 +51,25 @@ async function sendsAfter(action) {
 }
 const say = (text) => sendsAfter(() => chat.sendMessage({ text }));
 
+async function reload() {
+  const response = await fetch(server.url("/ai-sdk/chat%2F1/messages"), { headers: server.headers });
+  const messages = await validateUIMessages({ messages: (await response.json()).items });
+  chat = open();
+  chat.messages = messages;
+}
+const plain = (value) => JSON.parse(JSON.stringify(value));
+const outline = () => chat.messages.map((m) => (m.role === "user" ? m.parts[0].text : m.id));
+
 await say("stumble");
 assert.match(answer(), /Heard: stumble$/);
 
 // An approval inside a delegate, edited after a restart, in a tab that was opened anew.
 await say("billing");
 const asked = chat.lastMessage;
+const before = outline();
 await restart();
+await reload();
+assert.deepEqual([outline(), chat.lastMessage], [before, plain(asked)]);
 chat = open();
 await sendsAfter(() => chat.resumeStream());
 assert.deepEqual(chat.messages, [asked]);
@@ -82,6 +95,9 @@ assert.deepEqual([chat.messages.length, answer()], [1, text]);
 // A message steers, and the approval is then asked in the new reply.
 await say("refund");
 await say("hurry up");
+await reload();
+await sendsAfter(() => chat.resumeStream());
+await reload();
 await sendsAfter(() => chat.addToolApprovalResponse({ ...approval(), approved: false }));
 assert.equal(parts("dynamic-tool")[0].state, "output-denied");
 assert.match(answer(), /rejected.* \| hurry up$/);
@@ -97,6 +113,13 @@ for (const [word, tool, output] of [["ask", "treadle.question", "7"], ["locate",
 
 await say("think");
 assert.equal(parts("reasoning")[0].text, "Hmm.");
+
+// A reloaded chat has every turn, and neither reconnecting nor regenerating adds one.
+const whole = outline();
+await reload();
+await sendsAfter(() => chat.resumeStream());
+await sendsAfter(() => chat.regenerate());
+assert.deepEqual([outline(), answer()], [whole, "Heard: think"]);
 
 await chat.sendMessage({ text: "wire" });
 assert.match(chat.error.message, /^outcome_unknown: /);

@@ -25,6 +25,7 @@ NEEDS = {
         *(f"GET /page/tasks/x/{rest}" for rest in ("briefing", "timeline", "moment", "artifact")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("search", "attachment")),
+        *("GET /ag-ui/x/messages", "GET /ai-sdk/x/messages"),
         *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "POST /page/tasks/x/calls/x"),
     ],
     "submit": [

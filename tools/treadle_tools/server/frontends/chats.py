@@ -7,6 +7,7 @@ it either begins a task whose id is made from the message's, or steers one under
 from __future__ import annotations
 
 import uuid
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -21,6 +22,7 @@ from treadle import (
     ExecutionSummary,
     HaltReason,
     OpenCall,
+    Page,
     TaskConflictError,
     TaskCreationError,
     TaskExecution,
@@ -37,6 +39,7 @@ from treadle_tools.server.tasks.service import Service
 
 _RECENT_TASKS = 8  # of a chat, in which a message that is sent again is looked for
 _KEY_PREFIX = "chat:"
+_LOGGED_PREFIX = "treadle:"  # of the id of a user's message that the server has given out
 _NAMESPACE = uuid.UUID("5f0c1f0e-6a43-4b0b-9c55-0d1c7e3a9b21")
 
 
@@ -84,6 +87,36 @@ def is_from_front_end(event: Event) -> bool:
     return isinstance(event, ev.MessageSent) and (event.key or "").startswith(_KEY_PREFIX)
 
 
+def logged_messages(execution: TaskExecution) -> list[UserMessage]:
+    """The task's input and each message from a front end, with any text that a check put instead.
+
+    The log has only a digest of the id that the client chose, so each has an id of the server's.
+    """
+    found: dict[int, UserMessage] = {}
+    unread: deque[int] = deque()
+    last_read = 1
+
+    def add(seq: int, text: str, attachments: Sequence[Attachment]) -> None:
+        found[seq] = UserMessage(f"{_LOGGED_PREFIX}{execution.id}-{seq}", text, attachments)
+
+    for event in execution.events:
+        match event:
+            case ev.ExecutionCreated():
+                add(event.seq, event.input.text, event.input.attachments)
+            case ev.MessageSent():
+                unread.append(event.seq)
+                if is_from_front_end(event):
+                    add(event.seq, event.message.text, event.message.attachments)
+            case ev.MessageRead():
+                last_read = unread.popleft()
+            case ev.FollowUpAdded():
+                last_read = event.seq
+            case ev.ChecksDecided(stage="input", action="replace") if last_read in found:
+                if event.thread_id == MAIN_THREAD_ID:
+                    add(last_read, event.value, found[last_read].attachments)
+    return list(found.values())
+
+
 def waiting_for_client(execution: TaskExecution) -> list[OpenCall]:
     """Approvals, questions, and calls of tools that run in the browser."""
     approvals = execution.tool_calls_with_pending_approvals
@@ -97,12 +130,18 @@ def _browser_calls(execution: TaskExecution) -> list[OpenCall]:
     return [c for c in execution.waits if c.name in names and c.thread_id == MAIN_THREAD_ID]
 
 
-async def recent_tasks(service: Service, caller: Caller, chat_id: str) -> list[ExecutionSummary]:
+async def recent_tasks(
+    service: Service,
+    caller: Caller,
+    chat_id: str,
+    limit: int = _RECENT_TASKS,
+    cursor: str | None = None,
+) -> Page[ExecutionSummary]:
     """Newest first."""
     if not chat_id.isprintable() or not chat_id.strip():
         raise TaskCreationError("The id of a chat or thread must be printable, and not blank.")
     tenant = caller.only_tenant
-    return list(await service.engine.list(session_id=chat_id, tenant=tenant, limit=_RECENT_TASKS))
+    return await service.engine.list(session_id=chat_id, tenant=tenant, limit=limit, cursor=cursor)
 
 
 def current(tasks: Sequence[ExecutionSummary]) -> ExecutionSummary | None:
@@ -163,6 +202,8 @@ async def _decide(service: Service, task: ExecutionSummary, post: Post) -> None:
 async def _deliver(
     service: Service, tasks: Sequence[ExecutionSummary], post: Post, message: UserMessage
 ) -> str:
+    if message.id.startswith(_LOGGED_PREFIX):
+        return await _task_that_logged(service, tasks, message)
     id = post.id_for(message.id)
     address = post.caller.address(id)
     if not await service.exists(address):
@@ -183,6 +224,21 @@ async def _deliver(
             raise _edited(message) from None
         raise
     return address
+
+
+async def _task_that_logged(
+    service: Service, tasks: Sequence[ExecutionSummary], message: UserMessage
+) -> str:
+    """A reloaded client posts a message back under the server's id, and it must not run again."""
+    task_id = message.id.removeprefix(_LOGGED_PREFIX).rpartition("-")[0]
+    if task := next((task for task in tasks if task.id == task_id), None):
+        logged = await service.reader.look(task.address, logged_messages)
+        if any((each.id, each.text) == (message.id, message.text) for each in logged):
+            return task.address
+    raise TaskConflictError(
+        f"The id {message.id!r} is one of the server's, and no recent message of this chat has "
+        "that id and text. Send it as a new message, with a new id."
+    )
 
 
 async def _steered_before(

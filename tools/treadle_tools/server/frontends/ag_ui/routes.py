@@ -1,12 +1,13 @@
-"""The handler's docstring is its entry in the OpenAPI document."""
+"""Each handler's docstring is its entry in the OpenAPI document."""
 
 from collections.abc import AsyncGenerator
 from typing import Any
 
 from starlette.types import ASGIApp
 
-from treadle_tools.server.frontends import chats, streams
+from treadle_tools.server.frontends import chats, history, streams
 from treadle_tools.server.frontends.ag_ui import request
+from treadle_tools.server.frontends.ag_ui.messages import messages_of
 from treadle_tools.server.frontends.ag_ui.writer import RunWriter
 from treadle_tools.server.frontends.inputs import ChatOptions
 from treadle_tools.server.web.operations import Call, Operation
@@ -27,6 +28,11 @@ async def run_ag_ui(call: Call) -> ASGIApp:
     return event_stream(call, open)
 
 
+async def list_ag_ui_messages(call: Call) -> history.Messages:
+    """Get a thread's messages, as an AG-UI client takes them. The cursor leads to earlier ones."""
+    return await history.page_of(call, messages_of)
+
+
 OPERATIONS = [
     Operation(
         "POST",
@@ -39,5 +45,13 @@ OPERATIONS = [
         streams=True,
         foreign=True,
         needs="read",
-    )
+    ),
+    Operation(
+        "GET",
+        "/ag-ui/{chat_id}/messages",
+        list_ag_ui_messages,
+        history.Messages,
+        query=history.ChatPaging,
+        needs="read",
+    ),
 ]

@@ -34,7 +34,7 @@ class RunWriter:
         self._ids = {"threadId": run.thread_id, "runId": run.run_id}
         # A client keeps its reasoning and activities if a snapshot has none.
         kept = (m for m in run.messages if m["role"] not in ("reasoning", "activity"))
-        self._messages: dict[str, dict[str, Any]] = {message["id"]: message for message in kept}
+        self.messages: dict[str, dict[str, Any]] = {message["id"]: message for message in kept}
         self._open_texts: set[str] = set()
         self._delegates: list[str] = []
 
@@ -51,8 +51,8 @@ class RunWriter:
                 if kind == "reasoning":
                     yield item("REASONING_END", messageId=id, subagentRunId=thread)
             case up.TextWithdrawn(id):
-                self._messages.pop(id, None)
-                yield item("MESSAGES_SNAPSHOT", messages=list(self._messages.values()))
+                self.messages.pop(id, None)
+                yield item("MESSAGES_SNAPSHOT", messages=list(self.messages.values()))
             case up.CallMade(call):
                 yield from self._call(call)
             case up.CallProgressed(call, data):
@@ -84,10 +84,10 @@ class RunWriter:
         yield item(f"{prefix}_CONTENT", **about, delta=piece.text)
 
     def _reply(self, id: str, thread: str | None, agent: str | None = None) -> dict[str, Any]:
-        if id not in self._messages:
+        if id not in self.messages:
             fields = without_nulls(subagentRunId=thread, name=agent)
-            self._messages[id] = {"id": id, "role": "assistant", **fields}
-        return self._messages[id]
+            self.messages[id] = {"id": id, "role": "assistant", **fields}
+        return self.messages[id]
 
     def _call(self, call: up.ToolCall) -> Items:
         message, arguments = self._reply(call.reply, call.thread), text_of(call.arguments)
@@ -108,7 +108,7 @@ class RunWriter:
             subagentRunId=ended.call.thread,
             metadata={"outcome": ended.outcome},
         )
-        self._messages[id] = {"id": id, **fields}
+        self.messages[id] = {"id": id, **fields}
         return item("TOOL_CALL_RESULT", messageId=id, **fields)
 
     def _delegate(self, delegate: up.Delegate) -> Item:

@@ -5,8 +5,9 @@ from typing import Any
 
 from starlette.types import ASGIApp
 
-from treadle_tools.server.frontends import chats, streams
+from treadle_tools.server.frontends import chats, history, streams
 from treadle_tools.server.frontends.ai_sdk import request
+from treadle_tools.server.frontends.ai_sdk.messages import messages_of
 from treadle_tools.server.frontends.ai_sdk.writer import MessageWriter
 from treadle_tools.server.frontends.inputs import ChatOptions
 from treadle_tools.server.frontends.updates import Seen
@@ -49,6 +50,11 @@ async def reconnect_ai_sdk_chat(call: Call) -> ASGIApp:
     return event_stream(call, open, _HEADERS)
 
 
+async def list_ai_sdk_messages(call: Call) -> history.Messages:
+    """Get a chat's messages, as `useChat` takes them. The cursor leads to earlier ones."""
+    return await history.page_of(call, messages_of)
+
+
 OPERATIONS = [
     Operation(
         "POST",
@@ -70,6 +76,14 @@ OPERATIONS = [
         statuses={200: _CHUNKS, 204: "The chat has no task"},
         streams=True,
         foreign=True,
+        needs="read",
+    ),
+    Operation(
+        "GET",
+        "/ai-sdk/{chat_id}/messages",
+        list_ai_sdk_messages,
+        history.Messages,
+        query=history.ChatPaging,
         needs="read",
     ),
 ]
