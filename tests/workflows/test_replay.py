@@ -123,6 +123,27 @@ async def test_a_difference_deep_in_a_wide_await_is_shown():
     assert re.search("in step 9, which had `x+ bees x+` and now has `x+ wasps x+`", obstacle.detail)
 
 
+@pytest.mark.parametrize(
+    ("items", "difference"),
+    [
+        ([*range(7), *range(8, 12)], "step 8, which had `.*item 7.*` and now has `.*item 8.*`"),
+        (range(11), "step 12, which had `.*item 11.*` and now has nothing"),
+        (range(13), "step 13, which had nothing and now has `.*item 12.*`"),
+    ],
+)
+async def test_a_fan_out_of_another_width_names_its_first_difference(items, difference):
+    def over(items):
+        async def body(flow):
+            await flow.gather(*(flow.ask(echo, f"item {item}") for item in items))
+            await flow.receive("go")
+
+        return version(body)
+
+    (obstacle,) = await over(items).obstacles(await over(range(12)).run({}))
+
+    assert re.search(f"They first differ in {difference}", obstacle.detail)
+
+
 async def test_one_workflow_that_has_changed_stops_the_other_threads_too(bank):
     def team(name):
         pay = bank.pay(approval=True)

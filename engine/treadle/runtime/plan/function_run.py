@@ -11,6 +11,7 @@ import os
 import traceback
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from treadle.agents.flow import Awaiting, Flow, Step
@@ -171,7 +172,7 @@ class FunctionRun:
             case Asks(_, requests):
                 now = f"asks for {_listed(requests)}{self._line()}."
                 if isinstance(event, ev.StepsBegan):
-                    now += _hidden_difference(event, requests)
+                    now += _first_difference(event, requests)
             case Returns(value):
                 now = f"returns {excerpt(to_text(value), 200)}."
             case Fails(detail, _):
@@ -206,13 +207,16 @@ def _listed(requests: Sequence[StepCall]) -> str:
     return ", ".join(shown) + (f" and {len(requests) - 5} more" if len(requests) > 5 else "")
 
 
-def _hidden_difference(logged: ev.StepsBegan, requests: Sequence[StepCall]) -> str:
-    """A sentence on where the two part, if that is in what `_listed` leaves out."""
+def _first_difference(logged: ev.StepsBegan, requests: Sequence[StepCall]) -> str:
+    """A sentence on where the two part, since `_listed` may leave that out or bury it."""
     recorded = [(step.name, step.arguments) for step in logged.steps]
-    if _listed(recorded) != _listed(requests) or recorded == requests:
+    is_plain = len(recorded) == len(requests) == 1 and _listed(recorded) != _listed(requests)
+    if is_plain or recorded == requests:
         return ""
-    index = next(index for index, request in enumerate(requests) if request != recorded[index])
-    texts = [f"{name}({to_text(given)})" for name, given in (recorded[index], requests[index])]
-    start = max(len(os.path.commonprefix(texts)) - 40, 0)  # noqa: RUF071 - they are no paths
-    was, now = (text[start : start + 120] for text in texts)
-    return f" They first differ in step {index + 1}, which had `{was}` and now has `{now}`."
+    pairs = enumerate(zip_longest(recorded, requests), 1)
+    number, pair = next((number, pair) for number, pair in pairs if pair[0] != pair[1])
+    texts = [f"{step[0]}({to_text(step[1])})" if step else "" for step in pair]
+    shared = len(os.path.commonprefix(texts))  # noqa: RUF071 - they are no paths
+    start = shared - 40 if shared > 80 else 0
+    was, now = (f"`{text[start : start + 120]}`" if text else "nothing" for text in texts)
+    return f" They first differ in step {number}, which had {was} and now has {now}."
