@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.conftest import effects
-from tests.providers.mock import Answer, Call, MockProvider
+from tests.providers.mock import Answer, Call, MockProvider, Raw
 
 REHEARSE = "rehearse", "till.py"
 EVERY_REPLY = sorted(f"{amount}/{turn}" for amount in (20, 200, 300) for turn in range(3))
@@ -46,6 +46,7 @@ def test_a_changed_app_is_rehearsed_anew_and_shows_where_it_parts(treadle, recor
     assert 'no longer   refund({"amount": 200}) at event' in done.out
     assert 'only now    refund({"amount": 50}) at event' in done.out
     assert "answer was  Refunded 200.\n  answer now  (none)" in done.out
+    assert "  stopped     " in done.out and "The rehearsal stopped" not in done.out
     assert "was not recorded" in treadle(*done.command("show")).out
     with open("till.py", "a") as app:
         app.write("LIMIT = 10\n")
@@ -108,6 +109,24 @@ def test_a_model_that_cannot_be_loaded_is_an_error(treadle, recorded):
     treadle(*REHEARSE, "small", "--name", "n")
     error = treadle(*REHEARSE, "small", "--name", "n", "--model", "local:gone.gguf", status=1).err
     assert "gone.gguf" in error
+
+
+def test_a_model_that_refuses_everything_stops_the_job_at_once(treadle, recorded, monkeypatch):
+    def rehearsed_on(script, status):
+        with MockProvider(*script) as provider:
+            monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+            monkeypatch.setenv("OPENAI_API_KEY", "test-key-123456789")
+            flags = "--model", "openai:gpt-5-mnii", "--concurrency", "1"
+            return treadle(*REHEARSE, *flags, status=status), len(provider.bodies)
+
+    unknown = Raw({"error": {"message": "No such model.", "code": "model_not_found"}}, 404)
+    done, requests = rehearsed_on([unknown] * 4, 1)
+    assert (done.out, done.err.count("No such model"), requests) == ("", 1, 2)
+    assert "'openai:gpt-5-mnii' refuses" in done.err and "Check the model's name" in done.err
+    # A model that answers the greeting has refused only those rows, so every row gets its turn.
+    too_odd = Raw({"error": {"message": "An odd image."}}, 400)
+    done, requests = rehearsed_on([too_odd, Answer("Hello."), too_odd, too_odd], 3)
+    assert "error: 3 executions" in done.out and requests == 4
 
 
 def test_a_budget_holds_over_starts_and_can_be_raised(treadle, recorded):

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from treadle import (
     Check,
     DefinitionError,
+    Engine,
     HaltReason,
+    Limits,
     Request,
     TaskExecution,
     Usage,
@@ -83,6 +85,17 @@ class Budget:
             if usage != counted:
                 self.add(counted, -1)
                 self.add(usage)
+
+
+async def refusals_of_max_cost(engine: Engine) -> list[str]:
+    """What stands in a new task's way only if it has `max_cost`: the models with no price."""
+
+    async def obstacles(limits: Limits) -> list[str]:
+        sample = TaskExecution.from_task("A row.", limits=limits)
+        return [obstacle.detail for obstacle in await engine.obstacles(sample)]
+
+    anyway = await obstacles(Limits())
+    return [each for each in await obstacles(Limits(max_cost=1)) if each not in anyway]
 
 
 def lack_of_a_price(refusal: str) -> DefinitionError:

@@ -28,6 +28,7 @@ from treadle.stores import NO_TENANT
 from treadle_tools.batch.budget import (
     Budget,
     lack_of_a_price,
+    refusals_of_max_cost,
     stopped_by_budget,
     without_check_name,
 )
@@ -181,7 +182,7 @@ class Runner(Job[RowResult]):
             with self._budget.watching(execution, counted), drive.scope:
                 await self._engine.resume(execution, checks=self._checks)
         except DefinitionError as error:
-            if self._budget_is_max_cost and str(error).startswith("max_cost"):
+            if self._budget_is_max_cost and str(error) in await refusals_of_max_cost(self._engine):
                 raise lack_of_a_price(str(error)) from None
             raise
         finally:

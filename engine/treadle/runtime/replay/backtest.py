@@ -129,10 +129,12 @@ def _require_known(resources: Resources, names: Collection[str], options: Verify
         checks for member in resources.team.members.values() for checks in member.checks.values()
     ]
     known = {name_of(check) for checks in (*stages, options.get("checks", ())) for check in checks}
-    for name in [names] if isinstance(names, str) else names:
-        if isinstance(names, str) or name not in known:
+    if isinstance(names, str):
+        raise TaskExecutionError(f"run_checks takes a list of checks' names, such as [{names!r}].")
+    for name in names:
+        if name not in known:
             raise TaskExecutionError(
-                f"run_checks takes a list of checks' names, and none is named {name!r}. "
+                f"Of the checks, none is named {name!r}. "
                 f"There are: {', '.join(sorted(known)) or 'none'}."
             )
 

@@ -51,7 +51,9 @@ class RehearsalResult:
 
 def result_of(found: Rehearsal, original: TaskExecution, *, reused: bool) -> RehearsalResult:
     rehearsal = found.execution
-    stopped = found.stopped and found.stopped.removeprefix("The rehearsal stopped. ")
+    # The halt's own detail lacks the opening words that say that this is a rehearsal.
+    last = rehearsal.events[-1]
+    stopped = found.stopped and ((type(last) is ExecutionHalted and last.detail) or found.stopped)
     result = RehearsalResult(
         id=original.id,
         tenant=original.tenant,

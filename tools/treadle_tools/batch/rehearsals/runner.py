@@ -12,7 +12,6 @@ import attrs
 from treadle import (
     Engine,
     ExecutionSummary,
-    Limits,
     Rehearsal,
     Store,
     StoreError,
@@ -22,9 +21,10 @@ from treadle import (
     Usage,
 )
 from treadle.stores import Address
-from treadle_tools.batch.budget import Budget, lack_of_a_price
+from treadle_tools.batch.budget import Budget, lack_of_a_price, refusals_of_max_cost
 from treadle_tools.batch.job import Job, outcome_of
 from treadle_tools.batch.options import Settings
+from treadle_tools.batch.rehearsals.probe import ModelProbe
 from treadle_tools.batch.rehearsals.results import RehearsalReport, RehearsalResult, result_of
 from treadle_tools.batch.scores.scoring import as_truth, scored
 from treadle_tools.batch.tasks.building import digest_of
@@ -45,6 +45,7 @@ class RehearsalRunner(Job[RehearsalResult]):
 
     Of the settings it reads the name, the scorer, the concurrency, the budget and the tenant.
     Starts with one name share their budget, and their rehearsals too if `variant` is the same.
+    `model` is the one that the engine has in place of its agents' own, if any.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class RehearsalRunner(Job[RehearsalResult]):
         settings: Settings,
         live: Sequence[str],
         variant: str,
+        model: str | None,
     ) -> None:
         assert engine.store and settings.name
         self._engine, self._store, self._settings, self._live = engine, engine.store, settings, live
@@ -63,6 +65,7 @@ class RehearsalRunner(Job[RehearsalResult]):
         super().__init__(self._rows, budget, settings.concurrency, settings.on_progress)
         self._counted: dict[str, Usage] = {}
         self._stopping = anyio.Event()
+        self._probe = ModelProbe(model) if model else None
 
     async def report(self, stop: anyio.Event) -> RehearsalReport:
         """Run the job, and say how its rows stand."""
@@ -78,10 +81,8 @@ class RehearsalRunner(Job[RehearsalResult]):
     async def _require_prices(self) -> None:
         """A cost budget would take a model with no price for free."""
         if self._settings.budget_cost is not None:
-            sample = TaskExecution.from_task("A row.", limits=Limits(max_cost=1))
-            for obstacle in await self._engine.obstacles(sample):
-                if obstacle.detail.startswith("max_cost"):
-                    raise lack_of_a_price(obstacle.detail)
+            for refusal in await refusals_of_max_cost(self._engine):
+                raise lack_of_a_price(refusal)
 
     def _require_prices_of_replies(self, rehearsal: TaskExecution) -> None:
         """A model that a function chooses is known only once it has replied."""
@@ -135,7 +136,10 @@ class RehearsalRunner(Job[RehearsalResult]):
         except TaskExecutionError as error:
             return self._refuse(id, error)
         self._count(id, found.execution.usage)
-        await self._score_and_finish(id, result_of(found, original, reused=False))
+        result = result_of(found, original, reused=False)
+        if self._probe and result.outcome == "error":
+            await self._probe.require_working(found.execution)
+        await self._score_and_finish(id, result)
         self._require_prices_of_replies(found.execution)
 
     def _pause_drives(self) -> None:

@@ -54,18 +54,15 @@ def backtest(
 
 
 async def _add_up(engine: Engine, selection: Selection, checks: list[str], tally: Tally) -> None:
+    try:
+        await engine.backtest([], run_checks=checks)  # with no logs, only the names can be wrong
+    except TaskExecutionError as error:
+        raise UsageError(f"--check takes the name of a check. {error}") from None
     stored = (row.address for row in selection.filtered(engine))
     logs = chain(_named(engine, selection, tally), stored)
     for first in logs:
         part = chain([first], islice(logs, _PART - 1))
-        try:
-            tally.add(await engine.backtest(part, run_checks=checks))
-        except TaskExecutionError as error:
-            # The engine names its keyword, and the user has typed a flag.
-            start, _, rest = str(error).partition(" ")
-            if start == "run_checks":
-                raise UsageError(f"--check {rest.replace('a list of ', '', 1)}") from None
-            raise
+        tally.add(await engine.backtest(part, run_checks=checks))
 
 
 def _named(engine: Engine, selection: Selection, tally: Tally) -> Iterator[TaskExecution | str]:

@@ -93,9 +93,8 @@ def rehearse(
             )
 
             async def work(stop: anyio.Event) -> RehearsalReport:
-                return await RehearsalRunner(engine, originals, settings, tools, variant).report(
-                    stop
-                )
+                runner = RehearsalRunner(engine, originals, settings, tools, variant, model)
+                return await runner.report(stop)
 
             report, interrupted = run_blocking(work)
         hints = Hints.of(engine, store, app, model)
