@@ -86,6 +86,7 @@ async def test_a_card_offers_only_what_its_reader_may_do(inbox, expect):
     await expect(page.locator(".card footer button")).to_have_count(0)
 
 
+@slow
 async def test_enter_in_a_field_of_one_line_adds_nothing_to_it(inbox, expect, engine, books):
     page = await inbox("Refund 7")
     await press(page, "Edit")
@@ -98,6 +99,7 @@ async def test_enter_in_a_field_of_one_line_adds_nothing_to_it(inbox, expect, en
     assert books.refunds == [("A-8", 120, "2027-01-08", "card")]
 
 
+@slow
 async def test_a_result_reaches_the_agent_as_it_was_typed(inbox, expect, engine):
     page = await inbox("Wire 1", "Wire 2")
     for n, typed in enumerate(["12E45", "4471.10"]):
@@ -109,6 +111,7 @@ async def test_a_result_reaches_the_agent_as_it_was_typed(inbox, expect, engine)
         assert await result_of(engine, f"t{n}") == typed
 
 
+@slow
 async def test_an_approval_sent_again_after_a_lost_reply_is_approved(inbox, expect, engine, books):
     page = await inbox("Refund 7")
     card = page.locator(".card")
@@ -150,6 +153,7 @@ async def test_of_two_tabs_that_reject_with_one_token_the_loser_is_told(
     assert (await result_of(engine, "t0")).endswith("Reason: Too much.")
 
 
+@slow
 async def test_a_mistyped_value_gets_plain_advice_until_it_is_mended(inbox, expect, engine, books):
     page = await inbox("Refund 7")
     await press(page, "Edit")
@@ -197,6 +201,7 @@ async def test_an_edit_that_only_the_server_can_refuse_leaves_the_call_waiting(
         await expect(said(card)).to_contain_text("by finance")
 
 
+@slow
 async def test_a_card_says_that_it_is_sending_while_the_server_hangs(inbox, expect):
     page, answers = await inbox("Refund 7"), anyio.Event()
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.page import long_execution
 from tests.page import support_team
-from tests.page.conftest import press, refresh
+from tests.page.conftest import go, press, refresh
 from tests.server.conftest import until
 from treadle import Limits
 
@@ -21,6 +21,7 @@ async def team(store_path):
         yield engine
 
 
+@pytest.mark.slow
 async def test_replaying_shows_what_the_log_says_and_live_follows(visit, expect, team):
     execution = team.store.load(support_team.TICKET)
     page = await visit(TICKET, served=team)
@@ -96,6 +97,7 @@ async def test_listing_topping_up_resuming_and_cancelling(visit, expect, engine,
     await expect(page.get_by_text("There is no execution 'poor'")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_a_phone_in_the_dark_needs_no_sideways_scrolling(visit, expect, team, engine):
     await engine.run("refund " + "x" * 300, id="y" * 200)
     size = {"width": 320, "height": 640}
@@ -109,6 +111,7 @@ async def test_a_phone_in_the_dark_needs_no_sideways_scrolling(visit, expect, te
     await expect(page.locator("html")).to_have_css("background-color", "rgb(246, 245, 242)")
 
 
+@pytest.mark.slow
 async def test_ten_thousand_events_stay_a_small_page(visit, expect, store_path):
     execution = await long_execution(store_path)
     assert len(execution.events) > 10_000
@@ -143,6 +146,7 @@ async def test_ten_thousand_events_stay_a_small_page(visit, expect, store_path):
     assert asked == ["9000", "5000"]
 
 
+@pytest.mark.slow
 async def test_a_message_is_marked_until_the_agent_has_read_it(visit, expect, engine):
     await engine.run("refund", id="t")
     await engine.send("t", "<b>Thanks</b>")
@@ -152,3 +156,15 @@ async def test_a_message_is_marked_until_the_agent_has_read_it(visit, expect, en
     await press(page, "Approve")
     await expect(unread).to_have_count(0)
     await expect(page.locator(".message[data-role=user]").last).to_have_text("Input<b>Thanks</b>")
+
+
+@pytest.mark.slow
+async def test_a_task_that_nothing_takes_up_says_what_to_start(visit, expect, engine, store_path):
+    await engine.submit("hello", id="t", session_id="s")
+    page = await visit("/execution?id=t", served=store_path)
+    note = page.get_by_text("Nothing has taken this up yet")
+    await expect(note).to_be_visible()
+    await go(page, "/talk?session=s")
+    await expect(page.locator(".exchange").locator(note)).to_be_visible()
+    await engine.resume("t")
+    await expect(note).to_be_hidden()

@@ -180,3 +180,12 @@ async def test_on_a_phone_focus_is_never_dropped_and_nothing_overflows(busy, exp
     await tap(page, "Filters", page.get_by_label("Halt"))
     await page.get_by_label("Agent").fill("nobody")
     await tap(page, "Clear the filters", card(0))
+
+
+@slow
+async def test_a_page_of_cards_takes_two_requests_for_its_briefings(busy, expect):
+    page = await busy(50)
+    await expect(page.locator(".card .asked")).to_have_count(50)
+    await expect(page.locator(".card").last).to_contain_text("Send money by bank transfer.")
+    urls = await page.evaluate("() => performance.getEntriesByType('resource').map(e => e.name)")
+    assert sum("briefing" in url for url in urls) == 2

@@ -17,6 +17,7 @@ def logged(engine, id, kind):
     return [event for event in engine.store.load(id).events if isinstance(event, kind)]
 
 
+@pytest.mark.slow
 async def test_signing_in_under_a_prefix(visit, expect, engine):
     await engine.run("refund", id="a/b #?%2F")
     parent = Starlette()
@@ -89,6 +90,7 @@ async def test_every_kind_of_decision_reaches_the_log(visit, expect, engine, til
     await expect(page.locator(".card .kind")).to_have_text(["In doubt"])
 
 
+@pytest.mark.slow
 async def test_a_lost_race_says_who_won_and_moves_nothing(visit, expect, engine):
     calls = [(await engine.run("refund")).tool_calls_with_pending_approvals[0] for _ in range(4)]
     page = await visit(viewport={"width": 375, "height": 700})
@@ -118,6 +120,7 @@ async def test_a_lost_race_says_who_won_and_moves_nothing(visit, expect, engine)
     assert await page.evaluate(top) == before
 
 
+@pytest.mark.slow
 async def test_an_old_card_tells_of_its_own_wait_and_not_a_later_one(visit, expect, engine):
     (call,) = (await engine.run("wire", id="t")).tool_calls_in_doubt
     page = await visit()
@@ -141,6 +144,7 @@ async def test_an_old_card_tells_of_its_own_wait_and_not_a_later_one(visit, expe
     await expect(card(1).get_by_role("button", name="Run again")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_an_approval_is_settled_though_its_call_is_now_in_doubt(visit, expect, store_path):
     @tool(approval=True)
     def wire() -> str:
@@ -215,6 +219,7 @@ async def test_arguments_cannot_mislead_and_survive_an_edit(visit, expect, store
         assert await page.locator("main img, main b:text-is('bold')").count() == 0
 
 
+@pytest.mark.slow
 async def test_empty_and_offline(visit, expect, engine):
     page = await visit()
     await expect(page.get_by_text("Nothing is waiting")).to_be_visible()

@@ -82,8 +82,16 @@ async def test_a_click_is_not_lost_to_news_that_comes_during_it(visit, expect, w
 async def test_the_address_at_the_last_event_names_that_moment(visit, expect, walk, store_path):
     page = await visit(VIEW, served=store_path)
     await expect(page.get_by_text("Taking step 25.")).to_be_attached()
+    await page.wait_for_url("**at=*")
+    await page.evaluate("() => { const now = performance.now(); performance.now = () => now }")
+    before = page.url
     await advance(walk, 5)
     head = len((await walk.engine.load("t")).events)
+    await expect(page.locator(".execution")).to_have_attribute("data-seq", str(head))
+    async with page.expect_response("**/timeline?*"):
+        pass
+    assert page.url == before  # or the browser's history would gain an entry for each event
+    await page.evaluate("() => dispatchEvent(new Event('blur'))")  # as the address bar causes
     await page.wait_for_url(f"**at={head}")
     address, shown = page.url, await numbers(page)
     await advance(walk, 5)

@@ -68,6 +68,7 @@ async def test_nothing_that_a_model_writes_can_pass_for_a_control(visit, expect,
     assert await written.locator("a").evaluate_all(beside) == [["other.example"] * 2] * 6
 
 
+@pytest.mark.slow
 async def test_arguments_stay_literal(visit, expect, store_path):
     asking = model("large", [("chart", {"title": "**$80** <i>"})], "Done.")
     async with Engine(Agent("a", asking, tools=[library.chart]), store_path) as engine:
@@ -76,6 +77,7 @@ async def test_arguments_stay_literal(visit, expect, store_path):
     await expect(page.locator(".request")).to_contain_text('{"title": "**$80** <i>"}')
 
 
+@pytest.mark.slow
 async def test_a_text_artifact_given_as_bytes_can_be_viewed(visit, expect, analyst):
     page = await visit(VIEW, served=analyst)
     files = page.locator(".artifacts li")
@@ -85,6 +87,7 @@ async def test_a_text_artifact_given_as_bytes_can_be_viewed(visit, expect, analy
     await expect(files.last.get_by_role("button")).to_have_text(["Download"])
 
 
+@pytest.mark.slow
 async def test_a_cancel_warns_of_a_payment_that_was_under_way(visit, expect, store_path):
     started, release = [], anyio.Event()
 
@@ -110,6 +113,7 @@ async def test_a_cancel_warns_of_a_payment_that_was_under_way(visit, expect, sto
             release.set()
 
 
+@pytest.mark.slow
 async def test_top_up_brings_its_field_into_view_on_a_laptop(visit, expect, engine):
     await engine.run("refund", id="t", limits=Limits(max_generations=0))
     page = await visit(VIEW, viewport={"width": 1280, "height": 600})
@@ -127,6 +131,7 @@ async def troubled(store_path):
         yield await engine.run("Find the parcel.", id="t")
 
 
+@pytest.mark.slow
 async def test_a_cost_without_one_models_price_is_marked_partial(visit, expect, troubled):
     page = await visit(VIEW)
     label = page.locator(".figures dt").last
@@ -136,6 +141,7 @@ async def test_a_cost_without_one_models_price_is_marked_partial(visit, expect, 
     await expect(label).to_have_text("Cost")
 
 
+@pytest.mark.slow
 async def test_a_members_failure_is_explained_in_its_lane(visit, expect, troubled, store_path):
     page = await visit(VIEW, served=store_path)
     for name, reason in [("archivist", "The archive is closed."), ("courier", "key has expired")]:

@@ -1,3 +1,7 @@
+from datetime import datetime, time
+from decimal import Decimal
+from enum import Enum
+
 import anyio
 import pytest
 
@@ -5,9 +9,10 @@ from tests.page.conftest import assert_accessible, press
 from tests.page.front_desk import Clerk, make_desk
 from tests.server.conftest import TOKEN
 from tests.server.people import app_of, office_of
-from treadle import Agent, Engine, ModelError, Reply, Retry, Verdict, check
+from treadle import Agent, Engine, Flow, ModelError, Reply, Retry, Verdict, check, workflow
 from treadle.testing import ScriptedModel
 from treadle_tools.server import TaskDefinition
+from treadle_tools.server.viewing.talk import agents
 
 pytestmark = pytest.mark.anyio
 slow = pytest.mark.slow
@@ -271,3 +276,19 @@ async def test_a_turn_leaves_out_what_a_check_has_not_let_through(store_path):
     assert [each["withheld"] for each in answer.json()["messages"]] == [False, True]
     assert "secret" not in answer.text
     assert again.json() is None
+
+
+def test_a_workflows_form_reads_a_schema_as_a_card_does():
+    class Size(Enum):
+        SMALL = "small"
+
+    @workflow
+    async def order(flow: Flow, size: Size | None, price: Decimal, at: time, on: datetime) -> None:
+        """Order."""
+
+    assert [(p.kind, p.choices, p.is_nullable) for p in agents.of(order).parameters] == [
+        ("choice", ['"small"'], True),
+        ("decimal", [], False),
+        ("time", [], False),
+        ("date-time", [], False),
+    ]

@@ -100,6 +100,14 @@ async def test_what_a_fork_has_yet_to_do_is_no_difference(engine):
     assert "neither a fork nor a rehearsal" in (await compared(engine, "t"))["detail"]
 
 
+async def test_a_rehearsal_that_changes_nothing_says_so(visit, expect, engine):
+    await engine.rehearse("t", save_as="r")
+    page = await visit("/compare?id=r")
+    await expect(page.locator(".verdict")).to_have_text(
+        "No call differs. The answers are the same."
+    )
+
+
 @slow
 async def test_a_rehearsal_is_labelled_and_stands_beside_its_original(visit, expect, engine):
     model = calling(LOOK, NOTE, ("refund", {"amount": 60}), name="small")

@@ -39,7 +39,6 @@ async def test_every_route_needs_the_token_and_refuses_bad_input(http, engine):
         "t/search?at=999": 422,
         "t/timeline?after=x": 422,
         "t/artifact?index=0": 404,
-        "nobody/briefing": 404,
         "nobody/moment": 404,
         "%00/timeline": 404,
     }

@@ -10,6 +10,7 @@ from treadle.testing import ScriptedModel
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_a_workflow_shows_its_steps_and_what_it_waits_for(visit, expect, store_path):
     with Engine(harvest, store_path) as engine:
         await engine.run("Elm", id="t")
@@ -37,6 +38,7 @@ async def test_a_workflow_shows_its_steps_and_what_it_waits_for(visit, expect, s
         await expect(page.locator(".message").last).to_have_text("AnswerElm: 5")
 
 
+@pytest.mark.slow
 async def test_a_transient_halt_says_when_it_is_tried_again(visit, expect, store_path):
     def fail(request):
         raise ModelError("Overloaded.", "transient")
@@ -47,6 +49,7 @@ async def test_a_transient_halt_says_when_it_is_tried_again(visit, expect, store
     await expect(page.locator(".halt")).to_contain_text("Tries again")
 
 
+@pytest.mark.slow
 async def test_citations_are_text_and_only_web_addresses_are_links(visit, expect, store_path):
     sources = [
         {"url": "https://bees.example/a?b=1", "title": "<b>Bees</b>", "quote": "<i>Hum</i>"},

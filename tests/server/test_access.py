@@ -22,10 +22,11 @@ NEEDS = {
     "read": [
         *("GET /tasks", "GET /approvals", "GET /sessions", "GET /sessions/x", "GET /page/inbox"),
         *(f"GET /tasks/x{rest}" for rest in ("", "/result", "/stream", "/artifacts/x")),
-        *(f"GET /page/tasks/x/{rest}" for rest in ("briefing", "timeline", "moment", "artifact")),
+        *(f"GET /page/tasks/x/{rest}" for rest in ("timeline", "moment", "artifact")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("turn", "relatives", "comparison")),
         *(f"GET /page/tasks/x/{rest}" for rest in ("search", "attachment")),
         *("GET /ag-ui/x/messages", "GET /ai-sdk/x/messages"),
+        "POST /page/briefings",
         *("POST /ag-ui", "POST /ai-sdk", "GET /ai-sdk/x/stream", "POST /page/tasks/x/calls/x"),
     ],
     "submit": [
@@ -46,6 +47,7 @@ BODIES = {
     "resolve": {"retry": True},
     "messages": {"text": "Hi."},
     "forget": {"tool": "note"},
+    "/page/briefings": {"tasks": [["x", None], ["x", "north"]]},
     "/resume": {"halted": "error"},
     "/page/tasks/x/calls/x": {"since_ms": 1},
 }

@@ -1,7 +1,7 @@
 """What a person needs besides a call to decide it: what was asked for, and what its tool is for.
 
 It is read from the log, so a server with no agents has it too. That costs more than a list's row,
-so the page asks once for a card, and not with each poll.
+so the page asks once for its new cards, and not with each poll.
 """
 
 import json

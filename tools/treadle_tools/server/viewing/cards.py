@@ -4,7 +4,6 @@ Arguments travel as JSON text. Parsed in a browser, 9007199254740993 would be sh
 by an edit, as another number.
 """
 
-import json
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from treadle import TaskExecution
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import fields
+from treadle_tools.server.viewing.values import as_json
 
 
 class PageArgument(Struct):
@@ -38,10 +38,6 @@ class PageCard(Struct):
     policy: wire.CallPolicy | None
     approved_by: list[str]
     tenant: str | None
-
-
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def arguments(given: Any, schema: Any = None) -> list[PageArgument]:

@@ -1,6 +1,5 @@
 """An execution just after one event. All of it is read from `execution.at(seq)`."""
 
-import json
 import mimetypes
 import re
 from collections.abc import Iterator
@@ -16,12 +15,11 @@ from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import cards, transcript, troubles
+from treadle_tools.server.viewing.values import Count, as_json, as_json_line, cut, is_cost_partial
 
 LONGEST_EVENT = 20_000
 LONGEST_RESULT = 300
 LONGEST_TROUBLE = 1000
-
-Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 _TEXT_TYPES = re.compile(r"text/|.*([/+-](json|jsonl|ndjson|xml|yaml|toml|sql|javascript)$)")
 
@@ -90,6 +88,7 @@ class PageMoment(Struct):
     generations: int
     usage: Usage
     tokens: dict[str, Usage]
+    is_cost_partial: bool
     limits: list[PageLimit]
     waiting: list[cards.PageCard]
     waits: list[wire.TaskWait]
@@ -124,11 +123,12 @@ def of(execution: TaskExecution, position: Position) -> PageMoment:
         generations=then.stats.generations,
         usage=usage,
         tokens=then.tokens,
+        is_cost_partial=is_cost_partial(then),
         limits=_limits(then, usage, board),
         waiting=cards.waiting(then),
         waits=records.waits_in(then),
         state=[
-            PageValue(name, _cut(json.dumps(value, ensure_ascii=False), LONGEST_RESULT))
+            PageValue(name, cut(as_json_line(value), LONGEST_RESULT))
             for name, value in then.state.items()
         ],
         threads=[_thread(each) for each in threads.values()],
@@ -141,23 +141,19 @@ def of(execution: TaskExecution, position: Position) -> PageMoment:
     )
 
 
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[:most] + "…"
-
-
 def _event(event: Event) -> PageEvent:
     shown = records.without_request(event)
     if isinstance(event, ev.CallCompleted) and event.held:
         shown = attrs.evolve(event, result=None, attachments=())
     elif isinstance(event, ev.CallFailed) and event.held:
         shown = attrs.evolve(event, error="")
-    text = _cut(cards.as_json(ev.event_to_dict(without_unchecked_text(shown))), LONGEST_EVENT)
+    text = cut(as_json(ev.event_to_dict(without_unchecked_text(shown))), LONGEST_EVENT)
     return PageEvent(event.type, ms(event.time), text)
 
 
 def _thread(thread: Thread) -> PageThread:
     reason = troubles.reason(thread)
-    trouble = reason and _cut(reason, LONGEST_TROUBLE)
+    trouble = reason and cut(reason, LONGEST_TROUBLE)
     return PageThread(
         thread.id, thread.agent_id, thread.status, thread.task_id, thread.parent_thread_id, trouble
     )
@@ -171,9 +167,7 @@ def _leader(threads: dict[str, Thread], thread: Thread) -> Thread:
 
 def _abridged(board: Board) -> Board:
     tasks = tuple(
-        attrs.evolve(
-            t, description="", notes=(), result=t.result and _cut(t.result, LONGEST_RESULT)
-        )
+        attrs.evolve(t, description="", notes=(), result=t.result and cut(t.result, LONGEST_RESULT))
         for t in board.tasks
     )
     return attrs.evolve(board, tasks=tasks)

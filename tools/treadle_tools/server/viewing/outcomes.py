@@ -5,22 +5,22 @@ learns whether its own stands only by comparing what it sent with the log.
 """
 
 from collections.abc import Sequence
-from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Struct
 
 from treadle import Event, TaskExecution, TaskNotFoundError
 from treadle import events as ev
 from treadle_tools.server.tasks import inputs, records
 from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import cards
+from treadle_tools.server.viewing.values import Count
 from treadle_tools.server.viewing.words import decision
 
 
 class PageWait(Struct, forbid_unknown_fields=True):
     """The wait that began at `since_ms`, and the body of the decision that was sent on it."""
 
-    since_ms: Annotated[int, Meta(ge=0, le=2**53)]
+    since_ms: Count
     approve: inputs.Approval | None = None
     reject: inputs.Rejection | None = None
     resolve: inputs.Resolution | None = None

@@ -12,11 +12,11 @@ from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from treadle import TaskExecution
+from treadle import TaskExecution, TaskNotFoundError, UnreadableLogError
 from treadle_tools.server.tasks import lists
 from treadle_tools.server.tasks.inputs import CallFilter
 from treadle_tools.server.viewing import briefing, cards, moment, outcomes, timeline, transcript
-from treadle_tools.server.viewing.moment import Count
+from treadle_tools.server.viewing.values import Count
 from treadle_tools.server.web.operations import Call, Operation
 from treadle_tools.server.web.responses import download
 from treadle_tools.server.wire import CountedListing, Listing
@@ -41,6 +41,12 @@ class Which(Struct, forbid_unknown_fields=True):
     index: Count
 
 
+class Tasks(Struct, forbid_unknown_fields=True):
+    """Each is an id and a tenant."""
+
+    tasks: Annotated[list[tuple[str, str | None]], Meta(max_length=50)] = []
+
+
 async def _of_task(call: Call, look: Callable[[TaskExecution], T]) -> T:
     return await call.service.reader.look(call.address, look)
 
@@ -52,10 +58,21 @@ async def page_inbox(call: Call) -> Listing[cards.PageCard]:
     return lists.with_items(page, [cards.card(each, row.input) for each, row in page.items])
 
 
-async def page_briefing(call: Call) -> briefing.PageBriefing:
-    """For the page only: a task's request and, for those who decide, its waiting calls' tools."""
-    with_tools = call.caller.can("decide") or call.caller.can("manage")
-    return await _of_task(call, lambda task: briefing.of(task, with_tools))
+async def page_briefings(call: Call) -> list[briefing.PageBriefing | None]:
+    """For the page only: each task's request and, for those who decide, its waiting calls' tools.
+
+    A task that is gone or unreadable gives null, so that it holds up no other's card.
+    """
+    read = partial(briefing.of, with_tools=call.caller.can("decide") or call.caller.can("manage"))
+
+    async def briefing_of(task_id: str, tenant: str | None) -> briefing.PageBriefing | None:
+        try:
+            caller = call.caller if tenant is None else call.caller.naming(tenant)
+            return await call.service.reader.look(caller.address(task_id), read)
+        except (TaskNotFoundError, UnreadableLogError):
+            return None
+
+    return [await briefing_of(*task) for task in call.body.tasks]
 
 
 async def page_outcome(call: Call) -> outcomes.PageOutcome | None:
@@ -119,7 +136,14 @@ _view = partial(Operation, "GET", needs="read")
 
 OPERATIONS = [
     _view("/page/inbox", page_inbox, CountedListing[cards.PageCard], query=CallFilter),
-    _view(f"{_TASK}/briefing", page_briefing, briefing.PageBriefing),
+    Operation(
+        "POST",
+        "/page/briefings",
+        page_briefings,
+        list[briefing.PageBriefing | None],
+        body=Tasks,
+        needs="read",
+    ),
     Operation(
         "POST",
         f"{_TASK}/calls/{{call_id}}",

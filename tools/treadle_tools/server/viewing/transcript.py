@@ -1,6 +1,5 @@
 """A window of one thread's messages, cut to a size that a slider can fetch at every step."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
@@ -9,6 +8,7 @@ from msgspec import Struct
 from treadle import MAIN_THREAD_ID, Event, Message, TaskExecution, Thread
 from treadle import events as ev
 from treadle_tools.server.viewing import markdown
+from treadle_tools.server.viewing.values import as_json_line
 from treadle_tools.server.viewing.words import tool_names
 
 WINDOW = 30
@@ -195,6 +195,17 @@ def _unread(execution: TaskExecution, thread: Thread) -> list[Message]:
     return execution.unread if thread.id == MAIN_THREAD_ID else []
 
 
+def own_messages(thread: Thread) -> Sequence[Message]:
+    """Without those of earlier tasks, whose ids its own may repeat."""
+    earlier = 0
+    for event in thread.events:
+        if isinstance(event, ev.ExecutionCreated):
+            earlier += len(event.history)
+        elif isinstance(event, ev.HistoryAdded):
+            earlier += len(event.messages)
+    return thread.messages[earlier:]
+
+
 def withheld_ids(events: Iterable[Event]) -> set[str]:
     """The ids of the replies whose text an answer check has not let through."""
     ids: list[str] = []
@@ -212,7 +223,7 @@ def _last_call_ids(messages: Sequence[Message]) -> set[str | None]:
 
 
 def _arguments(message: Message) -> list[str]:
-    return [json.dumps(each.arguments, ensure_ascii=False) for each in message.tool_calls]
+    return [as_json_line(each.arguments) for each in message.tool_calls]
 
 
 def citations_of(message: Message) -> list[PageCitation]:

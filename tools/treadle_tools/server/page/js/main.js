@@ -1,18 +1,18 @@
 // Starts the page, and shows the view that the address names.
 
-import { can, hasToken, principal, setToken, signIn, stored } from "./api.js";
-import { empty, fill, h } from "./dom.js";
-import { executionView } from "./execution.js";
-import { executionsView } from "./executions.js";
-import { keepFocus } from "./focus.js";
-import { tickClocks } from "./format.js";
-import { inboxView, watchCount } from "./inbox.js";
-import { arrive, forgetViews, leave } from "./places.js";
-import { poll } from "./poll.js";
-import { isToken, signInView, tokenIn } from "./sign-in.js";
+import { can, hasToken, principal, setToken, signIn, stored } from "./app/api.js";
+import { keepFocus } from "./app/focus.js";
+import { arrive, forgetViews, leave } from "./app/places.js";
+import { poll } from "./app/poll.js";
+import { isToken, signInView, tokenIn } from "./app/sign-in.js";
+import { executionView } from "./execution/view.js";
+import { executionsView } from "./lists/executions.js";
+import { inboxView, watchCount } from "./lists/inbox.js";
 import { talkView } from "./talk/view.js";
-import { prose } from "./text.js";
 import { compareView } from "./trials/compare.js";
+import { empty, fill, h } from "./ui/dom.js";
+import { tickClocks } from "./ui/format.js";
+import { prose } from "./ui/text.js";
 
 // By the name in the address: the view, and the id of the link that is current while it shows.
 const VIEWS = {
@@ -52,6 +52,7 @@ function endSession() {
   forgetViews();
   dispatchEvent(new Event("treadle:signed-out"));
   fill(byId("holder"));
+  byId("count").hidden = true;
 }
 
 function beginSession() {

@@ -1,17 +1,16 @@
 """The page talks by way of the HTTP API. These routes only give it what to show."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from treadle_tools.server.viewing.talk import agents, turn
+from treadle_tools.server.viewing.values import Count
 from treadle_tools.server.web.operations import Call, Operation
 
 
 class Shown(Struct, forbid_unknown_fields=True):
     """`head` is the number of events that the page has shown."""
 
-    head: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    head: Count = 0
 
 
 async def page_agents(call: Call) -> list[agents.PageAgent]:

@@ -1,6 +1,5 @@
 """One task as a turn of a conversation: what its main thread said and did, without its history."""
 
-import json
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,10 +10,9 @@ from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import cards, markdown, transcript
+from treadle_tools.server.viewing.values import LONGEST_TEXT, LONGEST_VALUE, as_json_line, cut
 
 MOST_MESSAGES = 100
-LONGEST_TEXT = 50_000
-LONGEST_VALUE = 2000
 
 _GENERATION = (ev.GenerationStarted, ev.GenerationCompleted, ev.GenerationFailed, ev.GenerationLost)
 
@@ -82,17 +80,6 @@ def _generating(thread: Thread) -> int | None:
     return last.seq if isinstance(last, ev.GenerationStarted) else None
 
 
-def own_messages(thread: Thread) -> Sequence[Message]:
-    """Without those of earlier tasks, whose ids its own may repeat."""
-    earlier = 0
-    for event in thread.events:
-        if isinstance(event, ev.ExecutionCreated):
-            earlier += len(event.history)
-        elif isinstance(event, ev.HistoryAdded):
-            earlier += len(event.messages)
-    return thread.messages[earlier:]
-
-
 class _Origins:
     """Where a thread's messages came from, which only its events say."""
 
@@ -123,7 +110,7 @@ class _Origins:
 
 def _messages(thread: Thread, unread: Sequence[Message]) -> list[PageTurnMessage]:
     origins, withheld = _Origins(thread), transcript.withheld_ids(thread.events)
-    own = own_messages(thread)
+    own = transcript.own_messages(thread)
     results = {each.call_id: each for each in own if each.role == "tool"}
     read = [each for each in own if each.role != "tool"]
 
@@ -147,11 +134,7 @@ def _messages(thread: Thread, unread: Sequence[Message]) -> list[PageTurnMessage
 
 
 def _call(request: ToolRequest, result: Message | None) -> PageTurnCall:
-    arguments = cut(json.dumps(request.arguments, ensure_ascii=False), LONGEST_VALUE)
+    arguments = cut(as_json_line(request.arguments), LONGEST_VALUE)
     if result is None:
         return PageTurnCall(request.name, arguments, None, False)
     return PageTurnCall(request.name, arguments, cut(result.text, LONGEST_VALUE), result.is_error)
-
-
-def cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[:most] + "…"

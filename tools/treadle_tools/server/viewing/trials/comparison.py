@@ -17,7 +17,14 @@ from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records, states
 from treadle_tools.server.viewing import markdown
-from treadle_tools.server.viewing.talk.turn import LONGEST_TEXT, LONGEST_VALUE, cut, own_messages
+from treadle_tools.server.viewing.transcript import own_messages
+from treadle_tools.server.viewing.values import (
+    LONGEST_TEXT,
+    LONGEST_VALUE,
+    as_json_line,
+    cut,
+    is_cost_partial,
+)
 
 WINDOW = 100
 _ROWS_BEFORE_THE_DIFFERENCE = 10
@@ -210,7 +217,7 @@ def _outcome(call: _Call) -> object:
 def _shown(call: _Call | None) -> PageComparedCall | None:
     if call is None:
         return None
-    arguments = cut(json.dumps(call.request.arguments, ensure_ascii=False), LONGEST_VALUE)
+    arguments = cut(as_json_line(call.request.arguments), LONGEST_VALUE)
     result = cut(call.result.text, LONGEST_VALUE) if call.result else None
     is_error = bool(call.result and call.result.is_error)
     return PageComparedCall(
@@ -220,15 +227,13 @@ def _shown(call: _Call | None) -> PageComparedCall | None:
 
 def _run(execution: TaskExecution) -> PageRun:
     text = None if execution.result is None else cut(execution.result, LONGEST_TEXT)
-    usage, tokens = execution.usage, execution.tokens
     return PageRun(
         task=records.summary_of(execution.summary),
         halt_detail=execution.halt_detail,
         answer=None if text is None else PageAnswer(text, markdown.parse(text)),
-        models=list(tokens),
+        models=list(execution.tokens),
         generations=execution.stats.generations,
-        usage=usage,
+        usage=execution.usage,
         inherited=sum(each.total for each in execution.inherited_tokens.values()),
-        is_cost_partial=usage.cost is not None
-        and any(each.cost is None or each.unknown for each in tokens.values()),
+        is_cost_partial=is_cost_partial(execution),
     )

@@ -4,7 +4,7 @@ import attrs
 from msgspec import Struct
 
 from treadle import Message, ModelSettings, Request
-from treadle_tools.server.viewing.cards import as_json
+from treadle_tools.server.viewing.values import as_json
 
 MOST_MESSAGES = 200
 

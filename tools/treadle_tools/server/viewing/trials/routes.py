@@ -11,6 +11,7 @@ from treadle import TaskExecution, to_jsonl
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing.trials import comparison, requests
+from treadle_tools.server.viewing.values import Count
 from treadle_tools.server.web.operations import Call, Operation
 from treadle_tools.server.web.responses import download
 
@@ -24,7 +25,7 @@ class AtEvent(Struct, forbid_unknown_fields=True):
 
 
 class FromRow(Struct, forbid_unknown_fields=True):
-    start: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    start: Count | None = None
 
 
 class PageRelatives(Struct):

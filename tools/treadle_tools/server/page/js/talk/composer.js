@@ -1,9 +1,9 @@
 // Where a message is written and files are attached. A draft's text outlives a reload.
 
-import { button, fill, h, notice } from "../dom.js";
-import { bytes } from "../format.js";
-import { exact, prose } from "../text.js";
-import { failure } from "./outbox.js";
+import { failure } from "../app/sending.js";
+import { button, fill, h, notice } from "../ui/dom.js";
+import { bytes } from "../ui/format.js";
+import { exact, prose } from "../ui/text.js";
 
 const MOST_BYTES = 50e6; // more than the engine takes, and little enough for a tab to encode
 

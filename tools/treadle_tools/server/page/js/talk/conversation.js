@@ -1,13 +1,17 @@
 // One session as a conversation. All of it is read from the store, so a reload loses nothing.
 
-import { get, getItems, post, withQuery, within } from "../api.js";
-import { button, empty, fill, h, region } from "../dom.js";
-import { poll } from "../poll.js";
-import { prose } from "../text.js";
+import { talkAddress } from "../app/addresses.js";
+import { get, getItems, post, within } from "../app/api.js";
+import { poll } from "../app/poll.js";
+import { failure } from "../app/sending.js";
+import { button, empty, fill, h, region } from "../ui/dom.js";
+import { arrange } from "../ui/keyed.js";
+import { isBusy, isFinal } from "../ui/task-states.js";
+import { prose } from "../ui/text.js";
 import { composer } from "./composer.js";
 import { liveText } from "./live.js";
-import { failure, kept, outbox, sendMessage } from "./outbox.js";
-import { isBusy, isFinal, turnView } from "./turn.js";
+import { kept, outbox, sendMessage } from "./outbox.js";
+import { turnView } from "./turn.js";
 
 const TURNS = 20;
 const BUSY_MS = 1000;
@@ -92,7 +96,7 @@ export function conversation(signal, place, obstacle) {
     "div.bottom",
     obstacle ? h("p.hint", obstacle[0], ". ", obstacle[1]) : reply.element,
   );
-  const fresh = h("a", { href: withQuery("#/talk", { tenant: place.tenant }) }, "New");
+  const fresh = h("a", { href: talkAddress({ tenant: place.tenant }) }, "New");
   const root = h("div.conversation", h("header.heading", title, fresh), more, log, bottom);
   const toEnd = followEnd(signal, root);
   const showTitle = region(title, (name) => h("h1", prose(name)));
@@ -116,10 +120,7 @@ export function conversation(signal, place, obstacle) {
 
   function show(views) {
     const elements = views.map(({ element }) => element);
-    for (const child of [...log.children]) if (!elements.includes(child)) child.remove();
-    elements.forEach(
-      (element, n) => element.parentNode || log.insertBefore(element, log.children[n] ?? null),
-    );
+    arrange(log, elements);
     const last = views.at(-1).shown();
     showTitle(last.task.agent_id ?? "Conversation");
     reply.update(last);

@@ -4,7 +4,7 @@
 // streams only while it is in view and its task is at work, and only while it holds a lock that
 // the site's tabs share. Whatever is logged reaches the other tabs by polling.
 
-import { request, withQuery, within } from "../api.js";
+import { request, withQuery, within } from "../app/api.js";
 
 const LOCK = "treadle-stream";
 const RETRY_MS = 2000;

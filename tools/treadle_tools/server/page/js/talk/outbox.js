@@ -1,19 +1,12 @@
 // Sends what a person wrote at most once. The page makes up each id itself and keeps it until the
 // server has answered, so sending the same thing again, even after a reload, repeats the request.
 
-import { post, stored, withQuery, within } from "../api.js";
+import { post, stored, withQuery, within } from "../app/api.js";
+import { newId } from "../app/sending.js";
 
 const STORAGE_KEY = `treadle-talk:${location.pathname}`;
 
 export const FROM_THE_PAGE = { started_in: "page" };
-
-export const talkAddress = (place) => withQuery("#/talk", place);
-
-/** `crypto.randomUUID` is missing where the page is served over plain HTTP. */
-export function newId() {
-  const hex = (byte) => byte.toString(16).padStart(2, "0");
-  return Array.from(crypto.getRandomValues(new Uint8Array(12)), hex).join("");
-}
 
 /** A value that this tab keeps through a reload, until signing out. Setting `null` forgets it. */
 export function kept(...name) {
@@ -62,11 +55,4 @@ export async function sendMessage(place, { id, open }, { text, attachments, inte
     }
   }
   return submitTask(place, id, JSON.stringify(text), { attachments, history: "conversation" });
-}
-
-export function failure({ status, message }) {
-  if (status === 413)
-    return `${message} Attach less, or start the server with a larger --max-body-bytes.`;
-  const isUnsure = !status || status >= 500;
-  return isUnsure ? `${message} It is safe to send this again: it will count once.` : message;
 }

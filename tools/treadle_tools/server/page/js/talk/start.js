@@ -1,10 +1,10 @@
 // Choosing an agent, and handing it a first message or a workflow its arguments.
 
-import { withQuery } from "../api.js";
-import { empty, fill, h } from "../dom.js";
-import { prose } from "../text.js";
+import { executionAddress, talkAddress } from "../app/addresses.js";
+import { empty, fill, h } from "../ui/dom.js";
+import { prose } from "../ui/text.js";
 import { composer } from "./composer.js";
-import { kept, outbox, submitTask, talkAddress } from "./outbox.js";
+import { kept, outbox, submitTask } from "./outbox.js";
 import { workflowForm } from "./workflow-form.js";
 
 function agentChoice(agents, chosen, choose) {
@@ -35,7 +35,7 @@ export function start(signal, { tenant }, agents, obstacle) {
     );
     if (signal.aborted) return;
     location.hash = isTask
-      ? withQuery("#/execution", { id: record.task_id, tenant: record.tenant })
+      ? executionAddress(record)
       : talkAddress({ session: record.context_id, tenant: record.tenant });
   }
 

@@ -1,19 +1,17 @@
 // One task of a conversation: its messages, its calls, the cards that wait, and how it stands.
 
-import { withQuery } from "../api.js";
-import { cardList } from "../card-list.js";
-import { citationList } from "../citations.js";
-import { fill, h, region } from "../dom.js";
-import { HALTS, STATES, count, isWaiting, plural } from "../format.js";
-import { richText } from "../rich-text.js";
-import { exact, prose } from "../text.js";
-import { retry, waitsNote } from "../waits.js";
+import { executionAddress } from "../app/addresses.js";
+import { cardList } from "../cards/card-list.js";
+import { citationList } from "../content/citations.js";
+import { richText } from "../content/rich-text.js";
+import { queuedNote } from "../execution/queued.js";
+import { retry, waitsNote } from "../execution/waits.js";
+import { fill, h, region } from "../ui/dom.js";
+import { count, plural } from "../ui/format.js";
+import { HALTS, STATES, isBusy, isFinal, isWaiting } from "../ui/task-states.js";
+import { exact, prose } from "../ui/text.js";
 
-const FINAL = ["completed", "failed", "canceled", "rejected"];
 const MAIN_THREAD = "__main__";
-
-export const isFinal = (task) => FINAL.includes(task.state);
-export const isBusy = (task) => ["working", "submitted"].includes(task.state) && !isWaiting(task);
 
 function callRow({ name, arguments: given, result, is_error }) {
   const state = result === null ? "open" : is_error ? "failed" : "done";
@@ -58,7 +56,7 @@ function entry() {
 }
 
 function standing({ task, halt_detail, hasCards, artifacts }) {
-  const href = withQuery("#/execution", { id: task.task_id, tenant: task.tenant });
+  const href = executionAddress(task);
   const isStuck = !hasCards && !isBusy(task) && !isWaiting(task) && task.state !== "completed";
   const again = retry(task);
   return [
@@ -102,7 +100,7 @@ function draftEntry({ agent_id, thread_id }) {
 
 export function turnView() {
   const [earlier, list, drafting] = [h("p.hint"), h("ol"), h("ol", { "aria-live": "off" })];
-  const [waits, footer] = [waitsNote(), h("footer")];
+  const [waits, queued, footer] = [waitsNote(), queuedNote(), h("footer")];
   const showStanding = region(footer, standing);
   const entries = new Map();
   const draftEntries = new Map();
@@ -127,6 +125,7 @@ export function turnView() {
     // A message that a check refused gives its place to the next.
     for (const [index, { element }] of entries) element.hidden = index > messages.at(-1).index;
     waits.update(turn, true);
+    queued.update(turn, true);
     showStanding({ task, halt_detail, artifacts, hasCards: waiting.length > 0 });
     await Promise.all(updates);
   }
@@ -149,6 +148,6 @@ export function turnView() {
     }
   }
 
-  const element = h("div.exchange", earlier, list, drafting, waits.element, footer);
+  const element = h("div.exchange", earlier, list, drafting, waits.element, queued.element, footer);
   return { element, update, showDrafts, shown: () => turn };
 }

@@ -1,12 +1,13 @@
 // Talk: the way to begin, or one conversation, beside the conversations that began in the page.
 
-import { can, get, principal, withQuery } from "../api.js";
-import { fill, h, region } from "../dom.js";
-import { when } from "../format.js";
-import { poll } from "../poll.js";
-import { exact, prose } from "../text.js";
+import { talkAddress } from "../app/addresses.js";
+import { can, get, principal } from "../app/api.js";
+import { poll } from "../app/poll.js";
+import { fill, h, region } from "../ui/dom.js";
+import { when } from "../ui/format.js";
+import { exact, prose } from "../ui/text.js";
 import { conversation } from "./conversation.js";
-import { FROM_THE_PAGE, talkAddress } from "./outbox.js";
+import { FROM_THE_PAGE } from "./outbox.js";
 import { start } from "./start.js";
 
 const RECENT = 20;
@@ -20,7 +21,7 @@ function recentList(sessions, current) {
     const words = [h("span", prose(input || "(no text)")), h("small", facts)];
     return h("li", h("a", { href, "data-key": href, "aria-current": isCurrent && "page" }, words));
   };
-  const fresh = withQuery("#/talk", { tenant: current.tenant });
+  const fresh = talkAddress({ tenant: current.tenant });
   return [
     h("header", h("h2", "Recent"), current.session && h("a", { href: fresh }, "New")),
     sessions.length ? h("ul", sessions.map(item)) : h("p.hint", "No conversations yet."),

@@ -1,20 +1,18 @@
 // A form of a workflow's parameters. Each field gives JSON text, so no number is rounded on its way.
 
-import { h, notice } from "../dom.js";
-import { exact, prose } from "../text.js";
-import { failure, newId } from "./outbox.js";
+import { failure, newId } from "../app/sending.js";
+import { ADVICE, isJson } from "../cards/fields.js";
+import { h, notice } from "../ui/dom.js";
+import { exact, prose } from "../ui/text.js";
 
 const matching = (pattern, advice) => (text) => {
   if (!pattern.test(text.trim())) throw new Error(advice);
   return text.trim().replace(/^(-?)0+(?=\d)/, "$1");
 };
+const number = matching(/^-?\d+(\.\d+)?$/, ADVICE.number);
 
 function validJson(text) {
-  try {
-    JSON.parse(text);
-  } catch {
-    throw new Error('Enter JSON, such as ["a", "b"] or {"name": "value"}.');
-  }
+  if (!isJson(text)) throw new Error(ADVICE.json);
   return text;
 }
 
@@ -35,9 +33,14 @@ function sendOnEnter(event) {
 const KINDS = {
   text: [() => h("textarea", { rows: 1, dir: "auto", onkeydown: sendOnEnter }), JSON.stringify],
   date: [() => h("input", { type: "date" }), JSON.stringify],
-  time: [() => h("input", { type: "datetime-local" }), (text) => JSON.stringify(new Date(text))],
-  integer: [() => h("input"), matching(/^-?\d+$/, "Enter a whole number such as 80.")],
-  number: [() => h("input"), matching(/^-?\d+(\.\d+)?$/, "Enter a number such as 80.50.")],
+  time: [() => h("input", { type: "time" }), JSON.stringify],
+  "date-time": [
+    () => h("input", { type: "datetime-local" }),
+    (text) => JSON.stringify(new Date(text)),
+  ],
+  integer: [() => h("input"), matching(/^-?\d+$/, ADVICE.integer)],
+  number: [() => h("input"), number],
+  decimal: [() => h("input"), (text) => JSON.stringify(number(text))],
   json: [() => h("textarea.mono", { rows: 2, spellcheck: "false" }), validJson],
   choice: [
     ({ choices, default: usual }) =>
@@ -71,7 +74,7 @@ function field(parameter) {
   function read() {
     const member = (json) => `${JSON.stringify(name)}:${json}`;
     try {
-      if (control.validity.badInput) throw new Error("Enter the whole date.");
+      if (control.validity.badInput) throw new Error("Enter the whole date or time.");
       if (control.value !== "") return member(toJson(control.value));
       if (isNeeded) throw new Error("This is required.");
       return is_required ? member("null") : "";

@@ -1,24 +1,23 @@
 // A rehearsal or a fork beside its original: their calls, their answers and what they cost.
 
-import { get, withQuery, within } from "../api.js";
-import { button, empty, h, region } from "../dom.js";
-import { HALTS, STATES, count, dollars, plural, taskPill } from "../format.js";
-import { poll } from "../poll.js";
-import { richText } from "../rich-text.js";
-import { isFinal } from "../talk/turn.js";
-import { exact, prose } from "../text.js";
+import { executionAddress } from "../app/addresses.js";
+import { get, within } from "../app/api.js";
+import { poll } from "../app/poll.js";
+import { richText } from "../content/rich-text.js";
+import { button, empty, h, region } from "../ui/dom.js";
+import { count, dollars, plural } from "../ui/format.js";
+import { HALTS, STATES, isFinal, taskPill } from "../ui/task-states.js";
+import { exact, prose } from "../ui/text.js";
 import { descent } from "./relatives.js";
 
 const REFRESH_MS = 2000;
 const RARELY_MS = 20_000; // a rehearsal counts as ended even while it runs
 
-const address = ({ task_id, tenant }, more) =>
-  withQuery("#/execution", { id: task_id, tenant, ...more });
 const kindOf = ({ origin }) => (origin.forked_at === null ? "rehearsal" : "fork");
 
 function callCell(call, run) {
   if (!call) return h("td.muted", isFinal(run.task) ? "No such call" : "Not so far");
-  const href = address(run.task, { at: call.seq, thread: call.thread_id });
+  const href = executionAddress(run.task, { at: call.seq, thread: call.thread_id });
   const result = [call.is_error && h("b", "Error "), prose(call.result ?? "No result")];
   return h(
     "td",
@@ -97,7 +96,7 @@ function table(comparison, go) {
     h(
       "th",
       { scope: "col" },
-      h("a", { href: address(task) }, name),
+      h("a", { href: executionAddress(task) }, name),
       " ",
       !task.rehearsal_of && taskPill(task),
     );

@@ -1,15 +1,16 @@
 // Says what an execution is a fork or a rehearsal of, and lists its own rehearsals.
 
-import { get, withQuery, within } from "../api.js";
-import { fill, h } from "../dom.js";
-import { count, when } from "../format.js";
-import { exact } from "../text.js";
+import { comparisonAddress, executionAddress } from "../app/addresses.js";
+import { get, within } from "../app/api.js";
+import { fill, h } from "../ui/dom.js";
+import { count, when } from "../ui/format.js";
+import { exact } from "../ui/text.js";
 
-const link = (view, id, tenant, words) => h("a", { href: withQuery(view, { id, tenant }) }, words);
+const comparisonLink = (task, words) => h("a", { href: comparisonAddress(task) }, words);
 
 /** "A fork of X after event 5", with a link to that event. */
 export function descent({ task_id, forked_at }, tenant) {
-  const href = withQuery("#/execution", { id: task_id, tenant, at: forked_at });
+  const href = executionAddress({ task_id, tenant }, { at: forked_at });
   const original = h("a", { href }, h("code", exact(task_id)));
   return forked_at === null
     ? [
@@ -24,13 +25,13 @@ function lines({ id, tenant }, { origin, rehearsals, has_more }) {
   const rehearsal = ({ task_id, created_at_ms }) =>
     h(
       "li",
-      link("#/compare", task_id, tenant, h("code", exact(task_id))),
+      comparisonLink({ task_id, tenant }, h("code", exact(task_id))),
       " ",
       h("small", when(created_at_ms)),
     );
+  const compare = comparisonLink({ task_id: id, tenant }, "Compare the two");
   return [
-    origin &&
-      h("p", descent(origin, tenant), " ", link("#/compare", id, tenant, "Compare the two")),
+    origin && h("p", descent(origin, tenant), " ", compare),
     rehearsals.length > 0 && [
       h("b", has_more ? "Its newest rehearsals" : "Its rehearsals"),
       h("ul", rehearsals.map(rehearsal)),

@@ -1,10 +1,10 @@
 // What a model call was sent. All of it is shown as it was written, never as Markdown.
 
-import { get, within } from "../api.js";
-import { button, fill, h } from "../dom.js";
-import { count, plural } from "../format.js";
-import { exact, prose } from "../text.js";
-import { openDialog } from "../dialog.js";
+import { get, within } from "../app/api.js";
+import { openDialog } from "../ui/dialog.js";
+import { button, fill, h } from "../ui/dom.js";
+import { count, plural } from "../ui/format.js";
+import { exact, prose } from "../ui/text.js";
 
 const literal = (text) => h("pre", { dir: "auto" }, prose(text));
 const section = (title, ...body) => h("section", h("h3", title), body);
