@@ -81,8 +81,8 @@ export function executionView(signal, query) {
   const actions = eventActions(task, () => position.address(shown.moment));
   const timeline = timelinePanel(signal, marks, go, actions);
   const messages = messagesPanel(signal, task, go);
-  const notes = [relativesNote(task), cutOffNote(), haltNote(task), queuedNote()];
-  const waiting = [waitingCalls(signal, query.get("call")), waitsNote()];
+  const notes = [relativesNote(task), cutOffNote(), haltNote(task)];
+  const waiting = [waitingCalls(signal, query.get("call")), waitsNote(), queuedNote()];
   const { parts, body } = layout(
     [heading(task), timeline],
     [...notes, ...waiting, answerPanel(go), messages, artifactsPanel(task)],
