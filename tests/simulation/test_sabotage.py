@@ -29,7 +29,8 @@ from treadle.runtime.plan.function_run import FunctionRun
 from treadle.runtime.plan.notes import ThreadNotes
 from treadle.runtime.plan.planner import Planner
 from treadle.runtime.plan.step import CutOff, Ruled
-from treadle.stores import SQLiteStore, sqlite
+from treadle.stores import SQLiteStore
+from treadle.stores.sqlite import store as sqlite
 
 _numbers = count()
 

@@ -15,6 +15,7 @@ from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.tasks.times import ms
 from treadle_tools.server.viewing import cards, transcript, troubles
+from treadle_tools.server.viewing.transcript import PageMessage, PageTranscript
 from treadle_tools.server.viewing.values import Count, as_json, as_json_line, cut, is_cost_partial
 
 LONGEST_EVENT = 20_000
@@ -94,8 +95,8 @@ class PageMoment(Struct):
     waits: list[wire.TaskWait]
     state: list[PageValue]
     threads: list[PageThread]
-    answer: transcript.PageMessage | None
-    transcript: transcript.PageTranscript
+    answer: PageMessage | None
+    transcript: PageTranscript
     cut_off: list[troubles.PageCutOff]
     leader_id: str
     board: Board | None

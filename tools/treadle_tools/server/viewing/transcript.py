@@ -8,6 +8,7 @@ from msgspec import Struct
 from treadle import MAIN_THREAD_ID, Event, Message, TaskExecution, Thread
 from treadle import events as ev
 from treadle_tools.server.viewing import markdown
+from treadle_tools.server.viewing.markdown import Nodes
 from treadle_tools.server.viewing.values import as_json_line
 from treadle_tools.server.viewing.words import tool_names
 
@@ -48,7 +49,7 @@ class PageMessage(Struct):
     index: int
     role: str
     text: str
-    markdown: markdown.Nodes | None
+    markdown: Nodes | None
     tool: str | None
     is_error: bool
     is_cut: bool

@@ -10,6 +10,7 @@ from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 from treadle_tools.server.viewing import cards, markdown, transcript
+from treadle_tools.server.viewing.markdown import Nodes
 from treadle_tools.server.viewing.values import LONGEST_TEXT, LONGEST_VALUE, as_json_line, cut
 
 MOST_MESSAGES = 100
@@ -33,7 +34,7 @@ class PageTurnMessage(Struct):
     role: Literal["user", "agent", "note"]
     agent_id: str | None
     text: str
-    markdown: markdown.Nodes | None
+    markdown: Nodes | None
     withheld: bool
     is_unread: bool
     attachments: list[str]

@@ -17,6 +17,7 @@ from treadle import events as ev
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records, states
 from treadle_tools.server.viewing import markdown
+from treadle_tools.server.viewing.markdown import Nodes
 from treadle_tools.server.viewing.transcript import own_messages
 from treadle_tools.server.viewing.values import (
     LONGEST_TEXT,
@@ -58,7 +59,7 @@ class PageRow(Struct):
 
 class PageAnswer(Struct):
     text: str
-    markdown: markdown.Nodes | None
+    markdown: Nodes | None
 
 
 class PageRun(Struct):
