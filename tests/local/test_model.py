@@ -161,6 +161,7 @@ def test_ctrl_c_in_a_generation_reaches_python_and_the_process_exits_cleanly(tin
 import anyio, signal
 from treadle import Message, ModelSettings, Request
 from treadle_tools.local import LocalModel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
 request = Request("a", "t", 0, "", [], [Message("user", "Hi")], ModelSettings(extra={LETTERS}))
 request.on_text = lambda text: signal.raise_signal(signal.SIGINT)
 try:

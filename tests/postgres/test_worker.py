@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from types import SimpleNamespace
 
 import anyio
@@ -174,7 +175,8 @@ async def test_a_failure_that_passes_halts_nothing(engine, store, url):
 
 async def test_patience_begins_again_after_another_has_driven_it(engine, store, url, monkeypatch):
     tries = []
-    clock = SimpleNamespace(monotonic=lambda: len(tries) * 2 * worker_module.PATIENCE_SECONDS)
+    long_wait = 2 * worker_module.PATIENCE_SECONDS
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: len(tries) * long_wait)
     monkeypatch.setattr(waker, "time", clock)
 
     def deps(execution):
