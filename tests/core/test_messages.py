@@ -188,6 +188,19 @@ async def test_an_interrupt_cuts_off_a_model_call():
     assert hold.left == [] and run.result.usage.unknown
 
 
+async def test_a_fork_asks_no_approval_again_for_a_call_that_an_interrupt_is_to_end():
+    engine = Engine(
+        agent("a", call("pay", amount=1), "Stopped.", tools=[Bank().pay(approval=True)])
+    )
+    execution = await engine.run("Pay.")
+    execution.approve(waiting(execution).id)
+    execution.send("Stop.", interrupt=True)
+    fork = execution.fork()
+    assert fork.tool_calls_with_pending_approvals == []
+    assert (await engine.resume(fork)).result == "Stopped."
+    assert "CallStarted" not in [event.type for event in fork.events]
+
+
 async def test_it_ends_what_waits_at_once_and_says_why():
     def render() -> Wait:
         return Wait("done")

@@ -93,7 +93,8 @@ def forked(state: State, thread: ThreadState, event: ev.ExecutionForked) -> None
             call.approved, call.approvers = False, ()
             if call.deadline is not None:
                 call.deadline += event.time - call.since
-            calls.wait(state, call, "approval", event.time, None)
+            if not state.is_interrupted:  # else nobody need be asked, as the next step ends it
+                calls.wait(state, call, "approval", event.time, None)
         elif call.stage == "running" or (call.stage in ("new", "approval") and call.attempts):
             call.retrying = False
             state.decided.pop(("doubt", call.id), None)  # that settled the parent's doubt only

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import site
 import sys
 import sysconfig
@@ -27,12 +28,12 @@ def fingerprint(engine: Engine, options: str) -> str:
 
 def _sources() -> Iterator[bytes]:
     folders = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    installed = tuple(os.path.join(folder, "") for folder in folders)
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and name.partition(".")[0] not in _OURS:
-            path = Path(file)
-            if not any(map(path.is_relative_to, folders)) and path.is_file():
-                yield path.read_bytes()
+        file = str(getattr(module, "__dict__", {}).get("__file__") or "")
+        is_users = not file.startswith(installed) and name.partition(".")[0] not in _OURS
+        if is_users and os.path.isfile(file):
+            yield Path(file).read_bytes()
 
 
 def _definitions(engine: Engine) -> Iterator[str]:
