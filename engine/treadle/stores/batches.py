@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 # These end the waits of calls that they do not name.
-_CLOSE_MANY_CALLS = (ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed)
+_CLOSE_MANY_CALLS = frozenset({ev.ExecutionForked, ev.ThreadCancelled, ev.ThreadFailed})
 # Any other event that begins or ends a wait has the call in one of these, or in `Waiting.woken`.
 _NAMING_A_CALL = ("replaces", "call_id", "new_id")
 INBOX_KINDS = tuple(kind for kind in CALL_KINDS if kind != "wait")
@@ -98,7 +98,7 @@ def batch_of(
     lines: Any = lines_of(events)
     batch = Batch(state.address, saved, lines, None, (), epoch, claim, release)
     # After a cancel, the row names the calls that still have no outcome.
-    closes_many = state.final or any(type(event) in _CLOSE_MANY_CALLS for event in events)
+    closes_many = state.final or not _CLOSE_MANY_CALLS.isdisjoint(map(type, events))
     if any(map(ev.changes_status, events)) or (closes_many and events):
         batch.summary = readings.summary_of(state)
         calls: Any = readings.inbox_rows(state)

@@ -10,7 +10,6 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Optional, Union, get_args, get_origin
 
-import attrs
 import msgspec
 
 from treadle.agents.functions import callables
@@ -67,8 +66,7 @@ class Signature:
         return given
 
 
-@attrs.frozen
-class _Field:
+class _Field(msgspec.Struct, frozen=True):
     annotation: Any
     shape: Shape
     make_default: Callable[[], Any] | None = None

@@ -29,15 +29,12 @@ class Deferred:
         return self
 
 
-class _Field:
+class _Field(property):
+    """Stands in front of a slot, and resolves what is read from it."""
+
     def __init__(self, slot: Any) -> None:
-        self.slot = slot
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else resolved(self.slot.__get__(instance))
-
-    def __set__(self, instance: object, value: object) -> None:
-        self.slot.__set__(instance, value)
+        self.held = slot.__get__
+        super().__init__(lambda instance: resolved(self.held(instance)), slot.__set__)
 
 
 def deferrable(name: str) -> Callable[[C], C]:
@@ -53,7 +50,7 @@ def deferrable(name: str) -> Callable[[C], C]:
 def held(instance: object, name: str) -> Any:
     """What a field holds, be that its value or a `Deferred`."""
     field = getattr(type(instance), name)
-    return field.slot.__get__(instance) if type(field) is _Field else getattr(instance, name)
+    return field.held(instance) if type(field) is _Field else getattr(instance, name)
 
 
 def resolved(value: Any) -> Any:

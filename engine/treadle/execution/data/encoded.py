@@ -66,6 +66,8 @@ def packed(plain: Json) -> Json | Encoded:
 
 def text_of(value: Json | Deferred) -> str:
     """`to_text`, for what a deferrable field holds."""
+    if type(value) is str:
+        return value
     return value.text if type(value) is Encoded else to_text(resolved(value))
 
 
@@ -75,6 +77,8 @@ def encode_result(value: object) -> Json | Encoded:
     Most results need nothing changed, and so need no copy. Any other is left to `normalise`,
     which alone says what is wrong.
     """
+    if type(value) is str:
+        return normalise(value)
     if type(value) in (dict, list, tuple) and _encodes_as_it_is(value):
         with suppress(UnicodeEncodeError, TypeError):  # a lone surrogate, or a key of a subclass
             if len(data := _encode(value)) <= MAX_VALUE_BYTES:

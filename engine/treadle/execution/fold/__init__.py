@@ -82,8 +82,13 @@ def record(
     state: State, thread: ThreadState, kind: EventClass[P], /, *args: P.args, **kwargs: P.kwargs
 ) -> None:
     """Make the next event, on `thread`, and fold it."""
-    event = kind(len(state.events) + 1, time.time(), thread.id, thread.parent_id, *args, **kwargs)
-    _HANDLERS[kind](state, thread, event)
+    seq = len(state.events) + 1
+    append(state, thread, kind(seq, time.time(), thread.id, thread.parent_id, *args, **kwargs))
+
+
+def append(state: State, thread: ThreadState, event: ev.Event) -> None:
+    """Fold an event that was made to be the next, on `thread`."""
+    _HANDLERS[type(event)](state, thread, event)
     state.events.append(event)
     thread.events.append(event)
     state.ready[thread.id] = thread

@@ -161,13 +161,13 @@ def settle(
     thread.errors += failure is not None
     if not thread.unsettled:
         for each in thread.calls:
-            text = text_of(each.result)
-            for note in reversed(each.notes):
-                text = f"[{note}]\n{text}"
+            text, is_error = text_of(each.result), each.failure is not None
+            if each.notes:
+                text = "".join(f"[{note}]\n" for note in each.notes) + text
             if each.edited:
                 text = f"[The approver changed the arguments to {to_text(each.arguments)}]\n{text}"
             thread.messages.append(
-                Message("tool", text, (), each.request.id, each.is_error, None, each.attachments)
+                Message("tool", text, (), each.request.id, is_error, None, each.attachments)
             )
             if not each.since:  # it never waited, so no late decision can name it
                 state.calls[each.id] = None

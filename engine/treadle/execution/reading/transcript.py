@@ -7,7 +7,6 @@ answer is always shown. A logged request is worked out again with this, so it mu
 from __future__ import annotations
 
 import zlib
-from collections import deque
 from itertools import islice
 from typing import Protocol
 
@@ -72,7 +71,7 @@ class Transcript:
         thread, longest = self._thread, self._agent.max_result_chars
         self._source, self._crc, self._left_out = thread.messages, 0, 0
         self._changed_from(0)
-        self._files: deque[int] = deque()  # the results that are still shown with attachments
+        self._files: list[int] = []  # the results that are still shown with attachments
         self._settled = thread.settled
         shown = self._shown = thread.messages[: thread.settled]
         if not shown:
@@ -103,7 +102,7 @@ class Transcript:
         seen = next((i for i in reversed(range(len(shown))) if shown[i].role == "assistant"), 0)
         count = sum(len(shown[index].attachments) for index in files)
         while count > most and files and files[0] < seen:
-            result = shown[index := files.popleft()]
+            result = shown[index := files.pop(0)]
             names = ", ".join(each.name or each.media_type for each in result.attachments)
             text = f"{result.text}\n[No longer shown: {names}]".lstrip()
             shown = self._shown = list(shown)  # earlier requests look at the old list

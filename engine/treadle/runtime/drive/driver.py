@@ -212,9 +212,10 @@ class Driver:
         if self._stop is not None and self._stop.is_set():
             self._planner.stop()
         step = self._planner.plan(self._replica.state)
-        jobs = [running(job, self) for job in step.jobs]
-        for job in jobs:
-            self._in_flight[job] = None
+        jobs = []
+        for job in step.jobs:
+            jobs.append(each := running(job, self))
+            self._in_flight[each] = None
         for timer in step.timers:
             if timer not in self._timers:
                 self._timers.add(timer)

@@ -36,11 +36,11 @@ class Running(Generic[J]):
 
     has_effects = False
     is_in_grace = False  # it is cut once its grace has run out
-    is_cut = False
-    scope: anyio.CancelScope | None = None
 
     def __init__(self, job: J, drive: Drive) -> None:
         self.job, self.drive = job, drive
+        self.is_cut = False
+        self.scope: anyio.CancelScope | None = None
 
     async def run(self) -> Outcome:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import OrderedDict
 from typing import Any, Literal, NamedTuple, ParamSpec
 
@@ -70,7 +71,10 @@ class Draft:
     def record(
         self, thread: ThreadState, kind: fold.EventClass[P], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        fold.record(self.state, thread, kind, *args, **kwargs)
+        """As `fold.record`. Passing the fields on to that would copy them for every event."""
+        seq = len(self.state.events) + 1
+        event = kind(seq, time.time(), thread.id, thread.parent_id, *args, **kwargs)
+        fold.append(self.state, thread, event)
 
     def begin_drive(self) -> None:
         keys = tuple(sorted(self.env.secure_context))

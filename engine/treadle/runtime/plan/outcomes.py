@@ -44,12 +44,7 @@ def record(draft: Draft, job: step.Job, outcome: step.Outcome | step.Retrying) -
 def _generated(draft: Draft, thread: ThreadState, job: step.Generate, outcome: object) -> None:
     match outcome:
         case step.Replied():
-            calls = tuple(
-                [
-                    ToolRequest(name, args, draft.new_call_id(), id)
-                    for name, args, id in outcome.calls
-                ]
-            )
+            calls = _with_ids(draft, outcome)
             draft.record(
                 thread,
                 ev.GenerationCompleted,
@@ -70,6 +65,13 @@ def _generated(draft: Draft, thread: ThreadState, job: step.Generate, outcome: o
                 _hold_after_failure(draft, job, outcome)
         case step.CutOff() if thread.generation:
             draft.record(thread, ev.GenerationLost)
+
+
+def _with_ids(draft: Draft, reply: step.Replied) -> tuple[ToolRequest, ...]:
+    calls = []
+    for name, arguments, provider_id in reply.calls:
+        calls.append(ToolRequest(name, arguments, draft.new_call_id(), provider_id))
+    return tuple(calls)
 
 
 def _priced_usage(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import attrs
 
 from treadle.execution import events as ev
@@ -27,11 +29,17 @@ def new_parts(
     logged = draft.state.requests
     return tuple(
         [
-            ev.RequestPart(part.name, part.digest) if part.digest in logged.texts else part
+            _without_text(part.name, part.digest) if part.digest in logged.texts else part
             for part in parts
             if logged.latest.get((agent_id, part.name)) != part.digest
         ]
     )
+
+
+@lru_cache(maxsize=1024)
+def _without_text(name: ev.PartName, digest: str) -> ev.RequestPart:
+    """The agents of a team have most parts in common, so their events can share these."""
+    return ev.RequestPart(name, digest)
 
 
 def _parts(draft: Draft, notes: ThreadNotes, request: Request) -> tuple[ev.RequestPart, ...]:

@@ -372,7 +372,8 @@ def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: Executi
     if not batch.after and summary.metadata:
         labels = [(label, n) for label in stored_labels(summary)]
         db.executemany("INSERT INTO treadle_labels VALUES (?, ?)", labels)
-    _write_calls(db, n, *changed_calls(batch))
+    if batch.after or batch.calls:  # a new execution has no rows to close
+        _write_calls(db, n, *changed_calls(batch))
 
 
 def _write_entry(db: sqlite3.Connection, n: int, entry: Entry) -> None:
