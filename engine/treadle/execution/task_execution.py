@@ -28,7 +28,7 @@ from treadle.execution.formats import codec, definition
 from treadle.execution.limits import Limits
 from treadle.execution.messages import Message
 from treadle.execution.policies import Approver
-from treadle.execution.reading import logged_requests, readings
+from treadle.execution.reading import readings
 from treadle.execution.requests import Request, ToolSpec
 from treadle.execution.snapshots import (
     Artifact,
@@ -162,6 +162,8 @@ class TaskExecution(Generic[Output]):
         It needs no agents. It gives `None` if the log is from before requests were logged, or if a
         part of its history has been erased since.
         """
+        from treadle.execution.reading import logged_requests
+
         events = self._until(seq)
         if not isinstance(event := events[-1], ev.GenerationStarted):
             raise TaskExecutionError(
