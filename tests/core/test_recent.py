@@ -2,12 +2,14 @@
 
 import gc
 import threading
+import weakref
 from collections import deque
 from pathlib import Path
 
 import anyio
 import pytest
 
+from tests.core.kit import until
 from treadle import (
     MAIN_THREAD_ID,
     Agent,
@@ -177,6 +179,15 @@ async def test_a_decision_on_what_was_just_held_reads_and_folds_only_what_is_new
     assert counted.lines < 20 and len(folds) < 20
     await engine.reject("long", others[-1])
     assert_is_as_stored(await engine.wake("long"), counted)
+
+
+async def test_an_execution_that_was_driven_is_let_go_with_no_garbage_collection(engine):
+    gc.disable()
+    try:
+        execution = weakref.ref(await engine.run("0", limits=ENDLESS))
+        await until(lambda: execution() is None)
+    finally:
+        gc.enable()
 
 
 async def test_no_two_callers_share_a_state(engine, counted):

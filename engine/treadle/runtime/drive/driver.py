@@ -119,6 +119,7 @@ class Driver:
     async def _leave(self) -> None:
         """If the drive was cut off, record what became of its jobs, and give up ownership."""
         self._done, ownership = True, self._ownership
+        self._ownership = None  # it refers back to us, and a cycle would keep the execution in use
         is_replaced = isinstance(self._failure, TaskBusyError)
         is_ours = not (is_replaced or (ownership and ownership.refused))
         if is_ours:
