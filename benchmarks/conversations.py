@@ -192,9 +192,12 @@ def main():
     parser = parser_of_stores(__doc__)
     parser.add_argument("--conversations", type=int, help="by default 500, or 200 on PostgreSQL")
     parser.add_argument("--pieces-a-second", type=float, default=Pace().pieces_a_second)
+    parser.add_argument("--reply-seconds", type=float, default=Pace().reply_seconds)
+    parser.add_argument("--turns", type=int, default=Pace().turns)
     parser.add_argument("--smoke", action="store_true", help="small sizes, to see that it runs")
     given = parser.parse_args()
-    pace = Pace(2, 1, 10) if given.smoke else Pace(pieces_a_second=given.pieces_a_second)
+    asked = Pace(given.turns, given.reply_seconds, given.pieces_a_second)
+    pace = Pace(2, 1, 10) if given.smoke else asked
     has_missed = False
     with provider(pace) as os.environ["PROVIDER_URL"]:
         for store in given.stores or STORES:

@@ -77,6 +77,7 @@ def test_the_file_server_gives_an_image_as_an_artifact(tmp_path):
     assert [c.name for c in execution.tool_calls_with_pending_approvals] == ["write_file"]
 
 
+@pytest.mark.slow
 def test_the_example_tidies_a_folder_across_processes_and_asks_before_each_write(tmp_path):
     folder, path = tmp_path / "mess", tmp_path / "runs.db"
     folder.mkdir()

@@ -43,6 +43,7 @@ parameters = {{ "path.task_id" = "done" }}
     assert b" passed" in ran.stdout
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_5xx_and_no_undocumented_answer(site, tmp_path):
     (call,) = (await site.settled(TaskDefinition("refund", "open"))).waiting
     await site.settled(TaskDefinition("hello", "done"))
