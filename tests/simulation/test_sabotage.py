@@ -42,8 +42,8 @@ async def retry_a_time_out(real, *call):
         return await real(*call)
 
 
-async def do_not_wait_for_commits(real, link, batch, call_soon):
-    commit = asyncio.create_task(real(link, batch, call_soon))
+async def do_not_wait_for_commits(real, link, batch, *rest):
+    commit = asyncio.create_task(real(link, batch, *rest))
     if batch.claim or batch.release:
         await commit
 

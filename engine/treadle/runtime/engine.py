@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import (
+    AsyncGenerator,
     AsyncIterator,
     Awaitable,
     Callable,
@@ -255,6 +256,14 @@ class Engine:
 
         store = self._resources.require_storage().store
         return follow(store, Address.of(id, tenant), after, through_halts, deltas)
+
+    def _follow_row(
+        self, row: ExecutionSummary, after: int, deltas: bool
+    ) -> AsyncGenerator[Event | StreamItem, None]:
+        """`follow` for a server, which has read the status row already."""
+        from treadle.runtime.following import follow_row
+
+        return follow_row(self._resources.require_storage().store, row, after, deltas)
 
     # Storing and deciding
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 # Fields declared as one of these cannot hold a dict or a list, and so need no look.
 _IMMUTABLE = frozenset({"int", "float", "bool", "str", "str | None", "Usage", "Limits"})
+_ATOMS = frozenset({type(None), int, float, bool, str})
 
 
 class View(Sequence[T]):
@@ -93,13 +95,15 @@ def detached(value: T) -> T:
     if kind is dict or kind is list:
         item = copied(item)
     elif kind is tuple:
-        item = tuple(map(detached, item))
+        parts = tuple(map(detached, item))
+        item = item if all(map(operator.is_, parts, item)) else parts
     elif isinstance(item, Deferred):
         item = item.detached()
     elif changes := {
         name: own
         for name in _fields_to_copy(kind)
-        if (own := detached(shared := held(item, name))) is not shared
+        if type(shared := held(item, name)) not in _ATOMS
+        and (own := detached(shared)) is not shared
     }:
         item = evolve(item, **changes)
     return item  # type: ignore[no-any-return]

@@ -24,7 +24,7 @@ from treadle.errors import StoreError, describe
 from treadle.execution.formats import codec
 from treadle.os_threads import run_into
 from treadle.runtime.drive.recent import Recent
-from treadle.runtime.drive.store_threads import StoreThread, Work, report_done
+from treadle.runtime.drive.store_threads import Commit, StoreThread, Work, report_done
 from treadle.runtime.live.relay import Relay
 from treadle.runtime.loops import CallSoon, finished, thread_safe_caller
 from treadle.stores.base import Store
@@ -33,7 +33,7 @@ from treadle.stores.opening import StoreLike, checked_location, open_store
 from treadle.stores.urls import without_password
 
 T = TypeVar("T")
-Watcher = Callable[[int], None]
+Watcher = Callable[[int, Commit | None], None]
 
 POLL_SECONDS = 0.2
 LONG_READ = 300  # events, past which a read is too long for the thread that everybody shares
@@ -139,9 +139,11 @@ class AsyncStore:
         if self._store and self._store is not self.target:
             self._store.close()
 
-    def append(self, batch: Batch, call_soon: CallSoon) -> Coroutine[Any, Any, None]:
+    def append(
+        self, batch: Batch, call_soon: CallSoon, commit: Commit | None = None
+    ) -> Coroutine[Any, Any, None]:
         self.recent.weigh(batch.id, is_growing=not batch.release)
-        return self._send(Work(batch, call_soon), writes=True)
+        return self._send(Work(batch, call_soon, commit), writes=True)
 
     async def write(self, work: Callable[[Store], T]) -> T:
         return await self._send(Work(work, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
@@ -200,11 +202,14 @@ class AsyncStore:
             raise item.error
         # The thread keeps its last item, which must not make an execution seem to be in use.
         value, item.value = item.value, None
-        del item.work
+        del item.work, item.commit
         return value
 
     def watch(self, id: str, watcher: Watcher) -> None:
-        """Call `watcher`, on another thread and again and again, with the log's head (0: gone)."""
+        """Call `watcher`, on another thread and again and again, with the log's head (0: gone).
+
+        If a driver of this engine has just moved the head, the watcher is given its commit too.
+        """
         self._notice_fork()
         with self._lock:
             self._watchers[id] = (*self._watchers.get(id, ()), watcher)
@@ -253,12 +258,12 @@ class AsyncStore:
         for item, batch, refusal in zip(items, batches, refusals, strict=True):
             item.error = refusal
             if refusal is None:
-                self._tell(batch.id, head_after(batch))
+                self._tell(batch.id, head_after(batch), item.commit)
         report_done(items)
 
-    def _tell(self, id: str, head: int) -> None:
+    def _tell(self, id: str, head: int, commit: Commit | None = None) -> None:
         for watcher in self._watchers.get(id, ()):
-            watcher(head)
+            watcher(head, commit)
 
     def _run_each(self, items: Iterable[Work]) -> None:
         for item in items:
@@ -288,4 +293,4 @@ class AsyncStore:
         heads = self.blocking.heads(list(watchers))
         for id, each in watchers.items():
             for watcher in each:
-                watcher(heads.get(id, 0))
+                watcher(heads.get(id, 0), None)

@@ -318,7 +318,7 @@ class Driver:
         except Exception as error:  # noqa: BLE001 - raised in the deciding thread
             future.set_exception(error)
 
-    def _on_head(self, head: int) -> None:
+    def _on_head(self, head: int, commit: object) -> None:
         """On the store's threads. A commit that is under way meets a moved head by itself."""
         if head != self._replica.saved and not self._stepping:
             with suppress(RuntimeError):  # the loop has closed

@@ -17,6 +17,7 @@ from treadle.errors import TaskBusyError, TaskExecutionError, TaskNotFoundError,
 from treadle.execution import events as ev
 from treadle.execution.changing.replica import News, Owner, Replica
 from treadle.runtime.drive.async_store import AsyncStore, Watcher
+from treadle.runtime.drive.store_threads import Commit
 from treadle.runtime.loops import thread_safe_caller
 from treadle.stores import saving
 from treadle.stores.base import Store
@@ -49,8 +50,10 @@ class Ownership:
             return True
         batch = batch_of(replica.state, replica.saved, self._epoch, self.is_claiming, releasing)
         self._claim = batch if self.is_claiming else None
+        state = replica.state
+        commit = Commit(state.created.time, state.events[batch.after :], batch.summary)
         try:
-            await self.store.append(batch, self._call_soon)
+            await self.store.append(batch, self._call_soon, commit)
         except TaskExecutionError as error:
             if not self.is_claiming:
                 return await self._recover(batch, last, error)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import msgspec
+
 from treadle.errors import StoreError
+from treadle.execution.events import Event
+from treadle.execution.snapshots import ExecutionSummary
 from treadle.runtime.loops import CallSoon, OneShot
 from treadle.stores.base import Store
 from treadle.stores.batches import Batch
@@ -16,13 +20,30 @@ _IDLE_SECONDS = 2.0  # after which a thread ends, so that an engine never closed
 _MOST_AT_ONCE = 512
 
 
+class Commit(msgspec.Struct, frozen=True):
+    """What a driver appends, so that its engine's followers need not read it back.
+
+    `summary` is the new status row, or `None` if that stays as it is.
+    """
+
+    created_at: float
+    events: Sequence[Event]
+    summary: ExecutionSummary | None
+
+
 class Work:
     """A batch to append or a function of the store, and then what came of it."""
 
-    __slots__ = ("call_soon", "done", "error", "value", "work")
+    __slots__ = ("call_soon", "commit", "done", "error", "value", "work")
 
-    def __init__(self, work: Batch | Callable[[Store], Any], call_soon: CallSoon) -> None:
-        self.work, self.call_soon, self.done = work, call_soon, OneShot(call_soon)
+    def __init__(
+        self,
+        work: Batch | Callable[[Store], Any],
+        call_soon: CallSoon,
+        commit: Commit | None = None,
+    ) -> None:
+        self.work, self.commit = work, commit
+        self.call_soon, self.done = call_soon, OneShot(call_soon)
         self.value: Any = None
         self.error: BaseException | None = None
 

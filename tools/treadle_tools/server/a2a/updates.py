@@ -34,7 +34,7 @@ async def follow(
         yield subscriber.status()
     if subscriber.is_over(through_halts):
         return
-    async with reader.follow(address, len(execution.events), deltas=text) as items:
+    async with reader.follow(execution.summary, len(execution.events), deltas=text) as items:
         async for item in items:
             if not isinstance(item, Event):
                 updates = subscriber.of_text(item)

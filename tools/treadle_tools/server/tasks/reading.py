@@ -9,14 +9,15 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
 import attrs
 
-from treadle import Engine, ExecutionSummary, Store, TaskExecution
+from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
+from treadle.runtime.following import events_after
 from treadle_tools.worker.waker import store_of
 
 T = TypeVar("T")
@@ -76,9 +77,13 @@ class Reader:
                 shared.read_at = began
             return shared.found
 
+    async def events_after(self, task: ExecutionSummary, after: int, head: int) -> list[Event]:
+        """A page of the stored events, or all of them if the store cannot read fewer."""
+        engine = self._engine
+        return await self.work(head - after, lambda: events_after(task, after, store_of(engine)))
+
     def follow(
-        self, address: str, after: int, **options: Any
+        self, task: ExecutionSummary, after: int, *, deltas: bool
     ) -> aclosing[AsyncGenerator[Any, None]]:
-        """`Engine.follow`, through halts, for use with `async with`."""
-        items = self._engine.follow(address, after, through_halts=True, **options)
-        return aclosing(cast("AsyncGenerator[Any, None]", items))
+        """`Engine.follow` through halts, for `async with`. It raises if the task is deleted."""
+        return aclosing(self._engine._follow_row(task, after, deltas))

@@ -9,7 +9,8 @@ import attrs
 import msgspec
 
 from treadle import Delta, Event, ExecutionSummary
-from treadle.events import HistoryAdded, event_to_json
+from treadle import events as ev
+from treadle.events import event_to_json
 from treadle_tools.server import wire
 from treadle_tools.server.tasks import records
 
@@ -27,7 +28,16 @@ class End:
 
 def without_history(event: Event) -> Event:
     """With its earlier messages, each turn's stream would be longer than the last."""
-    return attrs.evolve(event, messages=()) if isinstance(event, HistoryAdded) else event
+    return attrs.evolve(event, messages=()) if isinstance(event, ev.HistoryAdded) else event
+
+
+def may_need_store(event: Event) -> bool:
+    """Whether it can hold a file or a result that is fetched only when it is encoded."""
+    if isinstance(event, ev.ExecutionCreated):
+        return bool(event.input.attachments or event.history)
+    if isinstance(event, ev.HistoryAdded):
+        return bool(event.messages)
+    return isinstance(event, ev.ArtifactAdded | ev.CallCompleted | ev.MessageSent)
 
 
 def page_of(task: ExecutionSummary, events: Iterable[Event], end: End | None) -> Iterator[bytes]:

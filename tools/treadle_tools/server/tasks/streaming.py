@@ -14,9 +14,8 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
@@ -29,7 +28,8 @@ from treadle_tools.server.tasks.reading import Reader
 from treadle_tools.server.tasks.stream_items import End
 
 _EVENTS_PER_PAGE = 64
-_FAR_BEHIND = 300  # events, past which the engine's reads take turns too
+_FEW_EVENTS = 8  # which take less to encode than to hand to a thread
+_FAR_BEHIND = 300  # events, past which a stream takes turns to read
 _KEPT_BYTES = 32 << 20
 _KEPT_SECONDS = 10
 _SMALL_BYTES = 1 << 13
@@ -60,32 +60,38 @@ class _LogVersion:
     head: int
 
 
-class _StoredEvents:
-    """Reads events up to `head` for one stream's pages, with one follower, and each at most once.
-
-    The follower starts where it is first needed, since other streams may have made the pages.
-    """
+class _Log:
+    """One stream's way to the stored events up to `head`. Going forward, it reads each once."""
 
     def __init__(self, reader: Reader, task: ExecutionSummary, head: int) -> None:
-        self._reader, self._task, self._head = reader, task, head
-        self._log: AsyncGenerator[Event, None] | None = None
+        self._reader, self.task, self.head = reader, task, head
         self._unsent: list[Event] = []  # a page of large events takes only some of them
+        self._continues: bool | None = None
 
     async def next_after(self, after: int) -> list[Event]:
-        until = min(self._head, after + _EVENTS_PER_PAGE)
-        self._log = self._log or _follow(self._reader, self._task, after)
-        events = self._unsent = [event for event in self._unsent if event.seq > after]
-        while len(events) < until - after:
-            if (event := await anext(self._log, None)) is None:
-                raise _deleted(self._task)
-            if event.seq > after:
-                events.append(event)
-        return events
+        """A page's worth at most. Other streams may have made the pages since the last call."""
+        events = [event for event in self._unsent if after < event.seq <= self.head]
+        self._unsent = events = events or await self._read(after)
+        return events[: min(self.head - after, _EVENTS_PER_PAGE)]
 
-    async def aclose(self) -> None:
+    def let_go(self) -> None:
         self._unsent = []
-        if self._log:
-            await self._log.aclose()
+
+    async def event(self, seq: int) -> Event:
+        return (await self._read(seq - 1))[0]
+
+    async def is_conversation(self) -> bool:
+        if self._continues is None:
+            await self.event(1)
+        return bool(self._continues)
+
+    async def _read(self, after: int) -> list[Event]:
+        events = await self._reader.events_after(self.task, after, self.head)
+        if not events:
+            raise TaskNotFoundError(f"Task {self.task.id!r} has been deleted.", self.task.id)
+        if isinstance(events[0], ExecutionCreated):
+            self._continues = events[0].continues
+        return events
 
 
 class Streams:
@@ -109,45 +115,37 @@ class Streams:
             raise TaskConflictError(
                 f"Last-Event-ID is {after}, and task {task.id!r} has only {head}."
             )
-        if after and await self._has_ended_by(task, after):
+        log = _Log(self._reader, task, head)
+        if after and await self._has_ended_by(log, after):
             return None
-        items = self._send(task, after, head, deltas)
+        items = self._send(log, after, deltas)
         await anext(items)
         return items
 
-    async def _send(
-        self, task: ExecutionSummary, after: int, head: int, deltas: bool
-    ) -> AsyncGenerator[bytes, None]:
+    async def _send(self, log: _Log, after: int, deltas: bool) -> AsyncGenerator[bytes, None]:
         """The first chunk is empty. It comes once the log has proved to be readable."""
-        is_far = head - after > _FAR_BEHIND
-        async with aclosing(_StoredEvents(self._reader, task, head)) as stored:
-            version = await self._version_of(task, head) if after < head else _LogVersion(head)
-            page_after = partial(self._stored_page, task, version, stored, is_far)
-            page = await page_after(after) if after < head else _Page(head)
-            yield b""
-            while True:
-                for chunk in page.chunks:
-                    yield await self._in_turn(chunk)
-                if page.is_last:
-                    return
-                if (after := page.head) >= head:
-                    break
-                page = await page_after(after)
+        task, head = log.task, log.head
+        version = await self._version_of(task, head) if after < head else _LogVersion(head)
+        page_after = partial(self._stored_page, log, version, head - after > _FAR_BEHIND)
+        page = await page_after(after) if after < head else _Page(head)
+        yield b""
+        while True:
+            for chunk in page.chunks:
+                yield await self._in_turn(chunk)
+            if page.is_last:
+                return
+            if (after := page.head) >= head:
+                break
+            page = await page_after(after)
         del page, page_after, version  # a stream can stay open for days
-        async with aclosing(self._send_news(task, after, deltas)) as news:
-            async for chunk in news:
-                yield chunk
-
-    async def _send_news(
-        self, task: ExecutionSummary, after: int, deltas: bool
-    ) -> AsyncGenerator[bytes, None]:
-        async with aclosing(_follow(self._reader, task, after, deltas=deltas)) as items:
+        log.let_go()
+        async with self._reader.follow(task, after, deltas=deltas) as items:
             async for item in items:
                 if not isinstance(item, Event):
                     yield stream_items.of_delta(task, item, after)
                     continue
                 after = item.seq
-                page = await self._new_page(task, item)
+                page = await self._new_page(log, item)
                 yield await self._in_turn(page.chunks[0])
                 if page.is_last:
                     return
@@ -156,61 +154,49 @@ class Streams:
         """An erasure adds an event to the log that it rewrites, so only new events are read."""
         key = task.address, task.created_at
         version = self._versions.setdefault(key, _LogVersion(head))
-        async with aclosing(_StoredEvents(self._reader, task, head)) as stored:
-            while version.head < head:
-                news = await stored.next_after(version.head)
-                if any(isinstance(event, HistoryErased) for event in news):
-                    version = self._versions[key] = _LogVersion(head)
-                version.head = max(version.head, news[-1].seq)
+        log = _Log(self._reader, task, head)
+        while version.head < head:
+            news = await log.next_after(version.head)
+            if any(isinstance(event, HistoryErased) for event in news):
+                version = self._versions[key] = _LogVersion(head)
+            version.head = max(version.head, news[-1].seq)
         return version
 
     async def _stored_page(
-        self,
-        task: ExecutionSummary,
-        version: _LogVersion,
-        stored: _StoredEvents,
-        is_far: bool,
-        after: int,
+        self, log: _Log, version: _LogVersion, is_far: bool, after: int
     ) -> _Page:
         page = self._pages.setdefault((version, after), _Page())
         async with page.lock:
             if not page.chunks:
                 async with self._turn_to_read if is_far else nullcontext():
-                    await self._fill(page, task, await stored.next_after(after))
+                    await self._fill(page, log, await log.next_after(after))
                     if page.head >= _EVENTS_PER_PAGE or page.size > stream_items.CHUNK_BYTES:
                         self._keep(page)  # short logs would only push the long ones out
                     if is_far:
                         await anyio.sleep(_PAUSE_AFTER_PAGE)
         return page
 
-    async def _new_page(self, task: ExecutionSummary, event: Event) -> _Page:
-        page = self._pages.setdefault((task.address, task.created_at, "only", event.seq), _Page())
+    async def _new_page(self, log: _Log, event: Event) -> _Page:
+        key = log.task.address, log.task.created_at, "only", event.seq
+        page = self._pages.setdefault(key, _Page())
         async with page.lock:
             if not page.chunks:
-                await self._fill(page, task, [event])
+                await self._fill(page, log, [event])
         return page
 
-    async def _fill(self, page: _Page, task: ExecutionSummary, events: Sequence[Event]) -> None:
-        end = await self._end(task.address) if any(map(states.may_end_task, events)) else None
-        if any(isinstance(e, HistoryAdded) for e in events) and await self._is_conversation(task):
+    async def _fill(self, page: _Page, log: _Log, events: Sequence[Event]) -> None:
+        end = await self._end(log.task.address) if any(map(states.may_end_task, events)) else None
+        if any(isinstance(e, HistoryAdded) for e in events) and await log.is_conversation():
             events = [stream_items.without_history(event) for event in events]
 
         def encode() -> tuple[int, list[bytes]]:
-            items = list(stream_items.page_of(task, events, end))
+            items = list(stream_items.page_of(log.task, events, end))
             return events[len(items) - 1].seq, list(stream_items.in_chunks(items))
 
-        # Not on the event loop, since a file in an event may have to be fetched from the store.
-        page.head, page.chunks = await self._reader.work(len(events), encode)
+        is_quick = len(events) <= _FEW_EVENTS and not any(map(stream_items.may_need_store, events))
+        encoded = encode() if is_quick else await self._reader.work(len(events), encode)
+        page.head, page.chunks = encoded
         page.is_last = end is not None and end.seq <= page.head
-
-    async def _is_conversation(self, task: ExecutionSummary) -> bool:
-        created = await self._event(task, 1)
-        return isinstance(created, ExecutionCreated) and created.continues
-
-    async def _event(self, task: ExecutionSummary, seq: int) -> Event:
-        async with aclosing(_StoredEvents(self._reader, task, seq)) as stored:
-            (event,) = await stored.next_after(seq - 1)
-        return event
 
     def _keep(self, page: _Page) -> None:
         self._kept.append((time.monotonic(), page))
@@ -222,17 +208,15 @@ class Streams:
         while self._kept and (self._kept_bytes > _KEPT_BYTES or self._kept[0][0] < too_old):
             self._kept_bytes -= self._kept.popleft()[1].size
 
-    async def _has_ended_by(self, task: ExecutionSummary, seq: int) -> bool:
+    async def _has_ended_by(self, log: _Log, seq: int) -> bool:
         """Whether a reader that has event `seq` has had the task's last item.
 
         Readers stop at that item. So if the task is open, only `seq` can be it, and the rest of
         the log need not be read.
         """
-        if not (
-            states.state_of(task).is_final or states.may_end_task(await self._event(task, seq))
-        ):
+        if not (states.state_of(log.task).is_final or states.may_end_task(await log.event(seq))):
             return False
-        end = await self._end(task.address)
+        end = await self._end(log.task.address)
         return end is not None and end.seq <= seq
 
     async def _end(self, address: str) -> End | None:
@@ -249,26 +233,3 @@ class Streams:
             async with self._turn_to_send:
                 await anyio.sleep(_PAUSE_AFTER_CHUNK)
         return chunk
-
-
-async def _follow(
-    reader: Reader, task: ExecutionSummary, after: int, **options: Any
-) -> AsyncGenerator[Any, None]:
-    """Follow this task, and raise if it was deleted and another has taken its id."""
-
-    async def require_same() -> None:
-        now, _ = await reader.position(task.address)
-        if now.created_at != task.created_at:
-            raise _deleted(task)
-
-    await require_same()  # or it might wait for ever at the end of a shorter log
-    async with reader.follow(task.address, after, **options) as items:
-        if (item := await anext(items, None)) is not None:
-            await require_same()
-            yield item
-        async for item in items:
-            yield item
-
-
-def _deleted(task: ExecutionSummary) -> TaskNotFoundError:
-    return TaskNotFoundError(f"Task {task.id!r} has been deleted.", task.id)
