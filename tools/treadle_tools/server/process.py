@@ -1,20 +1,39 @@
-"""Settings of the whole interpreter, for a process that does nothing but serve.
+"""Settings of the whole process, for one that does nothing but serve.
 
 They are the application's to choose, so `treadle serve` sets them and `create_app` does not.
 """
 
+import asyncio
 import gc
 import sys
+from importlib.util import find_spec
+from urllib.request import getproxies
+
+import anyio
+
+from treadle.models.connecting import connections
 
 _SWITCH_SECONDS = 0.0005
+_COLLECTOR_THRESHOLDS = 10_000, 2, 4
 
 
-def tune_interpreter() -> None:
+def tune_process() -> None:
     """Keep the event loop's waits short. Call it once, when the app has been built."""
     # A small task lets go of the GIL for each query and each use of a socket, some hundreds of
     # times. Beside a thread that reads a long log, it would wait Python's usual 5 ms each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    # A full collection stops every thread, and most of what it would walk is imported code.
-    # Making them rarer is no remedy: a state has cycles, so only they free a long log.
+    if find_spec("aiohttp") and not getproxies().keys() & {"http", "https", "all"}:
+        connections.make_transport = _transport
+    # A collection stops every thread. Most of what a full one would walk is imported code, and
+    # most of what a young one would walk is a turn under way, which goes by itself. Full ones must
+    # not become rare: a state has cycles, so only they free a long log.
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
     gc.collect()
     gc.freeze()
+
+
+def _transport() -> object:
+    from treadle_tools.server.outgoing import AiohttpTransport
+
+    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError  # a tool may run trio
+    return AiohttpTransport(connections.tls_context()) if is_asyncio else None

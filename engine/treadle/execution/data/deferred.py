@@ -6,7 +6,9 @@ a large value can pass from a tool to the log, or from a store to a list, and ne
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import attrs
@@ -57,9 +59,17 @@ def resolved(value: Any) -> Any:
     return value.get() if isinstance(value, Deferred) else value
 
 
+@cache
+def holders(kind: type) -> Mapping[str, Callable[[Any], Any]]:
+    """For each field of an attrs class, a function of an instance that gives what `held` does."""
+    fields = {field.name: getattr(kind, field.name, None) for field in attrs.fields(kind)}
+    return {name: f.held if type(f) is _Field else attrgetter(name) for name, f in fields.items()}
+
+
 def held_fields(instance: Any) -> dict[str, Any]:
     """What each field of an attrs instance holds, by name."""
-    return {field.name: held(instance, field.name) for field in attrs.fields(type(instance))}
+    kind: type = type(instance)
+    return {name: holder(instance) for name, holder in holders(kind).items()}
 
 
 def evolve(instance: T, **changes: Any) -> T:
@@ -69,5 +79,8 @@ def evolve(instance: T, **changes: Any) -> T:
 
 def have_equal_fields(one: object, other: object) -> bool:
     """Compare two instances of a class. Equal `Deferred`s have equal values, and are not read."""
-    pairs = zip(held_fields(one).values(), held_fields(other).values(), strict=True)
-    return all(a is b or a == b or resolved(a) == resolved(b) for a, b in pairs)
+    ours, theirs = held_fields(one), held_fields(other)
+    return ours == theirs or all(
+        a is b or a == b or resolved(a) == resolved(b)
+        for a, b in zip(ours.values(), theirs.values(), strict=True)
+    )

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, TypeVar, overload
 
 import attrs
 
-from treadle.execution.data.deferred import Deferred, evolve, held
+from treadle.execution.data.deferred import Deferred, evolve, holders
 from treadle.execution.data.values import copied
 
 T = TypeVar("T")
@@ -94,26 +94,25 @@ def detached(value: T) -> T:
     kind: type = type(item)
     if kind is dict or kind is list:
         item = copied(item)
-    elif kind is tuple:
+    elif kind is tuple and item:
         parts = tuple(map(detached, item))
         item = item if all(map(operator.is_, parts, item)) else parts
     elif isinstance(item, Deferred):
         item = item.detached()
     elif changes := {
         name: own
-        for name in _fields_to_copy(kind)
-        if type(shared := held(item, name)) not in _ATOMS
-        and (own := detached(shared)) is not shared
+        for name, holder in _fields_to_copy(kind).items()
+        if type(shared := holder(item)) not in _ATOMS and (own := detached(shared)) is not shared
     }:
         item = evolve(item, **changes)
     return item  # type: ignore[no-any-return]
 
 
 @cache
-def _fields_to_copy(kind: type) -> tuple[str, ...]:
-    fields = attrs.fields(kind) if attrs.has(kind) else ()
+def _fields_to_copy(kind: type) -> dict[str, Callable[[Any], Any]]:
+    fields = holders(kind) if attrs.has(kind) else {}
     # The codec resolves the declarations into types when it first meets a class.
     declared = {
         name: text for base in kind.__mro__ for name, text in inspect.get_annotations(base).items()
     }
-    return tuple(field.name for field in fields if declared[field.name] not in _IMMUTABLE)
+    return {name: holder for name, holder in fields.items() if declared[name] not in _IMMUTABLE}

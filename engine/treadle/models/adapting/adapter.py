@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -30,6 +31,7 @@ T = TypeVar("T")
 _optional: Any = attrs.validators.optional
 
 _KEEP_ALIVES = ("ping", "keepalive")
+_SLACK = 0.01  # a silence may outlast its time-out by this share, so few events move its timer
 _MAX_REFUSED = 20_000
 _WITHOUT_ATTACHMENTS = "leaves attachments out, and tells the model so"
 _REFUSED_BLOCKS = (
@@ -153,16 +155,17 @@ class Adapter:
 
         api, assembler = attempt.api, attempt.api.assembler()
         timeout = math.inf if self._timeout is None else self._timeout
-        has_reasoned = False
+        has_reasoned, slack, next_delay = False, timeout * _SLACK, 0.0
 
         # A socket's time-out would not do: gateways send keep-alives while nothing happens.
         def on_event(event: Json) -> None:
-            nonlocal has_reasoned
+            nonlocal has_reasoned, next_delay
             piece = in_format(assembler.add, event)
             has_reasoned |= bool(piece.reasoning)
             show(piece)
-            if event.get("type") not in _KEEP_ALIVES:
-                silence.deadline = anyio.current_time() + timeout
+            if event.get("type") not in _KEEP_ALIVES and time.monotonic() >= next_delay:
+                next_delay = time.monotonic() + slack
+                silence.deadline = anyio.current_time() + timeout + slack
 
         with anyio.move_on_after(timeout) as silence:
             post = self._prepared().post

@@ -16,6 +16,7 @@ from treadle.models.content.thoughts import StreamedText
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 # What the server's own tools did, and their sources.
 _RECORDS = ("executed_tools", "annotations")
+_ONLY_TEXT = {"role", "content", "refusal"}  # as nearly every delta has
 
 
 def reasoning_of(message: Json) -> dict[str, Json]:
@@ -105,6 +106,8 @@ class ChatAssembler:
                 self._choice[name] = choice[name]
                 self._ended = True
         delta = choice.get("delta") or {}
+        if delta.keys() <= _ONLY_TEXT and type(delta.get("content")) is str:
+            return self._add_text(delta)
         for name, value in reasoning_of(delta).items():
             self._add_reasoning(name, value)
         for name, records in records_of(delta).items():
@@ -112,9 +115,7 @@ class ChatAssembler:
         named: list[_Call] = []
         for fragment in delta.get("tool_calls") or ():
             self._add_fragment(fragment, named)
-        if text := content_text(delta):
-            self._texts["refusal" if delta.get("refusal") else "content"].append(text)
-        said = self._answer.add(text)
+        said = self._add_text(delta)
         return StreamedText(said.text, reasoning_text(delta) + said.reasoning)
 
     def body(self) -> Json:
@@ -133,6 +134,11 @@ class ChatAssembler:
             for call in distinct.values()
         ]
         return {"choices": [self._choice | {"message": message}], "usage": self._usage}
+
+    def _add_text(self, delta: Json) -> StreamedText:
+        if text := content_text(delta):
+            self._texts["refusal" if delta.get("refusal") else "content"].append(text)
+        return self._answer.add(text)
 
     def _add_reasoning(self, name: str, value: Json) -> None:
         if isinstance(value, str):

@@ -7,14 +7,20 @@ key, say) still finds a warm connection, and no model has to be closed.
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _Key = tuple[Any, ModuleType]
 
 _pools: dict[_Key, tuple[Any, AsyncGenerator[None, None]]] = {}
+
+make_transport: Callable[[], Any] = lambda: None  # noqa: E731
+"""Gives a new pool its httpx transport, or `None` for the usual one. A process may replace it."""
 
 
 async def http_client(sdk: ModuleType) -> Any:
@@ -25,7 +31,7 @@ async def http_client(sdk: ModuleType) -> Any:
     if key not in _pools:
         _forget_closed_loops()
         make = getattr(sdk, "DefaultAsyncHttpxClient", _plain_client)  # Google's SDK has none
-        client = make(cookies=_no_cookies(), verify=tls_context())
+        client = make(cookies=_no_cookies(), verify=tls_context(), transport=make_transport())
         keeper = _keep(key, client)
         _pools[key] = (client, keeper)
         await anext(keeper)
@@ -33,7 +39,7 @@ async def http_client(sdk: ModuleType) -> Any:
 
 
 @cache
-def tls_context() -> object:
+def tls_context() -> SSLContext:
     """The default TLS context, which is slow to make and not tied to a loop."""
     import httpx2
 

@@ -146,6 +146,10 @@ class Feeds:
             self._lapse()
             return {id for id, feed in self._by_id.items() if feed.is_followed_here}
 
+    def is_driven(self, id: str) -> bool:
+        feed = self._by_id.get(id)
+        return bool(feed and feed.drives)
+
     def has_drives(self) -> bool:
         with self._lock:
             return any(feed.drives for feed in self._by_id.values())

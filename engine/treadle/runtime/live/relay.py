@@ -25,6 +25,7 @@ from treadle.stores.channel import LEASE_SECONDS, Channel
 _SEND_SECONDS = 0.02  # between messages, so that each carries many pieces
 _LOOK_SECONDS = 0.04  # between looks for followers, while there is output that one may want
 _QUIET_LOOK_SECONDS = 0.2
+_QUIET_ANNOUNCE_SECONDS = 0.2  # between announcements that nobody waits for
 _FRESH_SECONDS = 0.02  # for which a drive trusts a look that found no follower of anything
 _IDLE_SECONDS = 2.0  # after which the thread ends, so that an engine never closed leaves none
 _CLOSE_SECONDS = 1.0
@@ -41,7 +42,7 @@ class Relay:
         self._channel: Channel | None = None
         self._thread: threading.Thread | None = None
         self._round: Future[None] | None = None  # that somebody has asked for
-        self._is_alone = self._is_listening = self._has_followers = False
+        self._is_alone = self._is_listening = self._has_followers = self._must_announce = False
         self._announced: set[str] = set()
         self._announced_at = self._looked_at = 0.0
 
@@ -67,16 +68,24 @@ class Relay:
         is_fresh = time.monotonic() - self._looked_at < _FRESH_SECONDS
         return None if is_fresh and not self._has_followers else self.refresh()
 
-    def announce(self, id: str) -> Future[None] | None:
-        """`refresh` for an execution that is followed here."""
-        return None if id in self._announced else self.refresh()
+    def keep_looking(self) -> None:
+        """For a drive that begins, and need not know yet who follows it."""
+        if not self._thread:
+            self.refresh()
 
-    def refresh(self) -> Future[None] | None:
+    def announce(self, id: str) -> Future[None] | None:
+        """`refresh` for an execution that is followed here. One that is driven here can wait."""
+        if id in self._announced or (self._thread and self.feeds.is_driven(id)):
+            return None
+        return self.refresh(announcing=True)
+
+    def refresh(self, announcing: bool = False) -> Future[None] | None:
         """Done once this process and the others know what each follows. `None` if it is alone."""
         with self._lock:
             if self._is_alone:
                 return None
             round = self._round = self._round or Future()
+            self._must_announce |= announcing
             if self._channel:
                 self._start()
         return round
@@ -111,13 +120,16 @@ class Relay:
 
     def _serve(self, channel: Channel) -> None:
         """Until the engine is closed, or has driven and followed nothing for a while."""
-        used_at = time.monotonic()
+        used_at = next_announcement = time.monotonic()
         while time.monotonic() - used_at < _IDLE_SECONDS:
             self.feeds.changed.clear()
             with self._lock:
                 round, self._round, is_last = self._round, None, self._is_alone
-            with _best_effort():
-                self._announce(channel)
+                must_announce, self._must_announce = self._must_announce, False
+            if must_announce or time.monotonic() >= next_announcement:
+                next_announcement = time.monotonic() + _QUIET_ANNOUNCE_SECONDS
+                with _best_effort():
+                    self._announce(channel)
             is_wanted = self._has_followers or self.feeds.has_output()
             pause = _LOOK_SECONDS if is_wanted else _QUIET_LOOK_SECONDS
             if round or (self.feeds.has_drives() and time.monotonic() >= self._looked_at + pause):

@@ -66,6 +66,8 @@ class SocketChannel(Channel):
     def followers(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self._folder.iterdir() if self._folder.exists() else ():
+            if path == self._file:
+                continue
             with suppress(OSError, msgspec.DecodeError):  # it has just gone, or is being written
                 if time.time() - path.stat().st_mtime > LEASE_SECONDS:
                     path.unlink()

@@ -72,7 +72,7 @@ def serve(
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
     """
     from treadle_tools.server import create_app
-    from treadle_tools.server.process import tune_interpreter
+    from treadle_tools.server.process import tune_process
     from treadle_tools.server.web.tokens import Tokens
 
     if token and tokens:
@@ -102,7 +102,7 @@ def serve(
         )
         # A store that cannot be opened is an error here, and not inside uvicorn.
         has_queue = isinstance(served, Engine) and store_of(served).has_queue
-        tune_interpreter()
+        tune_process()
         _announce(listener, made)
         if has_queue and drive is None:
             say("Tasks are only queued here. To run them, start `treadle worker` or add --drive.")

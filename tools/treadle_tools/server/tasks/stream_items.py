@@ -61,7 +61,7 @@ def _item(task: ExecutionSummary, event: Event, end: End | None) -> bytes:
 
 def of_delta(task: ExecutionSummary, delta: Delta, after: int) -> bytes:
     """It has no id, so a reader that comes back goes on from the last event."""
-    data = {"type": delta.type, **attrs.asdict(delta, recurse=False)}
+    data = {"type": delta.type, **msgspec.to_builtins(delta)}
     item = wire.TaskStream(task.id, task.session_id, data, after, False, None)
     return b"data: %b\r\n\r\n" % msgspec.json.encode(item)
 

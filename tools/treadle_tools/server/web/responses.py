@@ -27,7 +27,8 @@ from treadle_tools.server.web.operations import Call
 from treadle_tools.server.wire import Problem
 
 BYTES = "application/octet-stream"
-SEND_SECONDS = 30  # after which a reader that takes nothing loses its stream
+PING_SECONDS = 15
+SEND_SECONDS = 30  # after which a reader that does not take a ping loses its stream
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _STATUSES: dict[type[TreadleError], int] = {
     NotAllowedError: 403,
@@ -65,23 +66,32 @@ def event_stream(
     answered with a status. A refusal that comes later only ends the stream.
     """
 
-    async def until_refused(items: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
-        with suppress(TreadleError):  # the client comes back, and is then told with a status
-            async for item in items:
-                yield item
-
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         with call.service.bounds.stream(call.caller):
             if (items := await open()) is None:
                 return await Response(status_code=204)(scope, receive, send)
-            async with aclosing(items), aclosing(until_refused(items)) as body:
+            async with aclosing(items), aclosing(_sending(items, send)) as body:
                 if scope["method"] == "HEAD":  # its connection would be held until the task ends
                     return await Response(media_type="text/event-stream")(scope, receive, send)
-                response = EventSourceResponse(body, headers=headers, send_timeout=SEND_SECONDS)
+                response = EventSourceResponse(
+                    body, headers=headers, ping=PING_SECONDS, send_timeout=SEND_SECONDS
+                )
                 with suppress(SendTimeoutError):
                     await response(scope, receive, send)
 
     return respond
+
+
+async def _sending(items: AsyncGenerator[bytes, None], send: Send) -> AsyncGenerator[bytes, None]:
+    """A body that sends its items itself, since the response would start a timer for each.
+
+    The response still sends its pings, and their timer ends a stream whose reader takes nothing.
+    """
+    with suppress(TreadleError):  # the client comes back, and is then told with a status
+        async for item in items:
+            await send({"type": "http.response.body", "body": item, "more_body": True})
+    return
+    yield
 
 
 def words_for(error: TreadleError, service: Service) -> str:
