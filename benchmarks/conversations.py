@@ -7,8 +7,10 @@ separate `treadle serve` streams them. The provider is a process of its own, rea
 `OpenAIChat`, and each piece of its text is the time at which it left. A reader takes that from the
 time at which it first sees the piece, so one that no delta brought counts as late as the event that
 did. Conversations begin evenly over the length of one reply, and each sends its next message as
-soon as it has an answer, so from then on all of them stream at once. Memory is the largest resident
-size, sampled every 100 ms. All is on loopback. It exits with 1 if a target is missed.
+soon as it has an answer. A server that is slow to begin a turn would thus lighten its own load, so
+that wait is measured too, and on average 98% of the conversations must have a reply under way at
+the provider. Memory is the largest resident size, sampled every 100 ms. All
+is on loopback. It exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -24,6 +26,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import attrs
 import psutil
+import uvloop
 
 from benchmarks.workers_shared import STORES, new_store, parser_of_stores, started
 
@@ -31,6 +34,7 @@ APP, TOKEN = "benchmarks/conversations_app.py", "benchmark"
 CONVERSATIONS = {"sqlite": 500, "postgres": 200}
 MOST_MS = {"sqlite": 100, "postgres": 250}
 MOST_MEGABYTES = 300
+LEAST_UNDER_WAY = 0.98
 PIECE = re.compile(rb"<(\d+\.\d+)>")
 
 
@@ -57,8 +61,9 @@ def provide(listener, pace):
     async def reply(writer):
         writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
         writer.write(b"Transfer-Encoding: chunked\r\n\r\n")
-        for _ in range(pace.pieces):
-            await asyncio.sleep(1 / pace.pieces_a_second)
+        began = time.monotonic()
+        for n in range(1, pace.pieces + 1):
+            await asyncio.sleep(began + n / pace.pieces_a_second - time.monotonic())
             text = f"<{time.monotonic():.6f}> "  # this clock is the same in every process
             writer.write(chunk({"choices": [{"index": 0, "delta": {"content": text}}]}))
         usage = {"prompt_tokens": 10, "completion_tokens": pace.pieces}
@@ -74,7 +79,7 @@ def provide(listener, pace):
     async def run():
         await (await asyncio.start_server(talk, sock=listener, backlog=2048)).serve_forever()
 
-    asyncio.run(run())
+    uvloop.run(run())
 
 
 @contextmanager
@@ -114,8 +119,8 @@ class Readers:
     port: int
     pace: Pace
     delays_ms: list[float] = attrs.Factory(list)
-    streaming: set[str] = attrs.Factory(set)
-    most_streaming: int = 0
+    waits_ms: list[float] = attrs.Factory(list)
+    seconds: list[float] = attrs.Factory(list)  # that each turn took, from message to last item
 
     async def converse(self, session, wait=0):
         await asyncio.sleep(wait)
@@ -126,6 +131,7 @@ class Readers:
 
     async def ask(self, session, id, seen):
         task = {"input": "Go on.", "task_id": id, "session_id": session, "history": "conversation"}
+        sent, left = time.monotonic(), []
         async for _ in lines_of(self.port, "POST", "/tasks", json.dumps(task)):
             pass
         async for line in lines_of(self.port, "GET", f"/tasks/{id}/stream?deltas=true"):
@@ -133,10 +139,10 @@ class Readers:
             assert b'"ExecutionHalted"' not in line, line
             if pieces := set(PIECE.findall(line)) - seen:
                 seen |= pieces
+                left += map(float, pieces)
                 self.delays_ms += [(now - float(piece)) * 1000 for piece in pieces]
-                self.streaming.add(id)
-                self.most_streaming = max(self.most_streaming, len(self.streaming))
-        self.streaming.discard(id)
+        self.waits_ms.append((min(left) - 1 / self.pace.pieces_a_second - sent) * 1000)
+        self.seconds.append(time.monotonic() - sent)
 
 
 # The measurement
@@ -167,6 +173,10 @@ async def hold(processes, conversations, pace):
     return readers, max(megabytes.values())
 
 
+def percentile_99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[-1]
+
+
 def measure(store, conversations, pace):
     print(f"{store}: {conversations} conversations of {pace.turns} replies, each of {pace.pieces}")
     print(f"pieces at {pace.pieces_a_second:g} a second.")
@@ -177,12 +187,14 @@ def measure(store, conversations, pace):
         if store == "postgres":
             worker = started(location, "worker", APP, "--concurrency", room)
             processes["worker"] = stack.enter_context(worker)
-        readers, peak = asyncio.run(hold(processes, conversations, pace))
-    delays, at_once = readers.delays_ms, readers.most_streaming
-    median, p99 = statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
+        readers, peak = uvloop.run(hold(processes, conversations, pace))
+    delays, waits = readers.delays_ms, readers.waits_ms
+    median, p99 = statistics.median(delays), percentile_99(delays)
+    under_way = pace.reply_seconds / statistics.mean(readers.seconds)
     print(f"{len(delays)} pieces: median {median:.1f} ms, longest {max(delays):.0f} ms.")
+    print(f"A turn began in {statistics.median(waits):.0f} ms, p99 {percentile_99(waits):.0f} ms.")
     return [
-        (at_once == conversations, f"all {conversations} streamed at once: {at_once}"),
+        (under_way >= LEAST_UNDER_WAY, f"{LEAST_UNDER_WAY:.0%} under way: {under_way:.1%}"),
         (p99 <= MOST_MS[store], f"p99 within {MOST_MS[store]} ms: {p99:.1f} ms"),
         (peak < MOST_MEGABYTES, f"each process under {MOST_MEGABYTES} MB: {peak:.0f} MB"),
     ]

@@ -177,7 +177,7 @@ SABOTAGE = [
     ("truth", "No reply", tool_call, "_casts_doubt", always(False)),
     ("sequential", "overlaps", calls, "_start_tool", start_the_next_at_once),
     ("wake", "could run", limit_values, "ceiling", always(0)),
-    ("rows", "store or log has", sqlite, "_write_status", skip_halted_rows),
+    ("rows", "store or log has", sqlite, "_write_lists", skip_halted_rows),
     ("invalid_state", "nothing explains", limits, "block", always(False)),
     ("ends", "still waits", Driver, "_finish", always(None)),
     ("board", "its member did not", board, "task_returned", pass_a_failed_task),

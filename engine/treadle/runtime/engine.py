@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import (
-    AsyncGenerator,
     AsyncIterator,
     Awaitable,
     Callable,
@@ -17,7 +16,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from treadle.agents.agent import Agent
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from treadle.models.prices import Price
     from treadle.models.rates import Rate
     from treadle.runtime.drive.readiness import Obstacle
+    from treadle.runtime.following import Follower
     from treadle.runtime.replay.backtest import BacktestReport
     from treadle.runtime.replay.rehearse import Rehearsal
     from treadle.runtime.replay.verify import VerifyReport
@@ -257,13 +257,13 @@ class Engine:
         store = self._resources.require_storage().store
         return follow(store, Address.of(id, tenant), after, through_halts, deltas)
 
-    def _follow_row(
-        self, row: ExecutionSummary, after: int, deltas: bool
-    ) -> AsyncGenerator[Event | StreamItem, None]:
-        """`follow` for a server, which has read the status row already."""
-        from treadle.runtime.following import follow_row
+    def _following(
+        self, id: str, after: int, deltas: bool
+    ) -> AbstractAsyncContextManager[Follower]:
+        """`follow` for a server, which must know how the log stands before it answers."""
+        from treadle.runtime.following import following
 
-        return follow_row(self._resources.require_storage().store, row, after, deltas)
+        return following(self._resources.require_storage().store, id, after, deltas)
 
     # Storing and deciding
 

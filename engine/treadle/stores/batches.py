@@ -102,9 +102,7 @@ def batch_of(
     if any(map(ev.changes_status, events)) or (closes_many and events):
         batch.summary = readings.summary_of(state)
         calls: Any = readings.inbox_rows(state)
-        batch.calls = (
-            _changes(state, events, calls) if calls and saved and not closes_many else calls
-        )
+        batch.calls = _changes(state, events, calls) if saved and not closes_many else calls
         batch._mentions = mentions_after(state, saved)
     return batch
 

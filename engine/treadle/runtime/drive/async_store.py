@@ -105,6 +105,11 @@ class AsyncStore:
         return target.location if isinstance(target, Store) else without_password(target)
 
     @property
+    def is_open(self) -> bool:
+        self._notice_fork()
+        return self._store is not None and not self._closed
+
+    @property
     def relay(self) -> Relay:
         self._notice_fork()
         return self._relay

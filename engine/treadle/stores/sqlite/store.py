@@ -190,14 +190,16 @@ class SQLiteStore(SharingStore, Store):
         )
         if write.uses:
             large_values.keep(db, n, write)
+        columns = status_columns(batch.summary) if batch.summary else {}
         if batch.release:
-            db.execute("UPDATE treadle_executions SET owner = NULL, epoch = NULL WHERE n = ?", (n,))
+            _write_row(db, n, **columns, owner=None, epoch=None)
         elif batch.claim and batch.epoch:
-            claim = "UPDATE treadle_executions SET owner = ?, epoch = ? WHERE n = ?"
-            db.execute(claim, (self._presence.acquire(), batch.epoch, n))
+            _write_row(db, n, **columns, owner=self._presence.acquire(), epoch=batch.epoch)
             self._owned.add(batch.epoch)
+        elif columns:
+            _write_row(db, n, **columns)
         if batch.summary:
-            _write_status(db, n, batch, batch.summary)
+            _write_lists(db, n, batch, batch.summary)
         if entry := new_entry(batch):
             _write_entry(db, n, entry)
         if batch._mentions:
@@ -321,7 +323,8 @@ class SQLiteStore(SharingStore, Store):
             for table in ("treadle_calls", "treadle_labels", "treadle_search", "treadle_mentions"):
                 db.execute(f"DELETE FROM {table} WHERE execution = ?", (row[0],))
             with notices.withheld(db):
-                _write_status(db, row[0], attrs.evolve(batch, after=0), summary)
+                _write_row(db, row[0], **status_columns(summary))
+                _write_lists(db, row[0], attrs.evolve(batch, after=0), summary)
             _write_entry(db, row[0], entry)
             _write_mentions(db, row[0], mentions)
             return True
@@ -363,12 +366,12 @@ def _reopen(path: Path) -> SQLiteStore:
     return SQLiteStore(path)
 
 
-def _write_status(db: sqlite3.Connection, n: int, batch: Batch, summary: ExecutionSummary) -> None:
-    db.execute(
-        "UPDATE treadle_executions SET status = ?, halt_reason = ?, session_id = ?, deadline = ?,"
-        " summary = ? WHERE n = ?",
-        (*status_columns(summary).values(), n),
-    )
+def _write_row(db: sqlite3.Connection, n: int, **columns: object) -> None:
+    names = " = ?, ".join(columns)
+    db.execute(f"UPDATE treadle_executions SET {names} = ? WHERE n = ?", (*columns.values(), n))
+
+
+def _write_lists(db: sqlite3.Connection, n: int, batch: Batch, summary: ExecutionSummary) -> None:
     if not batch.after and summary.metadata:
         labels = [(label, n) for label in stored_labels(summary)]
         db.executemany("INSERT INTO treadle_labels VALUES (?, ?)", labels)

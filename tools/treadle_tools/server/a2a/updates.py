@@ -9,6 +9,7 @@ way therefore leaves no reader with a wrong answer.
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from typing import Any, TypeAlias
 
 from a2a.types import a2a_pb2 as pb
@@ -34,7 +35,10 @@ async def follow(
         yield subscriber.status()
     if subscriber.is_over(through_halts):
         return
-    async with reader.follow(execution.summary, len(execution.events), deltas=text) as items:
+    async with (
+        reader.follow(address, len(execution.events), deltas=text) as follower,
+        aclosing(follower.items(through_halts=True)) as items,
+    ):
         async for item in items:
             if not isinstance(item, Event):
                 updates = subscriber.of_text(item)

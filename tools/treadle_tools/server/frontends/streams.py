@@ -68,8 +68,11 @@ async def _follow(
     Only the whole execution can say that it has, and an earlier halt may since have been lifted.
     So it is loaded and asked, but only at the last event that is known.
     """
-    task, head = await service.reader.position(address)
-    async with service.reader.follow(task, 0, deltas=True) as items:
+    async with (
+        service.reader.follow(address, 0, deltas=True) as follower,
+        aclosing(follower.items(through_halts=True)) as items,
+    ):
+        head = follower.first_head
         async for each in items:
             if not isinstance(each, Event):
                 yield view.of_delta(each)

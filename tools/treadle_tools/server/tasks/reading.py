@@ -7,9 +7,9 @@ kept here.
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from typing import Any, TypeVar
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -17,7 +17,7 @@ import anyio.to_thread
 import attrs
 
 from treadle import Engine, Event, ExecutionSummary, Store, TaskExecution
-from treadle.runtime.following import events_after
+from treadle.runtime.following import Follower, events_after
 from treadle_tools.worker.waker import store_of
 
 T = TypeVar("T")
@@ -55,6 +55,9 @@ class Reader:
         threads = self._long if events > _LONG_LOG else self._short
         return await anyio.to_thread.run_sync(work, limiter=threads)
 
+    async def load(self, address: str) -> TaskExecution:
+        return await self._engine.load(address)
+
     async def look(self, address: str, look: Callable[[TaskExecution], T]) -> T:
         """What `look` makes of the stored execution."""
         return await self.look_at(await self._engine.load(address), look)
@@ -83,7 +86,6 @@ class Reader:
         return await self.work(head - after, lambda: events_after(task, after, store_of(engine)))
 
     def follow(
-        self, task: ExecutionSummary, after: int, *, deltas: bool
-    ) -> aclosing[AsyncGenerator[Any, None]]:
-        """`Engine.follow` through halts, for `async with`. It raises if the task is deleted."""
-        return aclosing(self._engine._follow_row(task, after, deltas))
+        self, address: str, after: int, *, deltas: bool
+    ) -> AbstractAsyncContextManager[Follower]:
+        return self._engine._following(address, after, deltas)

@@ -14,7 +14,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -23,12 +23,13 @@ import attrs
 
 from treadle import Event, ExecutionSummary, TaskConflictError, TaskExecution, TaskNotFoundError
 from treadle.events import ExecutionCreated, HistoryAdded, HistoryErased
+from treadle.runtime.following import require_same
 from treadle_tools.server.tasks import states, stream_items
 from treadle_tools.server.tasks.reading import Reader
 from treadle_tools.server.tasks.stream_items import End
 
 _EVENTS_PER_PAGE = 64
-_FEW_EVENTS = 8  # which take less to encode than to hand to a thread
+_FEW_EVENTS = 12  # which take less to look at than to hand to a thread
 _FAR_BEHIND = 300  # events, past which a stream takes turns to read
 _KEPT_BYTES = 32 << 20
 _KEPT_SECONDS = 10
@@ -63,16 +64,19 @@ class _LogVersion:
 class _Log:
     """One stream's way to the stored events up to `head`. Going forward, it reads each once."""
 
-    def __init__(self, reader: Reader, task: ExecutionSummary, head: int) -> None:
-        self._reader, self.task, self.head = reader, task, head
-        self._unsent: list[Event] = []  # a page of large events takes only some of them
+    def __init__(
+        self, reader: Reader, task: ExecutionSummary, head: int, read: Sequence[Event] = ()
+    ) -> None:
+        self.read_until = read[-1].seq if read else 0
+        self._reader, self.task, self.head = reader, task, max(head, self.read_until)
         self._continues: bool | None = None
+        self._unsent = self._noted(read)  # a page of large events takes only some of them
 
-    async def next_after(self, after: int) -> list[Event]:
+    async def next_after(self, after: int) -> Sequence[Event]:
         """A page's worth at most. Other streams may have made the pages since the last call."""
         events = [event for event in self._unsent if after < event.seq <= self.head]
-        self._unsent = events = events or await self._read(after)
-        return events[: min(self.head - after, _EVENTS_PER_PAGE)]
+        self._unsent = events or await self._read(after)
+        return self._unsent[: min(self.head - after, _EVENTS_PER_PAGE)]
 
     def let_go(self) -> None:
         self._unsent = []
@@ -85,11 +89,14 @@ class _Log:
             await self.event(1)
         return bool(self._continues)
 
-    async def _read(self, after: int) -> list[Event]:
+    async def _read(self, after: int) -> Sequence[Event]:
         events = await self._reader.events_after(self.task, after, self.head)
         if not events:
             raise TaskNotFoundError(f"Task {self.task.id!r} has been deleted.", self.task.id)
-        if isinstance(events[0], ExecutionCreated):
+        return self._noted(events)
+
+    def _noted(self, events: Sequence[Event]) -> Sequence[Event]:
+        if events and isinstance(events[0], ExecutionCreated):
             self._continues = events[0].continues
         return events
 
@@ -110,45 +117,56 @@ class Streams:
     ) -> AsyncGenerator[bytes, None] | None:
         """The items after `after`, or None if the last has been sent. Raises before any item."""
         self._let_go_of_pages()
-        task, head = await self._reader.position(address)
-        if after > head:
-            raise TaskConflictError(
-                f"Last-Event-ID is {after}, and task {task.id!r} has only {head}."
-            )
-        log = _Log(self._reader, task, head)
-        if after and await self._has_ended_by(log, after):
-            return None
-        items = self._send(log, after, deltas)
-        await anext(items)
-        return items
+        items = self._send(address, after, deltas)
+        return None if await anext(items, None) is None else items
 
-    async def _send(self, log: _Log, after: int, deltas: bool) -> AsyncGenerator[bytes, None]:
+    async def _send(self, address: str, after: int, deltas: bool) -> AsyncGenerator[bytes, None]:
         """The first chunk is empty. It comes once the log has proved to be readable."""
-        task, head = log.task, log.head
-        version = await self._version_of(task, head) if after < head else _LogVersion(head)
-        page_after = partial(self._stored_page, log, version, head - after > _FAR_BEHIND)
-        page = await page_after(after) if after < head else _Page(head)
-        yield b""
-        while True:
-            for chunk in page.chunks:
-                yield await self._in_turn(chunk)
-            if page.is_last:
+        follow = partial(self._reader.follow, address, deltas=deltas)
+        async with AsyncExitStack() as stack:
+            follower = await stack.enter_async_context(follow(after))
+            log = _Log(self._reader, follower.row, follower.first_head, follower.hand_over())
+            if await self._has_had_all(log, after):
                 return
-            if (after := page.head) >= head:
-                break
-            page = await page_after(after)
-        del page, page_after, version  # a stream can stay open for days
-        log.let_go()
-        async with self._reader.follow(task, after, deltas=deltas) as items:
-            async for item in items:
+            stands_at = log.read_until or after
+            async with aclosing(self._stored_pages(log, after)) as pages:
+                async for page in pages:
+                    for chunk in page.chunks:
+                        yield await self._in_turn(chunk)
+                    if page.is_last:
+                        return
+                    after = page.head
+            del page  # a stream can stay open for days
+            log.let_go()
+            if after != stands_at:  # the pages have gone past the follower
+                await stack.aclose()
+                follower = await stack.enter_async_context(follow(after))
+                require_same(log.task, follower.row)
+            items = follower.items(through_halts=True)
+            async for item in await stack.enter_async_context(aclosing(items)):
                 if not isinstance(item, Event):
-                    yield stream_items.of_delta(task, item, after)
+                    yield stream_items.of_delta(log.task, item, after)
                     continue
                 after = item.seq
                 page = await self._new_page(log, item)
                 yield await self._in_turn(page.chunks[0])
                 if page.is_last:
                     return
+
+    async def _stored_pages(self, log: _Log, after: int) -> AsyncGenerator[_Page, None]:
+        """What was there at first, after a page with one empty chunk."""
+        if after == log.head:
+            yield _Page(after, chunks=[b""])
+            return
+        version = await self._version_of(log.task, log.head)
+        if version.head > log.head:  # what this stream has read may have been erased since
+            log.let_go()
+        page_after = partial(self._stored_page, log, version, log.head - after > _FAR_BEHIND)
+        page = await page_after(after)
+        yield _Page(after, chunks=[b""])
+        yield page
+        while page.head < log.head:
+            yield (page := await page_after(page.head))
 
     async def _version_of(self, task: ExecutionSummary, head: int) -> _LogVersion:
         """An erasure adds an event to the log that it rewrites, so only new events are read."""
@@ -208,15 +226,22 @@ class Streams:
         while self._kept and (self._kept_bytes > _KEPT_BYTES or self._kept[0][0] < too_old):
             self._kept_bytes -= self._kept.popleft()[1].size
 
-    async def _has_ended_by(self, log: _Log, seq: int) -> bool:
+    async def _has_had_all(self, log: _Log, seq: int) -> bool:
         """Whether a reader that has event `seq` has had the task's last item.
 
         Readers stop at that item. So if the task is open, only `seq` can be it, and the rest of
         the log need not be read.
         """
-        if not (states.state_of(log.task).is_final or states.may_end_task(await log.event(seq))):
+        task = log.task
+        if seq > log.head:
+            raise TaskConflictError(
+                f"Last-Event-ID is {seq}, and task {task.id!r} has only {log.head}."
+            )
+        if not seq:
             return False
-        end = await self._end(log.task.address)
+        if not (states.state_of(task).is_final or states.may_end_task(await log.event(seq))):
+            return False
+        end = await self._end(task.address)
         return end is not None and end.seq <= seq
 
     async def _end(self, address: str) -> End | None:
@@ -226,7 +251,9 @@ class Streams:
             seq = states.final_seq(execution)
             return End(seq, states.as_task(execution).result) if seq else None
 
-        return await self._reader.look(address, end_of)
+        execution = await self._reader.load(address)
+        is_quick = len(execution.events) <= _FEW_EVENTS
+        return end_of(execution) if is_quick else await self._reader.look_at(execution, end_of)
 
     async def _in_turn(self, chunk: bytes) -> bytes:
         if len(chunk) > _SMALL_BYTES:
