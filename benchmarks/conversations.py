@@ -22,7 +22,7 @@ import socket
 import statistics
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import attrs
 import psutil
@@ -49,6 +49,10 @@ class Pace:
         return round(self.reply_seconds * self.pieces_a_second)
 
 
+def length_in(head):
+    return int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+
+
 # The provider
 
 
@@ -73,7 +77,7 @@ def provide(listener, pace):
     async def talk(reader, writer):
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
-                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                await reader.readexactly(length_in(head))
                 await reply(writer)
 
     async def run():
@@ -99,19 +103,29 @@ def provider(pace):
 # The readers
 
 
-async def lines_of(port, method, path, body=""):
-    """With a bare socket, so that the readers leave the machine to the server."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
-    fields = f"Host: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nConnection: close"
-    request = f"{method} {path} HTTP/1.1\r\n{fields}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
-    writer.write(request.encode())
-    try:
-        status = await reader.readline()
-        assert status.startswith(b"HTTP/1.1 20"), status
-        async for line in reader:
-            yield line
-    finally:
-        writer.close()
+@attrs.frozen
+class Connection:
+    """A bare socket, so that the readers leave the machine to the server."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def request(self, method, path, body=""):
+        """Gives the head of the response."""
+        fields = f"Host: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"
+        self.writer.write(f"{method} {path} HTTP/1.1\r\n{fields}\r\n\r\n{body}".encode())
+        head = await self.reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 20"), head
+        return head
+
+    async def post(self, path, body):
+        await self.reader.readexactly(length_in(await self.request("POST", path, json.dumps(body))))
+
+    async def chunks(self, path):
+        await self.request("GET", path)
+        while size := int(await self.reader.readline(), 16):
+            yield await self.reader.readexactly(size + 2)
+        await self.reader.readline()
 
 
 @attrs.define
@@ -125,19 +139,20 @@ class Readers:
     async def converse(self, session, wait=0):
         await asyncio.sleep(wait)
         seen = set()
-        for turn in range(self.pace.turns):
-            await self.ask(session, f"{session}-{turn}", seen)
+        connection = Connection(*await asyncio.open_connection("127.0.0.1", self.port))
+        with closing(connection.writer):
+            for turn in range(self.pace.turns):
+                await self.ask(connection, session, f"{session}-{turn}", seen)
         assert len(seen) == self.pace.turns * self.pace.pieces, f"{session} lost text"
 
-    async def ask(self, session, id, seen):
+    async def ask(self, connection, session, id, seen):
         task = {"input": "Go on.", "task_id": id, "session_id": session, "history": "conversation"}
         sent, left = time.monotonic(), []
-        async for _ in lines_of(self.port, "POST", "/tasks", json.dumps(task)):
-            pass
-        async for line in lines_of(self.port, "GET", f"/tasks/{id}/stream?deltas=true"):
+        await connection.post("/tasks", task)
+        async for items in connection.chunks(f"/tasks/{id}/stream?deltas=true"):
             now = time.monotonic()
-            assert b'"ExecutionHalted"' not in line, line
-            if pieces := set(PIECE.findall(line)) - seen:
+            assert b'"ExecutionHalted"' not in items, items
+            if pieces := set(PIECE.findall(items)) - seen:
                 seen |= pieces
                 left += map(float, pieces)
                 self.delays_ms += [(now - float(piece)) * 1000 for piece in pieces]

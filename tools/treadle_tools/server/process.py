@@ -14,7 +14,7 @@ import anyio
 from treadle.models.connecting import connections
 
 _SWITCH_SECONDS = 0.0005
-_COLLECTOR_THRESHOLDS = 10_000, 2, 4
+_COLLECTOR_THRESHOLDS = 5_000, 1, 40
 
 
 def tune_process() -> None:

@@ -150,8 +150,20 @@ class AsyncStore:
         self.recent.weigh(batch.id, is_growing=not batch.release)
         return self._send(Work(batch, call_soon, commit), writes=True)
 
-    async def write(self, work: Callable[[Store], T]) -> T:
-        return await self._send(Work(work, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
+    async def write(self, work: Callable[[Store], T], only: str | None = None) -> T:
+        """Then watchers are told. If it changes `only` one log, no other is looked at for them."""
+
+        def write(store: Store) -> T:
+            try:
+                return work(store)
+            finally:
+                if only is None:
+                    self._poll_now()
+                elif only in self._watchers:
+                    with suppress(Exception):  # the next poll tells them
+                        self._tell(only, store.heads([only]).get(only, 0))
+
+        return await self._send(Work(write, thread_safe_caller()), writes=True)  # type: ignore[no-any-return]
 
     async def read(self, work: Callable[[Store], T]) -> T:
         return await self._send(Work(work, thread_safe_caller()), writes=False)  # type: ignore[no-any-return]
@@ -230,7 +242,7 @@ class AsyncStore:
             else:
                 self._watchers.pop(id, None)
 
-    def poll_now(self) -> None:
+    def _poll_now(self) -> None:
         if self._watchers and self._next_poll:
             self._next_poll = 0.0
             self._wake_reader()
@@ -248,7 +260,6 @@ class AsyncStore:
                     self._append_all(commit)
             else:
                 self._run_each(group)
-                self.poll_now()
 
     def _append_all(self, items: list[Work]) -> None:
         batches: list[Any] = [item.work for item in items]

@@ -249,7 +249,7 @@ class Streams:
 
         def end_of(execution: TaskExecution) -> End | None:
             seq = states.final_seq(execution)
-            return End(seq, states.as_task(execution).result) if seq else None
+            return End(seq, states.at(execution, seq).result) if seq else None
 
         execution = await self._reader.load(address)
         is_quick = len(execution.events) <= _FEW_EVENTS
