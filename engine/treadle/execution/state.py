@@ -377,6 +377,14 @@ class State:
         self.requested: Halt | None = None
         self.stop: Halt | None = None  # why the last drive ended, until a decision lifts it
 
+    def __del__(self) -> None:
+        """Take the threads apart from their calls, so whoever needs both must hold the state.
+
+        They refer to each other, which would keep a long log until Python's next full collection.
+        """
+        for thread in self.threads.values():
+            del thread.calls, thread.alone, thread.workflow, thread.children, thread.parent_call
+
     @cached_property
     def mailbox(self) -> Mailbox:
         return Mailbox()

@@ -14,7 +14,7 @@ import anyio
 from treadle.models.connecting import connections
 
 _SWITCH_SECONDS = 0.0005
-_COLLECTOR_THRESHOLDS = 5_000, 1, 40
+_COLLECTOR_THRESHOLDS = 5_000, 1, 100
 
 
 def tune_process() -> None:
@@ -24,9 +24,8 @@ def tune_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     if find_spec("aiohttp") and not getproxies().keys() & {"http", "https", "all"}:
         connections.make_transport = _transport
-    # A collection stops every thread. Most of what a full one would walk is imported code, and
-    # most of what a young one would walk is a turn under way, which goes by itself. Full ones must
-    # not become rare: a state has cycles, so only they free a long log.
+    # A collection stops every thread, and finds little: it walks imported code and the turns under
+    # way, which go by themselves. So young ones are kept short, and full ones rare.
     gc.set_threshold(*_COLLECTOR_THRESHOLDS)
     gc.collect()
     gc.freeze()
