@@ -81,6 +81,7 @@ class Follower:
         self._unsent: list[Event] = []  # they end with event `_seen`
         self._must_read = True  # otherwise `row` is the status row as of event `_seen`
         self._commits: deque[Commit] = deque(maxlen=_COMMITS_HELD)
+        self._handed = 0  # the head after the latest of those
         self._head_at_read = 0
         self._stored.watch(id, self._on_head)
         self._feed = self._relay.feeds.join(id, self._inbox) if deltas else None
@@ -138,10 +139,11 @@ class Follower:
 
     def _on_head(self, head: int, commit: Commit | None) -> None:
         """On the store's threads."""
-        if head == self._seen and head:
+        if head and (head == self._seen or (head == self._handed and self._commits)):
             return
         if commit and 0 < len(commit.events) <= _EVENTS_PER_READ:
             self._commits.append(commit)
+            self._handed = head
         else:
             self._must_read = True
         self._inbox.wake()
