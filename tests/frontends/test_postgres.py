@@ -6,6 +6,7 @@ import pytest
 from tests.frontends.conftest import opened
 from tests.frontends.desk import make_engine
 from tests.frontends.test_ai_sdk import body, decided, post, said, user
+from tests.frontends.test_history import page, texts
 from tests.postgres.conftest import postgres  # noqa: F401
 from tests.server.conftest import client_for
 from tests.server.test_command import serving
@@ -37,6 +38,10 @@ async def test_pieces_and_approvals_cross_from_a_worker(http, desk, url):
             assert said(await post(http, approved)).endswith("refunded 120")
             group.cancel_scope.cancel()
     assert desk.payments == ["120"]
+    reloaded = texts((await page(http))["items"])
+    assert reloaded[:3] == ["stall", "Heard: stall", "billing"]
+    assert reloaded[-1].endswith("refunded 120")
+    assert (await page(http, "ag-ui"))["items"][-1]["content"] == reloaded[-1]
 
 
 async def test_a_server_that_only_queues_says_that_it_needs_a_worker(tmp_path, url):

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.providers.mock import APIS, MockProvider
+from treadle.models.connecting import connections
 from treadle.models.connecting.providers import PREFIXES
 
 VARIABLES = (*(f"{prefix.upper()}_" for prefix in PREFIXES), "GOOGLE_", "CLOUD_ML_", "AWS_")
@@ -13,6 +14,15 @@ def no_real_provider(monkeypatch):
     for name in list(os.environ):
         if name.startswith(VARIABLES):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def as_served(monkeypatch):
+    """With TREADLE_TEST_AS_SERVED, requests travel as they do in `treadle serve`."""
+    if os.environ.get("TREADLE_TEST_AS_SERVED"):
+        from treadle_tools.server.process import transport_for_models
+
+        monkeypatch.setattr(connections, "make_transport", transport_for_models)
 
 
 @pytest.fixture

@@ -81,14 +81,16 @@ class MockProvider:
     With `binds`, signed reasoning is valid only under the instructions that it was made with.
     """
 
-    def __init__(self, *script, binds=False):
+    def __init__(self, *script, binds=False, tls=None):
         self.script, self.binds = list(script), binds
         self.bodies, self.headers, self.refusals, self.connections = [], [], [], []
         self.paths = []
         self.hung_up = threading.Semaphore(0)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.002,), daemon=True).start()

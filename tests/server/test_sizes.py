@@ -264,3 +264,22 @@ async def test_a_stream_does_not_go_on_in_another_task_of_its_id(tmp_path, turns
             async for chunk in items:
                 sent += chunk
     assert b"old" in first and not sent
+
+
+async def test_a_stream_that_read_before_an_erasure_shares_no_page_after_it(tmp_path, monkeypatch):
+    with Engine(Agent("a", ScriptedModel(lambda _: Reply("Noted."))), tmp_path / "e.db") as engine:
+        for id, text in (("one", "swordfish " * 8000), ("two", "more")):
+            await engine.run(text, id=id, session_id="s", history="session")
+        streams, has_had_all = streaming.Streams(Reader(engine)), streaming.Streams._has_had_all
+
+        async def overtaken(self, log, after):
+            """Between this stream's first read and its first page, another opens on the new log."""
+            monkeypatch.undo()
+            await engine.erase("one", vacuum=False)
+            overtaken.other = await streams.open("two", 1)
+            return await has_had_all(self, log, after)
+
+        monkeypatch.setattr(streaming.Streams, "_has_had_all", overtaken)
+        async with aclosing(await streams.open("two", 0)), aclosing(overtaken.other):
+            sent = b"".join([chunk async for chunk in await streams.open("two", 0)])
+    assert b"HistoryAdded" in sent and b"swordfish" not in sent

@@ -8,6 +8,7 @@ from tests.server.conftest import TOKEN, until
 from treadle import Agent, Engine, Reply, ToolRequest, Verdict, check
 from treadle.testing import ScriptedModel
 from treadle_tools.server import DialError, TaskDefinition, TaskDialer
+from treadle_tools.server.web import responses
 
 pytestmark = pytest.mark.anyio
 
@@ -53,7 +54,11 @@ async def test_text_that_a_check_has_not_seen_is_never_sent(serve, tmp_path):
             assert "on file" in text and "4111-" not in text
 
 
-async def test_a_reader_that_takes_nothing_holds_nobody_up(serve, tmp_path):
+async def test_a_reader_that_takes_nothing_holds_nobody_up_and_loses_its_stream(
+    serve, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(responses, "PING_SECONDS", 0.05)
+    monkeypatch.setattr(responses, "SEND_SECONDS", 0.5)
     reading = anyio.Event()
 
     async def bulk() -> str:
@@ -63,11 +68,15 @@ async def test_a_reader_that_takes_nothing_holds_nobody_up(serve, tmp_path):
 
     script = [*[Reply(tool_calls=[ToolRequest("bulk")])] * 8, Reply("Done.")]
     with Engine(Agent("a", ScriptedModel(script), tools=[bulk]), tmp_path / "b.db") as engine:
-        site = await serve(engine)
+        site = await serve(engine, max_streams=1)
         await site.dialer.create(TaskDefinition("hello", "t"))
         async with site.http.stream("GET", "/tasks/t/stream"):
+            assert (await site.http.head("/tasks/t/stream")).status_code == 429
             reading.set()
             await until(lambda: engine.store.summary("t").finished)
+            with anyio.fail_after(30):
+                while (await site.http.head("/tasks/t/stream")).status_code == 429:
+                    await anyio.sleep(0.02)
 
 
 def dialer_of(handler):

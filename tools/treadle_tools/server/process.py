@@ -22,8 +22,7 @@ def tune_process() -> None:
     # A small task lets go of the GIL for each query and each use of a socket, some hundreds of
     # times. Beside a thread that reads a long log, it would wait Python's usual 5 ms each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    if find_spec("aiohttp") and not getproxies().keys() & {"http", "https", "all"}:
-        connections.make_transport = _transport
+    connections.make_transport = transport_for_models
     # A collection stops every thread, and finds little: it walks imported code and the turns under
     # way, which go by themselves. So young ones are kept short, and full ones rare.
     gc.set_threshold(*_COLLECTOR_THRESHOLDS)
@@ -31,8 +30,11 @@ def tune_process() -> None:
     gc.freeze()
 
 
-def _transport() -> object:
+def transport_for_models() -> object:
+    """aiohttp's, except through a proxy, which it would pass by, and for a tool that runs trio."""
+    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    if getproxies().keys() & {"http", "https", "all"} or not (is_asyncio and find_spec("aiohttp")):
+        return None
     from treadle_tools.server.outgoing import AiohttpTransport
 
-    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError  # a tool may run trio
-    return AiohttpTransport(connections.tls_context()) if is_asyncio else None
+    return AiohttpTransport(connections.tls_context())

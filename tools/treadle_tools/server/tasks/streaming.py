@@ -5,6 +5,7 @@
 - An erasure rewrites a log, so no page that was made before one is shared after it.
 - Streams that are far behind take turns to make a page, and all take turns to send what is large.
   A pause after each turn leaves the interpreter to what is short or small, which takes no turns.
+- A stream that is a page behind at most takes that page, and all that follows, from one follower.
 - The log is not folded, except for the answer in the last item.
 - Deltas begin once a stream has caught up. The engine shares them between a task's followers.
 """
