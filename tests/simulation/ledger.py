@@ -30,6 +30,7 @@ class Ledger:
     def __init__(self, case):
         self._case, self._world, self._require = case, case.world, case.world.require
         self.lines = []
+        self.summaries = {}  # by the head after each append
         self.limits, self.highest = {}, {}
         self.starts = Counter()  # by ticket
         self.inherited = {}  # by ticket, the case in which it had started before a fork
@@ -64,6 +65,7 @@ class Ledger:
             self._rows = batch.summary, {call.id: call for call in batch.calls}
         calls = {call.id: call for call in readings.inbox_rows(self.state)}
         self._compare_rows((summary := self.log.summary, calls))
+        self.summaries[len(self.lines)] = summary
         values, due = self.state.values, self.states.due
         self._require(values == due, "state", lambda: f"the state is {values}, and not {due}")
         if summary.halt_reason == "waiting":

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import treadle.runtime.drive.request
@@ -14,7 +15,9 @@ import treadle.runtime.drive.storage  # noqa: F401 - else these are loaded too l
 from treadle.execution.data.views import detached
 from treadle.execution.formats import codec
 from treadle.models import retries
+from treadle.runtime import following
 from treadle.runtime.drive import resources
+from treadle.runtime.live import inbox
 
 PROCESS = ContextVar("process")  # whose clock the engine reads
 EPOCH = 1_800_000_000
@@ -87,16 +90,18 @@ class Wire:
 
 
 class Courier:
-    """Stands in for one of a link's two threads. The rest of the link is the real one."""
+    """Stands in for one of a link's threads. The rest of the link is the real one."""
+
+    is_serving = False
 
     def __init__(self, loop, serve, out, back):
         self._loop, self._serve, self._out, self._back = loop, serve, out, back
-        self._queue, self._timer = [], None
+        self.queue, self._timer = [], None
 
     def put(self, errand):
-        if not self._queue:
-            self._loop.call_at(self._out.next_arrival(), self._run)
-        self._queue.append(errand)
+        if not self.queue:
+            self._loop.call_at(self._out.next_arrival(), self.run)
+        self.queue.append(errand)
 
     def ensure_running(self):
         self.put(None)
@@ -104,22 +109,31 @@ class Courier:
     def stop(self):
         pass
 
-    def _run(self):
-        errands, self._queue = self._queue, []
-        self._loop.wire = self._back
+    def run(self):
+        errands, self.queue = self.queue, []
+        outer, self._loop.wire, self.is_serving = self._loop.wire, self._back, True
         try:
             wait = self._serve([errand for errand in errands if errand])
         finally:
-            self._loop.wire = None
+            self._loop.wire, self.is_serving = outer, False
         if self._timer:
             self._timer.cancel()
-        self._timer = self._loop.call_later(wait, self._run) if wait else None
+        self._timer = self._loop.call_later(wait, self.run) if wait else None
+
+
+def _do_each(errands):
+    for errand in errands:
+        errand()
 
 
 def unthread(engine, loop, slowest):
+    """Gives the couriers that write and read."""
     link, back = engine._storage.store, Wire(loop, slowest)
     link._writer = Courier(loop, link._serve_writes, Wire(loop, slowest), back)
     link._reader = Courier(loop, link._serve_reads, Wire(loop, slowest), back)
+    long_reader = Courier(loop, _do_each, Wire(loop, slowest), back)
+    link._long_readers = SimpleNamespace(submit=lambda *call: long_reader.put(partial(*call)))
+    return link._writer, link._reader
 
 
 @cache
@@ -138,8 +152,16 @@ def _shortcuts():
     ]
 
 
+def _for_followers(loop, rng):
+    """A courier wakes them as another thread does, and a short log is often long for them."""
+    threads = SimpleNamespace(Lock=threading.Lock, get_ident=lambda: loop.wire)
+    bounds = {"_EVENTS_PER_READ": 4, "_COMMITS_HELD": 2, "LONG_READ": 8}
+    lowered = [(following, *bound) for bound in bounds.items() if rng.random() < 0.4]
+    return [(inbox, "threading", threads), *lowered]
+
+
 @contextmanager
-def seeded(loop):
+def seeded(loop, followers_rng=None):
     """Give the engine our clocks and the loop's chance. The store keeps the real ones."""
     clock = SimpleNamespace(time=lambda: PROCESS.get().read_clock(), monotonic=loop.time)
     system = SimpleNamespace(urandom=loop.rng.randbytes, getpid=os.getpid)
@@ -147,6 +169,7 @@ def seeded(loop):
     swaps += [(each, "os", system) for each in _users_of(os)]
     swaps.append((retries, "_random", loop.rng))
     swaps += _shortcuts()
+    swaps += _for_followers(loop, followers_rng) if followers_rng else []
     originals = [(module, name, getattr(module, name)) for module, name, _ in swaps]
     try:
         for swap in swaps:

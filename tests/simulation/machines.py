@@ -15,9 +15,11 @@ DRIVE = ContextVar("drive")
 
 class Process:
     is_dead = False
+    _writer = _reader = None  # couriers, once it has an engine
 
     def __init__(self, world):
         self.world, self.drives, self.faults_at = world, [], []
+        self.visits = []  # the tasks that follow on its engine
         self.claims = set()  # (id, epoch)
         self.store = Connection(self)
         self.stop = threading.Event()  # given to all its drives, as a worker's is
@@ -27,8 +29,21 @@ class Process:
     @cached_property
     def engine(self):
         engine = Engine(self.world.team, self.store, on_event=self._hear)
-        unthread(engine, self.world.loop, self.world.faults.slowest_store)
+        slowest = self.world.faults.slowest_store
+        self._writer, self._reader = unthread(engine, self.world.loop, slowest)
         return engine
+
+    @property
+    def is_reading(self):
+        return self._reader and self._reader.is_serving
+
+    @property
+    def has_writes_queued(self):
+        return self._writer and self._writer.queue
+
+    def write_now(self):
+        with self.acting():
+            self._writer.run()
 
     @contextmanager
     def acting(self):
@@ -65,6 +80,8 @@ class Process:
         self.lose_ownership()
         for drive in self.drives:
             drive.task.cancel()
+        for visit in self.visits:
+            visit.cancel()
 
 
 def current_drive():
@@ -123,10 +140,10 @@ class Connection(Store):
 
     def heads(self, ids):
         self._require_life()
-        return self._real.heads(ids)
+        return self._answer(ids, self._real.heads(ids))
 
     def find(self, id):
-        return self._real.find(id)
+        return self._answer([id], self._real.find(id))
 
     def select(self, query):
         return self._real.select(query)
@@ -139,6 +156,11 @@ class Connection(Store):
 
     def close(self):
         pass
+
+    def _answer(self, ids, answer):
+        for case in filter(None, map(self._world.cases.get, ids)):
+            self._world.after_query(case, self._process)
+        return answer
 
     def _require_life(self):
         if self._process.is_dead:

@@ -29,7 +29,7 @@ def simulate(seed, store, fault_at=None):
     `fault_at=(n, fault)` adds one of `FAULTS` at the nth append, and changes nothing before it.
     """
     world = World(seed, store, fault_at)
-    with seeded(world.loop):
+    with seeded(world.loop, world.followers_rng):
         try:
             world.loop.run_until_complete(_live(world))
         except Endless as error:
@@ -54,4 +54,6 @@ async def _live(world):
         while busy := [task for task in world.tasks if not task.done()]:
             await asyncio.wait(busy)
         await asyncio.sleep(2)  # for the last write of a drive or a save that was cancelled
+        await world.audience.catch_up()
         await calm(world)
+        await world.audience.catch_up()

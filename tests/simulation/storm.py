@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tests.simulation import by_id, saves
 from tests.simulation.cases import Case
 from tests.simulation.drives import Drive
+from tests.simulation.overlaps import overlap
 from tests.simulation.themes import THEMES
 from treadle import MAIN_THREAD_ID
 from treadle import events as ev
@@ -21,8 +22,10 @@ _THEME_FACTOR = 12
 async def storm(world):
     rng, pace = world.rng, world.rng.choice((0.5, 2, 4))
     world.before_append, world.after_commit = saves.meddle, _lie_in_wait
+    world.after_query = overlap
     for history, tenant in zip(_histories(world), _tenants(world), strict=False):
-        Drive(Case(world, history=history, tenant=tenant))
+        Drive(case := Case(world, history=history, tenant=tenant))
+        world.audience.perhaps_join(case, 0.5)
     for _ in range(rng.choice((4, 8, 12, 20))):
         await asyncio.sleep(rng.choice((0, 0.02, 0.2, 0.5)) * rng.random() * pace)
         cases = list(world.cases.values())
@@ -30,6 +33,7 @@ async def storm(world):
         if world.violations or (not going and rng.random() > 0.4):
             return
         case = rng.choice(going or cases)
+        world.audience.perhaps_join(case, 0.15)
         weights = [_weight(move, case) for move in _MOVES]
         rng.choices(_MOVES, weights)[0].act(case)
 
@@ -64,6 +68,7 @@ def _weight(move, case):
 
 def _lie_in_wait(case, event):
     world = case.world
+    world.audience.perhaps_join(case, 0.05)
     if not world.is_stormy:
         return
     theme = world.theme if world.rng.random() < 0.6 else world.rng.choice(THEMES)

@@ -11,6 +11,7 @@ import attrs
 
 from tests.simulation.flows import JOB, errand
 from tests.simulation.machines import DRIVE, current_drive
+from tests.simulation.stammer import StammeringModel
 from tests.simulation.tools import RETRY, TOOLS
 from treadle import (
     MAIN_THREAD_ID,
@@ -24,7 +25,6 @@ from treadle import (
     Verdict,
 )
 from treadle.execution.events import CheckStage
-from treadle.testing import ScriptedModel
 
 
 async def _check(stage, value):
@@ -171,7 +171,7 @@ _GATED = {
     "remembering": (("pay",), ("pay",), ("lend",)),
     "tenants": (("pay",), ("pay", "send")),
 }
-_MODEL = ScriptedModel(_respond, name="dice")
+_MODEL = StammeringModel(_respond, name="dice")
 
 
 async def _instructions(ctx):

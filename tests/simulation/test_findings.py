@@ -1,5 +1,9 @@
 """Faults that the simulator has found. A seed's run changes with the engine, and these do not."""
 
+import asyncio
+
+import pytest
+
 from treadle import Agent, Engine, Reply, TaskExecution, ToolContext, ToolRequest, tool, workflow
 from treadle.testing import ScriptedModel
 
@@ -65,3 +69,18 @@ def test_a_hook_cannot_change_the_calls_in_a_conversations_history():
         for _ in range(3):
             execution = engine.run_sync("Where is it?", session_id="s", history="conversation")
             assert execution.result == "{'order': 7}"
+
+
+@pytest.mark.xfail(raises=TimeoutError, strict=True, reason="it takes that head for no news")
+def test_a_follower_ends_when_the_log_ends_at_the_event_that_it_was_to_follow():
+    async def follow_from_ahead(engine):
+        execution = await engine.submit("Go.")
+        items = engine.follow(execution.id, after=len(execution.events) + 1)
+        first = asyncio.ensure_future(anext(items, None))
+        await asyncio.sleep(0.05)
+        execution.cancel()
+        await engine.save(execution)
+        return await asyncio.wait_for(first, 0.5)
+
+    with Engine(Agent("clerk", ScriptedModel([])), ":memory:") as engine:
+        assert asyncio.run(follow_from_ahead(engine)) is None

@@ -8,21 +8,24 @@ from contextlib import contextmanager
 from itertools import count
 
 from tests.simulation.faults import Faults
+from tests.simulation.followers import Audience
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.machines import Process
 from tests.simulation.teams import make_limits, make_team
-from tests.simulation.themes import TALKATIVE, theme_of
+from tests.simulation.themes import TALKATIVE, is_followed, theme_of
 from treadle import StoreError, TaskBusyError, TaskConflictError, UnreadableLogError
 
 
 class World:
     is_stormy = True
     before_append = after_commit = None  # the storm's, given (case, process) and (case, event)
+    after_query = None  # likewise, given (case, process)
 
     def __init__(self, seed, store, fault_at):
         self.name, self.store, self.theme = f"simulated-{seed}", store, theme_of(seed)
         self.talkativeness = TALKATIVE.get(self.theme, 0.05)
         self.rng = rng = random.Random(seed)
+        self.followers_rng = random.Random(f"followers {seed}") if is_followed(seed) else None
         self.loop = VirtualLoop(rng)
         self.loop.set_exception_handler(lambda _, found: self.require(False, "error", str(found)))
         self.violations, self.counts, self.story = [], Counter(), []
@@ -33,8 +36,9 @@ class World:
         self.grants = []  # the approvals that people have asked to remember
         self.stored = []  # the cases, in the order in which they reached the store
         self.tasks = []  # all that the calm must wait for
+        self.audience = Audience(self)
         self._led_to = {}
-        self._processes, self._by_name = [], {}
+        self.processes, self._by_name = [], {}
 
     def require(self, holds, invariant, detail):
         """Violations are noted and not raised: the engine would take one for a tool's error."""
@@ -64,7 +68,7 @@ class World:
         process = self._by_name.get(name)
         if process is None or process.is_dead or process.stop.is_set():
             process = self._by_name[name] = Process(self)
-            self._processes.append(process)
+            self.processes.append(process)
         return process
 
     def spawn(self, process, work):
@@ -92,7 +96,7 @@ class World:
 
     def clear_away(self):
         self.is_stormy = False
-        for process in self._processes:
+        for process in self.processes:
             process.crash()
         self.loop.give_up_at += self.loop.now
         if left := [task for task in self.loop.tasks if task.cancel()]:
