@@ -7,6 +7,7 @@ from tests.simulation.ledger import Ledger
 from tests.simulation.loop import EPOCH
 from tests.simulation.people import People
 from tests.simulation.rules import SUBMITTER
+from tests.simulation.tools import LOCATE
 from tests.simulation.witness import Witness
 from treadle import Workflow
 from treadle.stores import Address
@@ -30,6 +31,7 @@ class Case:
         self._route = world.rng.random() < 0.1 and not isinstance(world.team[0], Workflow)
         is_later = world.rng.random() < (0.15 if world.theme == "waits" else 0.02)
         self._start_at = EPOCH + world.rng.choice((0.5, 2, 7200)) if is_later else None
+        self._has_browser = world.followers_rng and world.followers_rng.random() < 0.4
         self.consent = Consent(self)
         self.ledger = Ledger(self)
         self.witness = Witness(self)
@@ -48,6 +50,7 @@ class Case:
             "session_id": self.world.name,
             "history": self.history,
             "route": self._route,
+            "client_tools": [LOCATE] if self._has_browser else (),
             "start_at": self._start_at and datetime.fromtimestamp(self._start_at, UTC),
         }
 

@@ -11,7 +11,7 @@ from tests.simulation.interrupts import Interrupts
 from tests.simulation.mail import Mail
 from tests.simulation.states import States
 from tests.simulation.talk import Talk
-from tests.simulation.tools import RETRY
+from tests.simulation.tools import LOCATE, RETRY
 from treadle import MAIN_THREAD_ID, TaskExecution
 from treadle import events as ev
 from treadle.execution import fold
@@ -215,7 +215,12 @@ class Ledger:
         self._may_start(event)
         ticket = self.tickets[event.call_id]
         self.starts[ticket] += 1
-        self.states.started(event.call_id, ticket)
+        if self.state.calls[event.call_id].name == LOCATE.name:  # which leaves the state alone
+            self._world.counts["client tool started"] += 1
+            is_main = event.thread_id == MAIN_THREAD_ID
+            self._require(is_main, "client", f"{event.thread_id} calls a client tool")
+        else:
+            self.states.started(event.call_id, ticket)
         if self._is_own(event):
             self.attempts[ticket] = _Attempt(self._writer, self._world.loop.now)
 

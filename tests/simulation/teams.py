@@ -12,7 +12,7 @@ import attrs
 from tests.simulation.flows import JOB, errand
 from tests.simulation.machines import DRIVE, current_drive
 from tests.simulation.stammer import StammeringModel
-from tests.simulation.tools import RETRY, TOOLS
+from tests.simulation.tools import LOCATE, RETRY, TOOLS
 from treadle import (
     MAIN_THREAD_ID,
     Agent,
@@ -134,7 +134,7 @@ def _improvise(world, request, agent, tasks, number):
         return [delegate(None) for _ in range(3)]  # so that one fails while others go on
     if world.theme == "interrupts" and may_fan_out and not request.turn:
         return [delegate(None) for _ in range(rng.randint(1, 2))]
-    tools = [name for name in (*TOOLS, errand.name) if name in offered]
+    tools = [name for name in (*TOOLS, errand.name, LOCATE.name) if name in offered]
     moves = [partial(use, name) for name in tools] * 2 + [blunder]
     moves += [delegate] * 5 * ("ask_agent" in offered)
     moves += [hand_over] * 2 * ("handover_to_agent" in offered)

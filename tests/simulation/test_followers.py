@@ -1,4 +1,4 @@
-"""Runs seeds that have followers, and breaks each of their rules, for the simulator to see."""
+"""Runs the seeds that have followers and client tools, and breaks each of their rules."""
 
 from collections import Counter
 from itertools import islice
@@ -8,10 +8,12 @@ import pytest
 from tests.simulation import simulate
 from tests.simulation.sabotage import is_caught
 from tests.simulation.themes import followed_seeds
+from treadle import MAIN_THREAD_ID
 from treadle.runtime import following
 from treadle.runtime.drive.async_store import AsyncStore
 from treadle.runtime.following import Follower
 from treadle.runtime.live.inbox import Inbox
+from treadle.runtime.plan.environment import Environment
 from treadle.stores.batches import head_after
 
 _MUST_HAPPEN = {
@@ -20,6 +22,7 @@ _MUST_HAPPEN = {
 }
 _RARE = {
     *("follower came too soon", "follower given a TextReset", "text withheld from a follower"),
+    "client tool started",
 }
 
 
@@ -83,6 +86,10 @@ def leave_out_resets(real, inbox, piece):
     return (delta for delta in real(inbox, piece) if delta.type != "TextReset")
 
 
+def offer_to_any_thread(real, environment, setup, thread_id):
+    return real(environment, setup, MAIN_THREAD_ID)
+
+
 SABOTAGE = {
     "any commit": ("follow", "out of turn", Follower, "_next_commit", take_any_commit),
     "refused": ("follow", "not committed", AsyncStore, "_append_all", hand_over_refused_commits),
@@ -91,6 +98,7 @@ SABOTAGE = {
     "no last look": ("follow", "too soon", Follower, "_read", end_without_a_last_look),
     "unchecked": ("follow", "unchecked", following, "without_unchecked_text", show_unchecked_text),
     "no reset": ("delta", "does not begin", Inbox, "_unseen", leave_out_resets),
+    "any thread": ("client", "client tool", Environment, "for_thread", offer_to_any_thread),
 }
 
 

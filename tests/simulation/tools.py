@@ -9,7 +9,17 @@ from tests.simulation.machines import current_drive
 from tests.simulation.mail import SIGNALS, TIMEOUTS
 from tests.simulation.rules import rule_of, slow_rule_of
 from tests.simulation.states import touch
-from treadle import Approval, Attachment, OutcomeUnknown, Question, Retry, ToolContext, Wait, tool
+from treadle import (
+    Approval,
+    Attachment,
+    OutcomeUnknown,
+    Question,
+    Retry,
+    ToolContext,
+    ToolSpec,
+    Wait,
+    tool,
+)
 
 RETRY = Retry(attempts=3, initial_delay=0.15, max_retry_after=1)
 _TIMEOUT = 2
@@ -88,3 +98,4 @@ TOOLS = {
     )
 }
 QUOTE = _tool("quote", Quote)  # for workflows alone
+LOCATE = ToolSpec("locate", "Runs in the browser.", {"type": "object"})  # a client tool
