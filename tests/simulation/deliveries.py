@@ -11,11 +11,7 @@ class Deliveries:
         self._world, self._ledger, self._require = case.world, case.ledger, case.world.require
         self.seen, self.through_halts, self.has_deltas = after, through_halts, has_deltas
         self._pieces, self._skipped = Pieces(case.world), after
-        self._head_at_asking, self._came_ahead = 0, False
-
-    def comes(self):
-        self._came_ahead = self.seen > len(self._ledger.lines)
-        self.asks()
+        self._head_at_asking = 0
 
     def asks(self):
         """It has dealt with every event so far. What is stored by now must come before the end."""
@@ -38,7 +34,7 @@ class Deliveries:
     def _judge_event(self, event):
         require, seq = self._require, event.seq
         require(seq == self.seen + 1, "follow", f"event {seq} is out of turn, after {self.seen}")
-        self.seen, self._came_ahead = seq, False
+        self.seen = seq
         stored = self._ledger.state.events[seq - 1 : seq]
         shown = [*map(without_unchecked_text, stored)]
         self._world.counts["text withheld from a follower"] += shown != stored
@@ -56,8 +52,7 @@ class Deliveries:
         head, seen = len(self._ledger.lines), self.seen
         self._world.counts["follower waits on"] += 1
         self._require(seen >= head, "follow", f"a follower is left behind, at {seen} of {head}")
-        is_excused = self._came_ahead and seen == head  # a fault that `test_findings.py` shows
-        is_due = seen >= head and self._is_an_end(head) and not is_excused
+        is_due = seen >= head and self._is_an_end(head)
         self._require(not is_due, "follow", f"a follower does not end, at {seen} of {head}")
 
     def _is_an_end(self, head):

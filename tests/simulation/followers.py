@@ -80,7 +80,7 @@ class Follower:
 
     async def _read(self, items):
         world, rng, given = self._world, self._rng, self.deliveries
-        given.comes()
+        given.asks()
         while item := await self._next(items):
             world.note("follower given", f"{self._name} {getattr(item, 'seq', item)}")
             is_event = given.take(item)

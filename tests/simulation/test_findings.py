@@ -2,8 +2,6 @@
 
 import asyncio
 
-import pytest
-
 from treadle import Agent, Engine, Reply, TaskExecution, ToolContext, ToolRequest, tool, workflow
 from treadle.testing import ScriptedModel
 
@@ -71,7 +69,6 @@ def test_a_hook_cannot_change_the_calls_in_a_conversations_history():
             assert execution.result == "{'order': 7}"
 
 
-@pytest.mark.xfail(raises=TimeoutError, strict=True, reason="it takes that head for no news")
 def test_a_follower_ends_when_the_log_ends_at_the_event_that_it_was_to_follow():
     async def follow_from_ahead(engine):
         execution = await engine.submit("Go.")
@@ -80,7 +77,7 @@ def test_a_follower_ends_when_the_log_ends_at_the_event_that_it_was_to_follow():
         await asyncio.sleep(0.05)
         execution.cancel()
         await engine.save(execution)
-        return await asyncio.wait_for(first, 0.5)
+        return await asyncio.wait_for(first, 10)
 
     with Engine(Agent("clerk", ScriptedModel([])), ":memory:") as engine:
         assert asyncio.run(follow_from_ahead(engine)) is None

@@ -79,7 +79,8 @@ class Follower:
         self._inbox, self._may_return = Inbox(after), False
         self._seen = after
         self._unsent: list[Event] = []  # they end with event `_seen`
-        self._must_read = True  # otherwise `row` is the status row as of event `_seen`
+        self._must_read = True  # otherwise it has read up to `_row_head`
+        self._row_head = 0  # the head of which `row` is the status row
         self._commits: deque[Commit] = deque(maxlen=_COMMITS_HELD)
         self._handed = 0  # the head after the latest of those
         self._head_at_read = 0
@@ -139,7 +140,7 @@ class Follower:
 
     def _on_head(self, head: int, commit: Commit | None) -> None:
         """On the store's threads."""
-        if head and (head == self._seen or (head == self._handed and self._commits)):
+        if head and (head == self._row_head or (head == self._handed and self._commits)):
             return
         if commit and 0 < len(commit.events) <= _EVENTS_PER_READ:
             self._commits.append(commit)
@@ -150,7 +151,7 @@ class Follower:
 
     def _is_behind(self) -> bool:
         """A driver's word of a commit often comes sooner than the store's."""
-        while self._commits and self._commits[0].events[-1].seq <= self._seen:
+        while self._commits and self._commits[0].events[-1].seq <= self._row_head:
             self._commits.popleft()
         is_told = self._inbox.head > max(self._seen, self._head_at_read)
         return self._must_read or bool(self._commits) or is_told
@@ -165,7 +166,7 @@ class Follower:
         commit = self._commits.popleft()
         if (commit.created_at, commit.events[0].seq) != (self.row.created_at, self._seen + 1):
             return None
-        self.row = commit.summary or self.row
+        self.row, self._row_head = commit.summary or self.row, commit.events[-1].seq
         return [*map(without_unchecked_text, commit.events)]
 
     async def _read(self) -> list[Event]:
@@ -182,6 +183,7 @@ class Follower:
         self._must_read, self._head_at_read = False, self._inbox.head
         look = partial(_look, id, seen)
         head, row, events = await self._stored.read_shared(look, ("look", id, seen))
+        self._row_head = head
         if events is None or (events and events[-1].seq != head):
             self._must_read = True  # there are more, or the row may be older than these
         return head, row, events
