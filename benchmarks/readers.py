@@ -32,7 +32,7 @@ import uvicorn
 from treadle import Agent, Engine, Limits, Reply, TaskExecution, ToolRequest, tool
 from treadle.testing import ScriptedModel
 from treadle_tools.server import TaskDialer, create_app
-from treadle_tools.server.process import tune_process
+from treadle_tools.server.process import tune_interpreter
 
 TOKEN = "benchmark"
 MOST_SLOWDOWN, MOST_STALL_MS, MOST_MEGABYTES = 10, 100, 300
@@ -98,7 +98,7 @@ def serve(path, port, stall):
             app = create_app(engine_on(path), token=TOKEN)
             # By default, server and client give up an idle connection at the same moment, and race.
             config = uvicorn.Config(app, log_config=None, timeout_keep_alive=600)
-            tune_process()
+            tune_interpreter()
             serving = asyncio.create_task(uvicorn.Server(config).serve([listener]))
             port.value = listener.getsockname()[1]
             while not serving.done():

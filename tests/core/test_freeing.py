@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle import read_jsonl
+from tests.core.kit import agent, call
+from treadle import MAIN_THREAD_ID, Engine, read_jsonl, tool
 from treadle.execution.state import Call, ThreadState
 
 LOGS = sorted((Path(__file__).parents[1] / "golden" / "logs").glob("*.jsonl"))
@@ -35,3 +36,16 @@ def test_no_moment_of_any_golden_log_leaves_a_cycle(garbage):
             waiting += len(execution.at(seq).tool_calls_with_pending_approvals)
 
     assert waiting and not garbage()
+
+
+@pytest.mark.anyio
+async def test_threads_that_were_taken_before_a_merge_can_still_be_read():
+    pay = tool(approval=True, name="pay")(lambda: "paid")
+    with Engine(agent("a", call("pay"), "Done.", tools=[pay]), ":memory:") as engine:
+        execution = await engine.run("Go", id="t")
+        threads = execution.threads
+        execution.approve(execution.tool_calls_with_pending_approvals[0].id)
+        await engine.send("t", "And thanks.")
+        await engine.resume(execution)
+
+    assert (threads[MAIN_THREAD_ID].status, execution.result) == ("open", "Done.")

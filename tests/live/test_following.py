@@ -20,6 +20,7 @@ from treadle.runtime.live.pieces import MOST_QUEUED
 from treadle.stores import SQLiteStore
 from treadle.stores.channel import LEASE_SECONDS
 from treadle.stores.sqlite.channel import SocketChannel
+from treadle.testing import ScriptedModel
 
 pytestmark = pytest.mark.anyio
 needs_unix_sockets = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="events only")
@@ -208,6 +209,17 @@ async def test_a_conversation_streams_before_its_reader_has_come(opened):
     await engine.run("Go", session_id="s", history="conversation")
 
     assert model.asked_to_stream == [True]
+
+
+@needs_unix_sockets
+async def test_each_instant_reply_of_a_conversation_reaches_another_engine(opened, tmp_path):
+    clerk = Agent("a", ScriptedModel(lambda _: reply("On shelf two.")))
+    driver, reader = (opened(clerk, tmp_path / "runs.db") for _ in range(2))
+    for id in "abc":
+        await reader.submit("Where?", id=id, session_id="s", history="conversation")
+        async with Follower(reader, id) as follower:
+            await driver.wake(id)
+        assert text_of(follower.items) == "On shelf two."
 
 
 async def test_an_interrupted_reply_is_taken_back_before_the_next_begins(opened):

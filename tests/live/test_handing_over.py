@@ -5,7 +5,7 @@ import pytest
 
 from tests.core.kit import PATIENCE, Hold, Running, agent, call, until
 from tests.live.kit import Follower
-from treadle import Engine, TaskNotFoundError
+from treadle import Engine, TaskNotFoundError, tool
 from treadle.runtime import following
 from treadle.runtime.drive import async_store
 
@@ -97,3 +97,15 @@ async def test_a_save_looks_at_no_log_that_others_watch(monkeypatch):
 
         assert set(asked) == {"other"}
         await items.aclose()
+
+
+async def test_it_notices_another_execution_of_its_id_that_is_just_as_long(looks):
+    pay = tool(approval=True, name="pay")(lambda: "paid")
+    with Engine(agent("a", call("pay"), tools=[pay]), ":memory:") as engine:
+        head = len((await engine.run("Old", id="t")).events)
+        await anext(items := engine.follow("t", head - 1, through_halts=True))
+        engine.store.delete("t")
+        await engine.run("New", id="t")
+
+        with pytest.raises(TaskNotFoundError, match="deleted"), anyio.fail_after(PATIENCE):
+            await anext(items)

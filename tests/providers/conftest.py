@@ -17,12 +17,12 @@ def no_real_provider(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def as_served(monkeypatch):
-    """With TREADLE_TEST_AS_SERVED, requests travel as they do in `treadle serve`."""
-    if os.environ.get("TREADLE_TEST_AS_SERVED"):
-        from treadle_tools.server.process import transport_for_models
+def speedups(monkeypatch):
+    """With TREADLE_TEST_SPEEDUPS, requests travel as in `treadle serve --speedups`."""
+    if os.environ.get("TREADLE_TEST_SPEEDUPS"):
+        from treadle_tools.server.speedups import pool_options
 
-        monkeypatch.setattr(connections, "make_transport", transport_for_models)
+        monkeypatch.setattr(connections, "pool_options", pool_options)
 
 
 @pytest.fixture

@@ -158,8 +158,8 @@ async def test_serve_takes_principals_from_a_file(bank, tmp_path, monkeypatch):
     terms = 'roles = ["finance"]\ntenant = "nörth"\ncan = ["read"]\n'
     file.write_text(ENTRY + terms, encoding="utf-8-sig", newline="\r\n")
     monkeypatch.setenv("TREADLE_TOKEN", "old")
-    monkeypatch.setattr("treadle_tools.server.process.tune_process", lambda: None)
-    monkeypatch.setattr(serve, "_run", lambda app, listener: apps.append(app))
+    monkeypatch.setattr("treadle_tools.server.process.tune_interpreter", lambda: None)
+    monkeypatch.setattr(serve, "_run", lambda app, *_: apps.append(app))
     monkeypatch.setattr(serve, "_leave_behind", lambda threads: None)
     monkeypatch.setattr(serve, "choose_store", lambda location: nullcontext(bank.store))
     assert main(["serve", "--port", "0", "--tokens", str(file)]) == 0

@@ -140,21 +140,24 @@ class Follower:
 
     def _on_head(self, head: int, commit: Commit | None) -> None:
         """On the store's threads."""
-        if head and (head == self._row_head or (head == self._handed and self._commits)):
-            return
         if commit and 0 < len(commit.events) <= _EVENTS_PER_READ:
             self._commits.append(commit)
             self._handed = head
+        elif head and (head == self._row_head or (head == self._handed and self._commits)):
+            return
         else:
             self._must_read = True
         self._inbox.wake()
 
     def _is_behind(self) -> bool:
         """A driver's word of a commit often comes sooner than the store's."""
-        while self._commits and self._commits[0].events[-1].seq <= self._row_head:
+        while self._commits and self._was_read(self._commits[0]):
             self._commits.popleft()
         is_told = self._inbox.head > max(self._seen, self._head_at_read)
         return self._must_read or bool(self._commits) or is_told
+
+    def _was_read(self, commit: Commit) -> bool:
+        return commit.created_at == self.row.created_at and commit.events[-1].seq <= self._row_head
 
     def _take(self, events: list[Event]) -> None:
         self._unsent, self._may_return = events, not self.row.finished

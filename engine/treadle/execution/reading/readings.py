@@ -20,11 +20,12 @@ INPUT_IN_SUMMARY = 200  # characters
 class Threads(Mapping[str, Thread]):
     """Threads by id. Each is made when it is asked for.
 
-    It keeps its execution alive, since an engine passes on the state of one that is gone.
+    It keeps its execution alive, since an engine passes on the state of one that is gone. It
+    keeps the state too, which a merge may replace.
     """
 
     def __init__(self, state: State, execution: object) -> None:
-        self._threads, self._execution = state.threads, execution
+        self._threads, self._kept = state.threads, (state, execution)
 
     def __getitem__(self, thread_id: str) -> Thread:
         return thread_of(self._threads[thread_id])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -155,17 +154,17 @@ class Adapter:
 
         api, assembler = attempt.api, attempt.api.assembler()
         timeout = math.inf if self._timeout is None else self._timeout
-        has_reasoned, slack, next_delay = False, timeout * _SLACK, 0.0
+        has_reasoned = False
 
         # A socket's time-out would not do: gateways send keep-alives while nothing happens.
         def on_event(event: Json) -> None:
-            nonlocal has_reasoned, next_delay
+            nonlocal has_reasoned
             piece = in_format(assembler.add, event)
             has_reasoned |= bool(piece.reasoning)
             show(piece)
-            if event.get("type") not in _KEEP_ALIVES and time.monotonic() >= next_delay:
-                next_delay = time.monotonic() + slack
-                silence.deadline = anyio.current_time() + timeout + slack
+            due = anyio.current_time() + timeout
+            if due > silence.deadline and event.get("type") not in _KEEP_ALIVES:
+                silence.deadline = due + timeout * _SLACK
 
         with anyio.move_on_after(timeout) as silence:
             post = self._prepared().post

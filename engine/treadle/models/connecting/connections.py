@@ -19,8 +19,8 @@ _Key = tuple[Any, ModuleType]
 
 _pools: dict[_Key, tuple[Any, AsyncGenerator[None, None]]] = {}
 
-make_transport: Callable[[], Any] = lambda: None  # noqa: E731
-"""Gives a new pool its httpx transport, or `None` for the usual one. A process may replace it."""
+pool_options: Callable[[], dict[str, Any]] = dict
+"""Gives further arguments for each new pool. `treadle serve --speedups` replaces it."""
 
 
 async def http_client(sdk: ModuleType) -> Any:
@@ -31,7 +31,7 @@ async def http_client(sdk: ModuleType) -> Any:
     if key not in _pools:
         _forget_closed_loops()
         make = getattr(sdk, "DefaultAsyncHttpxClient", _plain_client)  # Google's SDK has none
-        client = make(cookies=_no_cookies(), verify=tls_context(), transport=make_transport())
+        client = make(cookies=_no_cookies(), verify=tls_context(), **pool_options())
         keeper = _keep(key, client)
         _pools[key] = (client, keeper)
         await anext(keeper)

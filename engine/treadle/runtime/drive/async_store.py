@@ -150,7 +150,7 @@ class AsyncStore:
         self.recent.weigh(batch.id, is_growing=not batch.release)
         return self._send(Work(batch, call_soon, commit), writes=True)
 
-    async def write(self, work: Callable[[Store], T], only: str | None = None) -> T:
+    async def write(self, work: Callable[[Store], T], *, only: str | None = None) -> T:
         """Then watchers are told. If it changes `only` one log, no other is looked at for them."""
 
         def write(store: Store) -> T:

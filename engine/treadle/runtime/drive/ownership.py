@@ -91,7 +91,9 @@ class Ownership:
             self.once_claimed()
         offer = None if self.refused else saving.offer(replica, self._driver, self._epoch)
         with anyio.CancelScope(shield=True), suppress(TreadleError):  # the first error says more
-            if news := await self.store.write(partial(self._let_go, offer, unsure), replica.id):
+            if news := await self.store.write(
+                partial(self._let_go, offer, unsure), only=replica.id
+            ):
                 replica.learn(news, self._driver)
             elif unsure:
                 self._take_back()

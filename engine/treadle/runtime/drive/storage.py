@@ -69,7 +69,7 @@ class Storage:
             await self.store.append(probe(id, new_epoch(), claim=True), thread_safe_caller())
 
     async def recover(self, id: str) -> None:
-        await self.store.write(lambda store: store.recover(id), id)
+        await self.store.write(lambda store: store.recover(id), only=id)
 
     async def catch_up(self, execution: TaskExecution) -> Sequence[Event]:
         """Take in what others have saved, and give it. Raises if a decision no longer stands."""
@@ -100,7 +100,9 @@ class Storage:
                     return
         key = replica.state.created.key
         live = self._live.get(key)
-        news, appended = await self.store.write(lambda s: saving.exchange(s, offer), replica.id)
+        news, appended = await self.store.write(
+            lambda store: saving.exchange(store, offer), only=replica.id
+        )
         with suppress(DrivenError):  # a drive has begun since, and reads the log for itself
             replica.learn(news)
             replica.announced = replica.saved

@@ -49,10 +49,7 @@ class DriveOutput:
         self.head, self._is_conversation = head, created.continues
         if self._relay:
             self._feed = self._relay.feeds.begin_drive(Address.of(created.id, created.tenant))
-            if self._is_conversation:  # it streams whoever follows
-                self._relay.keep_looking()
-            else:
-                self.look = self._relay.find_followers()
+            self.look = self._relay.find_followers()
 
     def close(self, head: int) -> None:
         if self._relay and self._feed:

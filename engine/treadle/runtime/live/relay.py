@@ -68,11 +68,6 @@ class Relay:
         is_fresh = time.monotonic() - self._looked_at < _FRESH_SECONDS
         return None if is_fresh and not self._has_followers else self.refresh()
 
-    def keep_looking(self) -> None:
-        """For a drive that begins, and need not know yet who follows it."""
-        if not self._thread:
-            self.refresh()
-
     def announce(self, id: str) -> Future[None] | None:
         """`refresh` for an execution that is followed here. One that is driven here can wait."""
         if id in self._announced or (self._thread and self.feeds.is_driven(id)):

@@ -10,7 +10,7 @@ import socket
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _REQUEST_SECONDS = 5  # for requests under way at shutdown
 _THREAD_SECONDS = 1  # for an idle thread to end
+_USUAL_LIBRARIES = {"loop": "asyncio", "http": "h11"}  # uvicorn would take whichever it finds
 
 
 def serve(
@@ -49,6 +50,7 @@ def serve(
     max_streams: Annotated[int, at_least(1)] = 500,
     max_body_bytes: Annotated[int, at_least(1)] = 1 << 20,
     shutdown_seconds: Annotated[float, at_least(0)] = 20,
+    speedups: bool = False,
     webhook: WebhookOption = None,
     page_url: PageOption = None,
     limits: LimitOptions = NO_LIMIT_OPTIONS,
@@ -70,13 +72,15 @@ def serve(
         max_streams: Open streams.
         max_body_bytes: The largest request.
         shutdown_seconds: How long tools in flight may take to finish at shutdown.
+        speedups: Hold about twice as many streams, with the libraries of the speedups extra.
     """
     from treadle_tools.server import create_app
-    from treadle_tools.server.process import tune_process
+    from treadle_tools.server.process import tune_interpreter
     from treadle_tools.server.web.tokens import Tokens
 
     if token and tokens:
         raise CommandError("Give --token or --tokens, not both: the file replaces all tokens.")
+    libraries = _speedups() if speedups else _USUAL_LIBRARIES
     authenticate = Tokens.from_file(tokens).holder if tokens else None
     made = None if token or tokens or os.environ.get("TREADLE_TOKEN") else secrets.token_urlsafe(24)
     notify = webhooks_of(webhook, page_url)
@@ -102,12 +106,22 @@ def serve(
         )
         # A store that cannot be opened is an error here, and not inside uvicorn.
         has_queue = isinstance(served, Engine) and store_of(served).has_queue
-        tune_process()
+        tune_interpreter()
         _announce(listener, made)
         if has_queue and drive is None:
             say("Tasks are only queued here. To run them, start `treadle worker` or add --drive.")
-        _run(application, listener)
+        _run(application, listener, libraries)
     _leave_behind(set(threading.enumerate()) - threads_before)
+
+
+def _speedups() -> dict[str, Any]:
+    """Switch them on, and give uvicorn's options."""
+    try:
+        from treadle_tools.server import speedups
+    except ModuleNotFoundError as error:
+        raise missing_extra("--speedups", "speedups") from error
+    speedups.carry_model_requests()
+    return speedups.UVICORN_OPTIONS
 
 
 def _leave_behind(threads: set[threading.Thread]) -> None:
@@ -146,7 +160,7 @@ def _announce(listener: socket.socket, made_token: str | None) -> None:
         warn("Other machines can reach this server, and tokens travel in clear: put TLS in front.")
 
 
-def _run(application: ASGIApp, listener: socket.socket) -> None:
+def _run(application: ASGIApp, listener: socket.socket, libraries: dict[str, Any]) -> None:
     try:
         import uvicorn
     except ModuleNotFoundError as error:
@@ -160,6 +174,7 @@ def _run(application: ASGIApp, listener: socket.socket) -> None:
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=_REQUEST_SECONDS,
+        **libraries,
     )
     server = uvicorn.Server(config)
     # uvicorn raises the signal again when it has shut down, which would skip closing the store.

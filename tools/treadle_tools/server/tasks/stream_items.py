@@ -31,12 +31,12 @@ def without_history(event: Event) -> Event:
     return attrs.evolve(event, messages=()) if isinstance(event, ev.HistoryAdded) else event
 
 
-def may_need_store(event: Event) -> bool:
+def may_need_store(event: Event, with_history: bool) -> bool:
     """Whether it can hold a file or a result that is fetched only when it is encoded."""
     if isinstance(event, ev.ExecutionCreated):
         return bool(event.input.attachments or event.history)
     if isinstance(event, ev.HistoryAdded):
-        return bool(event.messages)
+        return with_history
     return isinstance(event, ev.ArtifactAdded | ev.CallCompleted | ev.MessageSent)
 
 

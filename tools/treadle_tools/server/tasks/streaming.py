@@ -205,14 +205,16 @@ class Streams:
 
     async def _fill(self, page: _Page, log: _Log, events: Sequence[Event]) -> None:
         end = await self._end(log.task.address) if any(map(states.may_end_task, events)) else None
-        if any(isinstance(e, HistoryAdded) for e in events) and await log.is_conversation():
-            events = [stream_items.without_history(event) for event in events]
+        with_history = any(isinstance(event, HistoryAdded) for event in events)
+        if with_history and await log.is_conversation():
+            events, with_history = [*map(stream_items.without_history, events)], False
 
         def encode() -> tuple[int, list[bytes]]:
             items = list(stream_items.page_of(log.task, events, end))
             return events[len(items) - 1].seq, list(stream_items.in_chunks(items))
 
-        is_quick = len(events) <= _FEW_EVENTS and not any(map(stream_items.may_need_store, events))
+        may_wait = any(stream_items.may_need_store(event, with_history) for event in events)
+        is_quick = len(events) <= _FEW_EVENTS and not may_wait
         encoded = encode() if is_quick else await self._reader.work(len(events), encode)
         page.head, page.chunks = encoded
         page.is_last = end is not None and end.seq <= page.head

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
+from typing import Self
 
 import msgspec
 from sse_starlette import EventSourceResponse
 from sse_starlette.sse import SendTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle import (
     NotAllowedError,
@@ -70,28 +71,45 @@ def event_stream(
         with call.service.bounds.stream(call.caller):
             if (items := await open()) is None:
                 return await Response(status_code=204)(scope, receive, send)
-            async with aclosing(items), aclosing(_sending(items, send)) as body:
+            async with aclosing(items):
                 if scope["method"] == "HEAD":  # its connection would be held until the task ends
                     return await Response(media_type="text/event-stream")(scope, receive, send)
+                body = _Body(items, send)
                 response = EventSourceResponse(
                     body, headers=headers, ping=PING_SECONDS, send_timeout=SEND_SECONDS
                 )
                 with suppress(SendTimeoutError):
-                    await response(scope, receive, send)
+                    await response(scope, receive, body.send_beside)
 
     return respond
 
 
-async def _sending(items: AsyncGenerator[bytes, None], send: Send) -> AsyncGenerator[bytes, None]:
-    """A body that sends its items itself, since the response would start a timer for each.
+class _Body:
+    """Sends a stream's items itself and yields none, since the response would time each one.
 
     The response still sends its pings, and their timer ends a stream whose reader takes nothing.
     """
-    with suppress(TreadleError):  # the client comes back, and is then told with a status
-        async for item in items:
-            await send({"type": "http.response.body", "body": item, "more_body": True})
-    return
-    yield
+
+    def __init__(self, items: AsyncIterator[bytes], send: Send) -> None:
+        self._items, self._send = items, send
+        self._is_sending = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        with suppress(TreadleError):  # the client comes back, and is then told with a status
+            async for item in self._items:
+                self._is_sending = True
+                await self._send({"type": "http.response.body", "body": item, "more_body": True})
+                self._is_sending = False
+        raise StopAsyncIteration
+
+    async def send_beside(self, message: Message) -> None:
+        """For the response. After an item that was cut off, its closing message would wait too."""
+        if self._is_sending and message.get("more_body") is False:
+            raise SendTimeoutError
+        await self._send(message)
 
 
 def words_for(error: TreadleError, service: Service) -> str:

@@ -1,10 +1,11 @@
-"""Model calls as `treadle serve` carries them. CI runs all the providers' tests so too."""
+"""`treadle serve --speedups`. CI also runs all the providers' tests over its transport."""
 
 import gzip
 import json
 import socket
 import ssl
 import subprocess
+import sys
 from shutil import which
 
 import anyio
@@ -13,9 +14,14 @@ import pytest
 from tests.providers.asking import request
 from tests.providers.mock import APIS, Answer, Broken, Drip, MockProvider, Raw
 from tests.providers.wire import chat_body
+from tests.server.conftest import client_for
+from tests.server.test_command import serving
 from treadle import ModelError
 from treadle.models.connecting import connections
-from treadle_tools.server import outgoing, process
+from treadle_tools.cli import main
+from treadle_tools.server import TaskDefinition, TaskDialer
+
+speedups = pytest.importorskip("treadle_tools.server.speedups")  # Windows has no uvloop
 
 pytestmark = pytest.mark.anyio
 
@@ -24,8 +30,8 @@ BODY = chat_body(Answer("Done."), "")
 
 @pytest.fixture
 def provider(monkeypatch):
-    monkeypatch.setattr(process, "getproxies", dict)
-    monkeypatch.setattr(connections, "make_transport", process.transport_for_models)
+    monkeypatch.setattr(speedups, "getproxies", dict)
+    monkeypatch.setattr(connections, "pool_options", speedups.pool_options)
     monkeypatch.setattr(connections, "_pools", {})
     with MockProvider() as provider:
         yield provider
@@ -100,11 +106,62 @@ async def test_a_certificate_is_checked(provider, tmp_path, monkeypatch):
 
 
 async def test_a_proxy_and_trio_keep_the_usual_transport(provider, monkeypatch):
-    async def chosen():
-        return process.transport_for_models()
+    async def options():
+        return speedups.pool_options()
 
-    async with await chosen() as transport:
-        assert isinstance(transport, outgoing.AiohttpTransport)
-    assert await anyio.to_thread.run_sync(lambda: anyio.run(chosen, backend="trio")) is None
-    monkeypatch.setattr(process, "getproxies", lambda: {"https": "http://proxy.invalid"})
-    assert await chosen() is None
+    async with (await options())["transport"] as transport:
+        assert isinstance(transport, speedups.AiohttpTransport)
+    assert await anyio.to_thread.run_sync(lambda: anyio.run(options, backend="trio")) == {}
+    monkeypatch.setattr(speedups, "getproxies", lambda: {"https": "http://proxy.invalid"})
+    assert await options() == {}
+
+
+async def test_many_headers_are_taken_and_wrong_ones_are_called_so(provider):
+    many, wrong = {f"X-{n}": "a" for n in range(200)}, {"content-length": "many"}
+    provider.script += [Raw(BODY, headers=many), Raw(BODY, headers=wrong)]
+    assert (await provider.model("openai").generate(request())).text == "Done."
+    with pytest.raises(ModelError, match=r"the connection failed .*Content-Length") as failure:
+        await provider.model("openai").generate(request())
+    assert "400," not in str(failure.value) and "/v1" not in str(failure.value)
+
+
+@pytest.mark.parametrize("is_sped_up", [False, True])
+async def test_a_silent_call_to_anthropic_keeps_its_connection_alive(
+    provider, monkeypatch, is_sped_up
+):
+    probing, real = [], socket.socket.connect
+
+    def answer(body):
+        probing.extend(s.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) for s in made)
+        return Answer("Done.")
+
+    made = []
+    monkeypatch.setattr(socket.socket, "connect", lambda s, to: made.append(s) or real(s, to))
+    monkeypatch.setattr(connections, "pool_options", speedups.pool_options if is_sped_up else dict)
+    provider.script.append(answer)
+    await provider.model("anthropic").generate(request())
+    assert len(probing) == 1 and all(probing)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--speedups",)])
+async def test_a_server_streams_bounds_headers_and_stops(tmp_path, flags):
+    with serving(tmp_path, *flags) as (child, url, token):
+        async with client_for(url) as http:
+            dialer = TaskDialer(url, token, client=http)
+            await dialer.create(TaskDefinition("hello " * 50_000, "t"))
+            assert [item async for item in dialer.stream("t", deltas=True)][-1].is_last
+        async with await anyio.connect_tcp("127.0.0.1", int(url.rpartition(":")[2])) as raw:
+            await raw.send(b"GET /tasks HTTP/1.1\r\nX-Long: " + b"a" * 70_000)
+            with anyio.fail_after(10):
+                assert (await raw.receive()).startswith(b"HTTP/1.1 400")
+        child.terminate()
+        assert child.wait(30) == 0
+
+
+def test_without_the_extra_the_flag_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, speedups.__name__)
+    monkeypatch.delattr("treadle_tools.server.speedups")
+    monkeypatch.setitem(sys.modules, "uvloop", None)
+    assert main(["serve", "--speedups", "--port", "0"]) == 1
+    assert "--speedups needs Treadle's 'speedups' extra" in capsys.readouterr().err
