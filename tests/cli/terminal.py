@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 CTRL_C, CTRL_D = "\x03", "\x04"
 # Only a process's controlling terminal turns Ctrl-C into a signal.
 _MAIN = "import os, sys, treadle_tools.cli as c; os.login_tty(0); sys.exit(c.main())"
@@ -65,6 +67,14 @@ class Terminal:
         start = self._seen
         self.see_any(text)
         return self.text[start : self._seen]
+
+    def see_prompt(self, prompt):
+        """Until it waits for a key. Python's readline misses a signal that comes any sooner."""
+        self.see(prompt)
+        give_up = time.monotonic() + self._patience
+        while psutil.Process(self.process.pid).status() != psutil.STATUS_SLEEPING:
+            assert time.monotonic() < give_up, self.text
+            time.sleep(0.001)
 
     def press(self, keys):
         os.write(self._ours, keys.encode())

@@ -92,13 +92,13 @@ def test_questions_doubts_and_mistakes_are_handled_inline():
         terminal.answer("Its result", "Paid.")
         terminal.see("Results: It broke. | Paid.")
         terminal.say(calls(refund()))
-        terminal.see("Approve?")
+        terminal.see_prompt("Approve?")
         terminal.press(CTRL_C)
         terminal.say("No, \\")
         terminal.answer("\n  ", "leave it")
         terminal.see("interrupted by a message")
         terminal.see("Heard: No, \nleave it")
-        terminal.see("\n> ")
+        terminal.see_prompt("\n> ")
         terminal.process.terminate()
         assert terminal.status() == 0
     assert effects() == ["wire"]
