@@ -23,7 +23,7 @@ from treadle.execution.data.values import MAX_NESTING, MAX_VALUE_BYTES, Json, no
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _WRITTEN_AS_TEXT = frozenset({date, datetime, time, Decimal, UUID})
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
 _LONGEST_CELL = 200
 _MOST_CELLS = MAX_VALUE_BYTES // _LONGEST_CELL // 2  # so their estimate alone never nears the bound
 _Cell = (
@@ -125,7 +125,7 @@ def _sort_out(level: list[Any]) -> tuple[list[dict[Any, Any]], list[Any], int] |
     kinds = set(map(type, level))
     if kinds == {dict}:
         return level, [], 0
-    if kinds <= _SCALARS and len(level) <= _MOST_CELLS:
+    if kinds <= SCALARS and len(level) <= _MOST_CELLS:
         with suppress(msgspec.ValidationError):
             msgspec.convert({"cells": level}, _Table)
             return [], [], len(level) * _LONGEST_CELL

@@ -12,13 +12,13 @@ from typing import Any, TypeVar, overload
 import attrs
 
 from treadle.execution.data.deferred import Deferred, evolve, holders
+from treadle.execution.data.encoded import SCALARS
 from treadle.execution.data.values import copied
 
 T = TypeVar("T")
 
 # Fields declared as one of these cannot hold a dict or a list, and so need no look.
 _IMMUTABLE = frozenset({"int", "float", "bool", "str", "str | None", "Usage", "Limits"})
-_ATOMS = frozenset({type(None), int, float, bool, str})
 
 
 class View(Sequence[T]):
@@ -102,7 +102,7 @@ def detached(value: T) -> T:
     elif changes := {
         name: own
         for name, holder in _fields_to_copy(kind).items()
-        if type(shared := holder(item)) not in _ATOMS and (own := detached(shared)) is not shared
+        if type(shared := holder(item)) not in SCALARS and (own := detached(shared)) is not shared
     }:
         item = evolve(item, **changes)
     return item  # type: ignore[no-any-return]

@@ -66,7 +66,7 @@ class SocketChannel(Channel):
     def followers(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self._folder.iterdir() if self._folder.exists() else ():
-            if path == self._file:
+            if path.stem == self._file.name:  # this end's own file, or its draft
                 continue
             with suppress(OSError, msgspec.DecodeError):  # it has just gone, or is being written
                 if time.time() - path.stat().st_mtime > LEASE_SECONDS:
@@ -74,7 +74,6 @@ class SocketChannel(Channel):
                     continue
                 address, ids = _decode(path.read_bytes())
                 found[address] = ids
-        found.pop(self._address, None)
         return found
 
     def send(self, address: str, message: bytes) -> None:

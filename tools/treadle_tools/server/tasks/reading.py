@@ -60,7 +60,7 @@ class Reader:
 
     async def look(self, address: str, look: Callable[[TaskExecution], T]) -> T:
         """What `look` makes of the stored execution."""
-        return await self.look_at(await self._engine.load(address), look)
+        return await self.look_at(await self.load(address), look)
 
     async def look_at(self, execution: TaskExecution, look: Callable[[TaskExecution], T]) -> T:
         return await self.work(len(execution.events), lambda: look(execution))
